@@ -1,0 +1,1 @@
+"""Step scores, other metrics, statistics and tables. No I/O."""

@@ -1,0 +1,100 @@
+"""Opening what users bring, plain, gzipped or zipped, and writing files whole or not at all."""
+
+import codecs
+import gzip
+import os
+import pickle
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, cast
+
+import msgspec
+
+from air_eval.errors import AirError
+
+PathLike = str | os.PathLike[str]
+
+_DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, msgspec.DecodeError)
+
+
+@contextmanager
+def reading(path: object, kind: str) -> Iterator[None]:
+    """Turn a library's complaint about a file into an `AirError` that names the file."""
+    try:
+        yield
+    except AirError:
+        raise
+    except FileNotFoundError as error:
+        raise AirError(f"{path}: no such file or folder. Check the path.") from error
+    except (*_DAMAGE, OSError, RecursionError) as error:
+        cause = (str(error).splitlines() or [type(error).__name__])[0][:200]
+        raise AirError(
+            f"{path}: cannot be read as {kind} ({cause}). Is it cut short, or another kind of file?"
+        ) from error
+
+
+def suffix(path: Path) -> str:
+    """The ending that tells the format: `.json` for both `a.JSON` and `a.json.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def stem(path: Path) -> str:
+    return path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
+
+
+def is_stray(name: str) -> bool:
+    """Whether a file is an operating system's litter, such as `.DS_Store` or `._x.png`."""
+    return name.startswith(".") or name.lower() in ("thumbs.db", "desktop.ini", "__macosx")
+
+
+def list_folder(folder: Path) -> list[str]:
+    """The names in a folder, sorted, without stray files."""
+    return sorted(name for name in os.listdir(folder) if not is_stray(name))  # noqa: PTH208 (Paths are slow)
+
+
+def archive_of(path: Path) -> Path | None:
+    """The zip file that a path such as `sceneGraphs.zip/val_sceneGraphs.json` leads into."""
+    return next((p for p in path.parents if p.suffix.lower() == ".zip" and p.is_file()), None)
+
+
+def zip_members(archive: Path) -> list[Path]:
+    """The files of a zip, as paths that `open_binary` takes."""
+    with reading(archive, "a zip file"), zipfile.ZipFile(archive) as opened:
+        names = [name for name in opened.namelist() if not name.endswith("/")]
+    return [archive / name for name in sorted(names) if not any(map(is_stray, name.split("/")))]
+
+
+@contextmanager
+def open_binary(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file, or a member of a zip, and undo gzip where the name ends in `.gz`."""
+    archive = archive_of(path)
+    location = zipfile.Path(archive, path.relative_to(archive).as_posix()) if archive else path
+    with location.open("rb") as raw:
+        yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if path.suffix.lower() == ".gz" else raw
+
+
+def read_bytes(path: Path) -> bytes:
+    with open_binary(path) as file:
+        return file.read()
+
+
+def read_json(path: Path, schema: Any, kind: str) -> Any:
+    """Decode a JSON file into `schema`, skipping the fields that it does not name."""
+    with reading(path, kind):
+        return msgspec.json.decode(read_bytes(path).removeprefix(codecs.BOM_UTF8), type=schema)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""GQA programs to steps and regions. No I/O."""

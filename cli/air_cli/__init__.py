@@ -1,0 +1,1 @@
+"""The `air` command: parse, call the library, print."""

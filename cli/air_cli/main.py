@@ -1,0 +1,31 @@
+"""The `air` application, and how it ends when the user has made a mistake."""
+
+import logging
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from air_eval.errors import AirError, log
+
+app = typer.Typer(
+    help="Does a vision-language model, or a person, look where the reasoning needs it to?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for name in ("demo", "study", "results", "pages", "gaze", "fetch", "attend", "models", "erf"):
+    if find_spec(f"air_cli.{name}"):
+        app.add_typer(import_module(f"air_cli.{name}").app)
+
+
+def run() -> None:
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app()
+    except (AirError, OSError) as error:
+        sys.exit(f"error: {error}")
