@@ -1,0 +1,41 @@
+"""A block of attention maps of one shape, and what is known about their source."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+WHOLE = -1
+"""The frame number of a question's whole map, as against one time bin, glimpse or layer of it."""
+
+
+@dataclass(frozen=True)
+class Maps:
+    """Attention for n questions: grids stretched over the image, or weights on P boxes."""
+
+    question_ids: list[str]
+    values: np.ndarray
+    """(n, H, W) grids or (n, P) weights."""
+    boxes: np.ndarray | None = None
+    """(u, P, 4) distinct sets of x0, y0, x1, y1 in the scene's pixels, for weights."""
+    box_set: np.ndarray | None = None
+    """(n,) which of those sets each question uses."""
+    frame: int = WHOLE
+    step: int | None = None
+    """The only step that these maps are meant for, where each step has its own map."""
+
+
+class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the tables and figures must say about a source."""
+
+    kind: Literal["model", "human", "baseline"] = "model"
+    frame_kind: str = "glimpse"
+    """What a frame is: `time`, `glimpse`, `step`, `iteration` or `layer`."""
+    frame_labels: tuple[str, ...] = ()
+    """Such as `0–1 s`. Left empty, frames are numbered from 1."""
+    simulated: bool = False
+    supervised: bool = False
+    """The maps were chosen or weighted by looking at regions."""
+    settings: dict[str, str] = {}
+    """How the maps were made, such as the model and the method."""

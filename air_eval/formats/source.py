@@ -1,0 +1,44 @@
+"""What every reader of attention or gaze hands to the scorer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from air_eval.attention.maps import Maps, SourceInfo
+
+PerformanceKind = Literal["share", "probability", "correct"]
+"""The share of people who were right, a model's probability of the right answer, or its 0/1."""
+
+Shard = Callable[[], list[Maps]]
+"""Loads some tens of megabytes of maps. It runs on a thread or another machine, so it must pickle."""
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A source's performance on the questions of a study."""
+
+    kind: PerformanceKind
+    question_ids: list[str]
+    performance: np.ndarray
+    predictions: Sequence[str | None] | None = None
+    left_out: dict[str, int] = field(default_factory=dict)
+    """Counts of records, by reason."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """One named attention, not yet loaded."""
+
+    name: str
+    origin: str
+    """The file that it comes from, or a few words if there is none."""
+    shards: Sequence[Shard]
+    info: SourceInfo = field(default_factory=SourceInfo)
+    answers: Answers | None = None
+    left_out: dict[str, int] = field(default_factory=dict)
+    """What the reader passed over: counts by reason, such as `fixations off the image`."""
+    extras: dict[str, pa.Table] = field(default_factory=dict)
+    """Tables to keep with the source, such as `fixations`."""
