@@ -1,0 +1,119 @@
+"""GQA's functional programs as steps with one of eight operations (AiR supplement, §2.1)."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from air_eval.errors import AirError
+from air_eval.limits import MAX_STEPS
+
+OPERATIONS = ("and", "compare", "filter", "or", "query", "relate", "select", "verify")
+
+
+class Instruction(msgspec.Struct, gc=False):
+    """One line of a GQA program."""
+
+    operation: str
+    argument: str
+    dependencies: tuple[int, ...]
+
+
+class QuestionTypes(msgspec.Struct, gc=False, frozen=True):
+    structural: str | None = None
+
+
+class Question(msgspec.Struct, gc=False, rename={"image_id": "imageId"}):
+    """The fields of a GQA question that are read. Test questions have no program and no answer."""
+
+    image_id: str
+    question: str | None = None
+    answer: str | None = None
+    semantic: tuple[Instruction, ...] | None = None
+    types: QuestionTypes | None = None
+
+
+class Meaning(NamedTuple):
+    """What one instruction says, before it meets a scene."""
+
+    operation: str
+    """One of `OPERATIONS`, or `exist`."""
+    attribute: str
+    name: str = ""
+    """The argument's own word for the object of a select or relate."""
+    object_ids: tuple[str, ...] = ()
+
+
+class Step(msgspec.Struct, gc=False):
+    meaning: Meaning
+    dependencies: tuple[int, ...]
+    """Numbers of earlier steps."""
+    depth: int
+    instruction: Instruction
+
+
+class Triplet(NamedTuple):
+    operation: str
+    attribute: str
+    category: str
+
+
+def split_argument(argument: str) -> tuple[str, tuple[str, ...]]:
+    """Split an object argument into its words and its object ids.
+
+    >>> split_argument("animal (1,2)"), split_argument("car (-) "), split_argument("scene")
+    (('animal', ('1', '2')), ('car', ()), ('scene', ()))
+    """
+    argument = argument.strip()
+    words, bracket, ids = argument.rpartition("(")
+    if not bracket or not ids.endswith(")"):
+        return argument, ()
+    return words.strip(), tuple([i for i in ids[:-1].replace(" ", "").split(",") if i and i != "-"])
+
+
+@lru_cache(maxsize=1 << 16)
+def interpret(operation: str, argument: str, dependency_count: int) -> Meaning:
+    """Map a GQA operation to ours by rule, so that `filter flavor` needs no entry of its own."""
+    verb, _, topic = operation.strip().partition(" ")
+    if verb == "select":
+        return Meaning("select", "", *split_argument(argument))
+    if verb == "relate" or (topic == "rel" and verb in ("verify", "choose")):
+        words, object_ids = split_argument(argument)
+        name, _, rest = words.partition(",")
+        return Meaning("relate", rest.rsplit(",", 1)[0].strip(), name.strip(), object_ids)
+    if verb in ("same", "different", "common") or (verb == "choose" and dependency_count > 1):
+        meaning = Meaning("compare", topic or argument.strip())
+    elif verb in ("filter", "query", "verify", "choose"):
+        meaning = Meaning("verify" if verb == "choose" else verb, argument.strip())
+    elif verb in ("and", "or", "exist"):
+        meaning = Meaning(verb, "")
+    else:
+        raise AirError(f"{operation!r} is not a GQA operation")
+    if not dependency_count:
+        raise AirError(f"{operation!r} depends on no earlier operation")
+    return meaning
+
+
+def parse(program: tuple[Instruction, ...]) -> list[Step]:
+    """The steps of a program. `exist` makes none: what depended on it depends on its dependency."""
+    if len(program) > MAX_STEPS:
+        raise AirError(f"its program has {len(program):,} operations, and the limit is {MAX_STEPS}")
+    steps: list[Step] = []
+    step_of: list[int] = []
+    for position, instruction in enumerate(program):
+        dependencies: tuple[int, ...] = ()
+        depth = 0
+        for earlier in instruction.dependencies:
+            if not 0 <= earlier < position:
+                raise AirError(f"operation {position} depends on {earlier}, which does not come before it")
+            number = step_of[earlier]
+            dependencies += (number,)
+            if steps[number].depth > depth:
+                depth = steps[number].depth
+        meaning = interpret(instruction.operation, instruction.argument, len(dependencies))
+        if meaning.operation == "exist":
+            step_of.append(dependencies[0])
+        else:
+            step_of.append(len(steps))
+            steps.append(Step(meaning, dependencies, depth + 1, instruction))
+    return steps
