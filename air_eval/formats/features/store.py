@@ -1,0 +1,141 @@
+"""The feature store: every image's region features in one memory-mapped safetensors file.
+
+Its tensors are `features` (regions, channels), `boxes` (regions, 4; empty for grids), `offsets`
+(images + 1: where each image's regions start) and `image_ids` (a JSON list as UTF-8 bytes).
+"""
+
+import math
+import mmap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from air_eval.errors import AirError
+from air_eval.formats.files import PathLike, reading
+
+FORMAT = "air-features-1"
+DTYPES = {"F16": "<f2", "F32": "<f4", "I64": "<i8", "U8": "u1"}
+LENGTH_BYTES = 8
+_LONGEST_HEADER = 1 << 20
+
+
+@dataclass(frozen=True)
+class ImageFeatures:
+    """One image: `features` (P, C) with `boxes` (P, 4), or a grid (H, W, C) without.
+
+    Boxes are x0, y0, x1, y1 as fractions of the image's width and height.
+    """
+
+    image_id: str
+    features: np.ndarray
+    boxes: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class FeatureBatch:
+    """n images, padded with zeros to the R regions of the fullest. Grids are flattened row by row."""
+
+    features: np.ndarray
+    """(n, R, C) float32."""
+    counts: np.ndarray
+    """(n,) regions that are not padding."""
+    boxes: np.ndarray
+    """(n, R, 4) float32 fractions; for a grid, its cells."""
+
+
+def cell_boxes(rows: int, columns: int) -> np.ndarray:
+    """The (rows × columns, 4) cells of a grid, row by row, as fractions of the image."""
+    y, x = np.divmod(np.arange(rows * columns), columns)
+    return (np.stack([x, y, x + 1, y + 1], axis=1) / [columns, rows, columns, rows]).astype(np.float32)
+
+
+class FeatureStore:
+    """Features by image id. Only the index stays in memory, and a pickled store reopens its file."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        with reading(self.path, "a feature store made by `air features`"):
+            with self.path.open("rb") as file:
+                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            metadata, tensors = _parse(self._map)
+        self._features, self._boxes = tensors["features"], tensors["boxes"]
+        self._offsets = tensors["offsets"].copy()
+        self.image_ids: list[str] = msgspec.json.decode(tensors["image_ids"].tobytes())
+        self._rows = {image_id: row for row, image_id in enumerate(self.image_ids)}
+        self.settings: dict[str, str] = msgspec.json.decode(metadata["settings"])
+        self.grid = msgspec.json.decode(metadata["grid"], type=tuple[int, int] | None)
+        self.kind: Literal["object", "grid"] = "grid" if self.grid else "object"
+        self.channels: int = self._features.shape[1]
+        self.regions = int(np.diff(self._offsets).max())
+        self._cells = cell_boxes(*self.grid) if self.grid else None
+
+    def __len__(self) -> int:
+        return len(self.image_ids)
+
+    def __contains__(self, image_id: object) -> bool:
+        return image_id in self._rows
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return FeatureStore, (self.path.resolve(),)
+
+    def __getitem__(self, image_id: str) -> ImageFeatures:
+        batch = self.read([image_id])
+        if self.grid:
+            return ImageFeatures(image_id, batch.features.reshape(*self.grid, self.channels))
+        return ImageFeatures(image_id, batch.features[0], batch.boxes[0])
+
+    def boxes(self, image_id: str) -> np.ndarray:
+        """An image's (count, 4) proposals or cells, as fractions."""
+        return self._boxes_in(self._span(image_id)).copy()
+
+    def read(self, image_ids: Sequence[str]) -> FeatureBatch:
+        spans = [self._span(image_id) for image_id in image_ids]
+        counts = np.array([span.stop - span.start for span in spans], dtype=np.int64)
+        shape = len(spans), counts.max(initial=0)
+        features, boxes = np.zeros((*shape, self.channels), np.float32), np.zeros((*shape, 4), np.float32)
+        for row, (span, count) in enumerate(zip(spans, counts)):
+            features[row, :count] = self._features[span]
+            boxes[row, :count] = self._boxes_in(span)
+        # Else every page ever read would count as this process's memory. The system still caches them.
+        if hasattr(mmap, "MADV_DONTNEED"):
+            self._map.madvise(mmap.MADV_DONTNEED)
+        return FeatureBatch(features, counts, boxes)
+
+    def _boxes_in(self, span: slice) -> np.ndarray:
+        return self._boxes[span] if self._cells is None else self._cells
+
+    def _span(self, image_id: str) -> slice:
+        row = self._rows.get(image_id)
+        if row is None:
+            raise AirError(
+                f"{self.path}: no features for image {image_id!r} (its ids look like {self.image_ids[0]!r})."
+                " Make the store from the images of these questions."
+            )
+        return slice(int(self._offsets[row]), int(self._offsets[row + 1]))
+
+
+def open_features(store: FeatureStore | PathLike) -> FeatureStore:
+    """Open a store that `air features` or `write_features` made."""
+    return store if isinstance(store, FeatureStore) else FeatureStore(store)
+
+
+def _parse(data: mmap.mmap) -> tuple[dict[str, str], dict[str, np.ndarray]]:
+    """The metadata and the tensors as views. The safetensors library would copy, or keep pages mapped."""
+    length = int.from_bytes(data[:LENGTH_BYTES], "little")
+    if length > _LONGEST_HEADER:
+        raise ValueError("it has no header of one")
+    start = LENGTH_BYTES + length
+    header = msgspec.json.decode(data[LENGTH_BYTES:start], type=dict[str, dict[str, Any]])
+    metadata = header.pop("__metadata__", {})
+    if metadata.get("format") != FORMAT:
+        raise ValueError(f"its format is not {FORMAT}")
+    return metadata, {
+        name: np.frombuffer(
+            data, DTYPES[entry["dtype"]], math.prod(entry["shape"]), start + entry["data_offsets"][0]
+        ).reshape(entry["shape"])
+        for name, entry in header.items()
+    }

@@ -1,0 +1,1 @@
+"""Seeded synthetic data in the formats of the real data sets."""
