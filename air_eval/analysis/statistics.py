@@ -1,0 +1,175 @@
+"""Means, paired differences and correlations, with intervals that resample whole images.
+
+Each function takes one value per item, the item's image, and optionally its group: anything that
+`pandas.Categorical` takes. It returns a row per category, empty ones included. NaN values are left out.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
+
+from air_eval.analysis.bootstrap import MIN_IMAGES, effective_images, expanded_percentiles, resample_totals
+
+ALL = "all"
+"""The name of the group that holds every item."""
+
+_ROUNDING = 1e-12
+"""A spread below this share of the values' size is rounding error."""
+
+
+class _Cells:
+    """The items that have a value, each placed in a cell of a (groups, images) table."""
+
+    def __init__(self, images: Any, groups: Any, has_value: np.ndarray) -> None:
+        image, distinct = pd.factorize(np.asarray(images), sort=True)
+        if groups is None:
+            groups = pd.Categorical.from_codes(np.zeros(len(image), np.int8), [ALL])
+        groups = pd.Categorical(groups)
+        self.labels = list(groups.categories)
+        self.kept = has_value & (groups.codes >= 0)
+        self.group = groups.codes[self.kept].astype(np.intp)
+        self._shape = (len(self.labels), len(distinct))
+        self._cell = self.group * len(distinct) + image[self.kept]
+
+    def sums(self, values: np.ndarray | None = None) -> np.ndarray:
+        """Per-cell sums of the kept items' values, or their counts."""
+        totals = np.bincount(self._cell, values, minlength=self._shape[0] * self._shape[1])
+        return totals.reshape(self._shape).astype(np.float64, copy=False)
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom > 0)
+
+
+def _sizes(labels: list[Any], counts: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"n": counts.sum(axis=1).astype(np.int64), "images": np.count_nonzero(counts, axis=1)},
+        index=pd.Index(labels, dtype=object, name="group"),
+    )
+
+
+def _means(
+    values: ArrayLike, images: Any, groups: Any, total: bool, seed: int
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The table of means, and the (2, groups, images) counts and sums behind it."""
+    numbers = np.asarray(values, np.float64)
+    cells = _Cells(images, groups, np.isfinite(numbers))
+    sums, labels = np.stack([cells.sums(), cells.sums(numbers[cells.kept])]), cells.labels
+    if total:
+        sums, labels = np.concatenate([sums, sums.sum(axis=1, keepdims=True)], axis=1), [*labels, ALL]
+    counts, totals = resample_totals(sums, seed)
+    low, high = expanded_percentiles(_ratio(totals, counts), sums[0])
+    mean = _ratio(sums[1].sum(axis=1), sums[0].sum(axis=1))
+    return _sizes(labels, sums[0]).assign(mean=mean, low=low, high=high), sums
+
+
+def mean_intervals(
+    values: ArrayLike, images: Any, groups: Any = None, *, total: bool = False, seed: int = 0
+) -> pd.DataFrame:
+    """Each group's `n`, `images`, `mean` and 95% interval `low`, `high`; `total` adds the row `all`.
+
+    There is no interval for under five images, nor where all images agree: resampling six right
+    answers would claim an accuracy of exactly 1.
+    """
+    table, _ = _means(values, images, groups, total, seed)
+    table.loc[table["high"] - table["low"] <= _ROUNDING * table["mean"].abs(), ["low", "high"]] = np.nan
+    return table
+
+
+def paired_differences(
+    first: ArrayLike,
+    second: ArrayLike,
+    images: Any,
+    groups: Any = None,
+    *,
+    total: bool = False,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Each group's `n`, `images`, mean `difference` (first − second), its `low`, `high` and two-sided `p`.
+
+    p is from a t-test whose standard error is clustered by image. With one item an image it is
+    the ordinary paired t-test.
+    """
+    gaps = np.asarray(first, np.float64) - np.asarray(second, np.float64)
+    table, (counts, sums) = _means(gaps, images, groups, total, seed)
+    tested = table["images"].to_numpy() >= MIN_IMAGES
+    counts, sums, mean = counts[tested], sums[tested], table["mean"].to_numpy()[tested]
+    n = counts.sum(axis=1, keepdims=True)
+    # Dividing by 1 − leverage undoes the shrinking of each image's residual towards the mean.
+    variance = ((sums - counts * mean[:, None]) ** 2 / (1 - counts / n)).sum(axis=1) / n[:, 0] ** 2
+    t = np.divide(np.abs(mean), np.sqrt(variance), out=np.where(mean == 0, 0, np.inf), where=variance > 0)
+    p = np.full(len(table), np.nan)
+    p[tested] = 2 * special.stdtr(effective_images(counts) - 1, -t)
+    return table.rename(columns={"mean": "difference"}).assign(p=p)
+
+
+def _standardise(values: np.ndarray) -> np.ndarray:
+    """Values with mean 0 and variance 1; all NaN where no correlation is defined."""
+    if len(values) < 3 or np.ptp(values) <= _ROUNDING * np.abs(values).max():
+        return np.full(len(values), np.nan)
+    centred = values - values.mean()
+    return centred / np.sqrt(np.mean(centred**2))
+
+
+def pearson(x: ArrayLike, y: ArrayLike) -> tuple[float, float]:
+    """Pearson's r and its two-sided p. Both are NaN for under three points or no variance."""
+    products = _standardise(np.asarray(x, np.float64)) * _standardise(np.asarray(y, np.float64))
+    if len(products) < 3:
+        return np.nan, np.nan
+    r, shape = np.clip(products.mean(), -1, 1), len(products) / 2 - 1
+    return float(r), float(np.minimum(2 * special.betainc(shape, shape, (1 - abs(r)) / 2), 1))
+
+
+def _ranks(values: ArrayLike) -> np.ndarray:
+    _, position, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(ties) - (ties - 1) / 2)[position]
+
+
+def spearman(x: ArrayLike, y: ArrayLike) -> tuple[float, float]:
+    """Spearman's ρ and its two-sided p. Ties share their mean rank."""
+    return pearson(_ranks(x), _ranks(y))
+
+
+def holm(p_values: ArrayLike) -> np.ndarray:
+    """Holm's step-down adjustment. NaN stays NaN and counts as no test."""
+    p = np.asarray(p_values, np.float64)
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    adjusted = np.full(len(p), np.nan)
+    adjusted[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)), 1)
+    return adjusted
+
+
+def correlations(
+    x: ArrayLike, y: ArrayLike, images: Any, groups: Any = None, *, seed: int = 0
+) -> pd.DataFrame:
+    """Each group's `n`, `images`, Pearson's `r`, `p`, `low`, `high`, `p_holm`, and Spearman's `rho`, `rho_p`.
+
+    `p_holm` is adjusted over the groups. Only the interval allows for items that share an image.
+    """
+    first, second = np.asarray(x, np.float64), np.asarray(y, np.float64)
+    cells = _Cells(images, groups, np.isfinite(first) & np.isfinite(second))
+    u, v = first[cells.kept], second[cells.kept]
+    tests = np.empty((len(cells.labels), 4))
+    for group in range(len(tests)):
+        members = np.flatnonzero(cells.group == group)
+        a, b = u[members], v[members]
+        tests[group] = *pearson(a, b), *spearman(a, b)
+        # Standardised, the sums of squares below keep their digits whatever the values' offset.
+        u[members], v[members] = _standardise(a), _standardise(b)
+    tests[np.isnan(tests[:, 0])] = np.nan
+    sums = np.stack([cells.sums(term) for term in (None, u, v, u * u, v * v, u * v)])
+    low, high = expanded_percentiles(_r_from_totals(*resample_totals(sums, seed)), sums[0])
+    r, p, rho, rho_p = tests.T
+    table = _sizes(cells.labels, sums[0])
+    return table.assign(r=r, p=p, low=low, high=high, p_holm=holm(p), rho=rho, rho_p=rho_p)
+
+
+def _r_from_totals(
+    n: np.ndarray, u: np.ndarray, v: np.ndarray, uu: np.ndarray, vv: np.ndarray, uv: np.ndarray
+) -> np.ndarray:
+    spread_u, spread_v = n * uu - u * u, n * vv - v * v
+    varies = (spread_u > _ROUNDING * n * uu) & (spread_v > _ROUNDING * n * vv)
+    return np.clip(_ratio(n * uv - u * v, np.sqrt(np.where(varies, spread_u * spread_v, 0))), -1, 1)

@@ -1,0 +1,88 @@
+"""Keeping users' text as text in Markdown, LaTeX, spreadsheets and file names."""
+
+import re
+import unicodedata
+
+_MARKDOWN = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;"} | {c: "\\" + c for c in "\\`*_[]|$~#"})
+
+_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\`{}",
+    # At the start of a row these would be read as arguments of the `\\` before it.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "–": "--",
+    "—": "---",
+    "‘": "`",
+    "’": "'",
+    "“": "``",
+    "”": "''",
+    "−": "$-$",
+    "×": r"$\times$",
+    "±": r"$\pm$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "·": r"$\cdot$",
+    "ß": r"\ss{}",
+    "ø": r"\o{}",
+    "Ø": r"\O{}",
+    "æ": r"\ae{}",
+    "ł": r"\l{}",
+    "Ł": r"\L{}",
+}
+_LATEX |= {
+    letter: "$\\" + unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda") + "$"
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc")
+)
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def code_point(character: str) -> str:
+    """What stands for a character that a font lacks, so that two names never look the same."""
+    return f"(U+{ord(character):04X})"
+
+
+def markdown(text: str) -> str:
+    return one_line(text).translate(_MARKDOWN)
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX or " " <= character <= "~":
+        return _LATEX.get(character, character)
+    letter, *marks = unicodedata.normalize("NFD", character)
+    if letter.isascii() and letter.isalpha() and marks and all(mark in _ACCENTS for mark in marks):
+        for mark in marks:
+            letter = f"\\{_ACCENTS[mark]}{{{letter}}}"
+        return letter
+    return code_point(character)
+
+
+def latex(text: str) -> str:
+    """ASCII that pdfLaTeX sets with no package."""
+    unligated = re.split("(?<=-)(?=-)", unicodedata.normalize("NFC", one_line(text)))
+    return "{}".join("".join(map(_latex_character, part)) for part in unligated)
+
+
+def spreadsheet(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return "'" + text if text.startswith(_FORMULA_STARTS) else text
+
+
+def file_stem(text: str) -> str:
+    """A readable, harmless part of a file name. Different texts may give the same one."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:80] or "unnamed"

@@ -1,0 +1,72 @@
+"""The look that all figures share. They are drawn without pyplot, so no window or global state is involved."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import matplotlib.style
+from matplotlib import cycler, font_manager
+from matplotlib.figure import Figure
+
+from air_eval.reporting.escape import code_point, one_line
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+"""From Okabe and Ito's palette, which colour-blind readers can tell apart."""
+MARKERS = "osD^vPX"
+GREY = "#6B6B6B"
+PAGE_WIDTH = 6.9
+"""Inches across both columns of a conference page."""
+
+_SETTINGS: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "figure.labelsize": 8,
+    "figure.titlesize": 9,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.5,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+    "text.parse_math": False,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+}
+_UNDATED: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+@contextmanager
+def paper_style() -> Iterator[None]:
+    """The settings to draw under, as a `with` block or a decorator. In it, `$` is a dollar sign."""
+    with matplotlib.style.context(["default", _SETTINGS]):
+        yield
+
+
+@cache
+def _glyphs() -> frozenset[int]:
+    return frozenset(font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap())
+
+
+def drawable(text: str) -> str:
+    """A user's text on one line, with code points in place of the characters that the font lacks."""
+    return "".join(c if ord(c) in _glyphs() else code_point(c) for c in one_line(text))
+
+
+@paper_style()
+def figure_bytes(figure: Figure, file_format: str, dpi: int = 200) -> bytes:
+    """The figure as a `png`, `pdf` or `svg` file."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=file_format, dpi=dpi, metadata=_UNDATED.get(file_format))
+    return buffer.getvalue()
+
+
+def figure_files(stem: str, figure: Figure, dpi: int = 200) -> dict[str, bytes]:
+    """`stem.png` and `stem.pdf`."""
+    png = figure_bytes(figure, "png", dpi)
+    figure.set_layout_engine("none")  # Laying out again would double the time and move nothing.
+    return {f"{stem}.png": png, f"{stem}.pdf": figure_bytes(figure, "pdf", dpi)}

@@ -1,0 +1,89 @@
+"""A table of results, apart from the format that it is written in."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A number or a text. None and NaN are no value, and are shown as a dash."""
+
+    value: float | str | None
+    low: float = math.nan
+    high: float = math.nan
+    bold: bool = False
+    details: Mapping[str, float] = field(default_factory=dict)
+    """What the CSV file and the page give beside the value, such as `n` and `p`."""
+
+    @property
+    def has_interval(self) -> bool:
+        return not math.isnan(self.low)
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    cells: Sequence[Cell]
+    marks: Sequence[str] = ()
+    """What a reader must know about the row, such as `simulated`."""
+    apart: bool = False
+    """Set off from the rows above it by a rule, and in italics, as baselines are."""
+
+    @property
+    def marked_label(self) -> str:
+        return marked(self.label, self.marks)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows that share a label in a column of its own, such as `AiR-E`. The label may be empty."""
+
+    label: str
+    rows: Sequence[Row]
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    row_heading: str
+    columns: Sequence[str]
+    blocks: Sequence[Block]
+    title: str = ""
+    """Such as `Table 1`. LaTeX numbers its tables itself."""
+    notes: Sequence[str] = ()
+    signature: str = ""
+    digits: int = 3
+
+    @property
+    def has_block_labels(self) -> bool:
+        return any(block.label for block in self.blocks)
+
+    @property
+    def has_intervals(self) -> bool:
+        return any(cell.has_interval for block in self.blocks for row in block.rows for cell in row.cells)
+
+    def text(self, value: float | str | None) -> str:
+        """A value as it is shown."""
+        if isinstance(value, str):
+            return value
+        if value is None or pd.isna(value):
+            return "–"
+        return f"{value:,}" if isinstance(value, Integral) else f"{value:z.{self.digits}f}"
+
+    def interval(self, cell: Cell) -> str:
+        return f"[{self.text(cell.low)}, {self.text(cell.high)}]" if cell.has_interval else ""
+
+
+def marked(label: str, marks: Sequence[str]) -> str:
+    return f"{label} ({', '.join(marks)})" if marks else label
+
+
+def table_from_frame(frame: pd.DataFrame, caption: str = "", *, digits: int = 3) -> Table:
+    """A plain table whose rows are labelled by the frame's first column."""
+    heading, *columns = map(str, frame.columns)
+    rows = [Row(str(label), [Cell(value) for value in values]) for label, *values in frame.itertuples(False)]
+    return Table(caption, heading, columns, [Block("", rows)], digits=digits)

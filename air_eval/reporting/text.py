@@ -1,0 +1,142 @@
+"""Writing a table as Markdown, LaTeX and CSV."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from air_eval.reporting import escape
+from air_eval.reporting.table import Cell, Row, Table
+
+
+def _headings(table: Table) -> list[str]:
+    return [""] * table.has_block_labels + [table.row_heading, *table.columns]
+
+
+def _rows(table: Table) -> Iterator[tuple[list[str], Row, str]]:
+    """Each row, with what its block's column holds and whether it starts a `block`, a `part` or nothing."""
+    for block in table.blocks:
+        for index, row in enumerate(block.rows):
+            starts = "block" if index == 0 else "part" if row.apart != block.rows[index - 1].apart else ""
+            yield [block.label if index == 0 else ""] * table.has_block_labels, row, starts
+
+
+def _holds_text(table: Table) -> list[bool]:
+    """For each heading, whether its column is text, and so aligned left."""
+    columns = zip(*(row.cells for _, row, _ in _rows(table)))
+    are_text = [any(isinstance(cell.value, str) for cell in cells) for cells in columns]
+    return [True] * (len(_headings(table)) - len(are_text)) + are_text
+
+
+def to_markdown(table: Table, *, intervals: bool = False) -> str:
+    def write(cell: Cell) -> str:
+        text = escape.markdown(table.text(cell.value))
+        return f"{f'**{text}**' if cell.bold else text} {table.interval(cell) if intervals else ''}".strip()
+
+    grid = [
+        [escape.markdown(heading) for heading in _headings(table)],
+        [":--" if is_text else "--:" for is_text in _holds_text(table)],
+    ]
+    for block_label, row, _ in _rows(table):
+        label = escape.markdown(row.marked_label)
+        labels = [*map(escape.markdown, block_label), f"*{label}*" if row.apart else label]
+        grid.append([*labels, *map(write, row.cells)])
+    title = f"**{escape.markdown(table.title)}.** " if table.title else ""
+    paragraphs = [
+        title + escape.markdown(table.caption),
+        "\n".join(f"| {' | '.join(line)} |" for line in grid),
+        escape.markdown(" ".join(table.notes)),
+        f"Signature: {escape.markdown(table.signature)}" if table.signature else "",
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _latex_cell(table: Table, cell: Cell) -> str:
+    text = table.text(cell.value)
+    text = escape.latex(text if isinstance(cell.value, str) else text.replace("-", "−"))
+    return rf"\textbf{{{text}}}" if cell.bold else text
+
+
+def _latex_rows(table: Table, intervals: bool) -> Iterator[str]:
+    width = len(_headings(table))
+    rules = {"block": r"\midrule", "part": rf"\cmidrule{{{1 + table.has_block_labels}-{width}}}"}
+    for block_label, row, starts in _rows(table):
+        if starts:
+            yield rules[starts]
+        label = escape.latex(row.marked_label)
+        labels = [*map(escape.latex, block_label), rf"\textit{{{label}}}" if row.apart else label]
+        yield " & ".join([*labels, *(_latex_cell(table, cell) for cell in row.cells)]) + r" \\"
+        if intervals and any(cell.has_interval for cell in row.cells):
+            bounds = (escape.latex(table.interval(cell).replace("-", "−")) for cell in row.cells)
+            yield " & ".join([""] * len(labels) + [rf"{{\scriptsize {text}}}" for text in bounds]) + r" \\"
+
+
+def to_latex(table: Table, *, intervals: bool = False) -> str:
+    """A `table` float to `\\input`. It needs booktabs, and shrinks to the line's width if graphicx is loaded."""
+    footer = " ".join([*table.notes, f"Signature: {table.signature}" if table.signature else ""])
+    lines = [
+        r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit.",
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{escape.latex(table.caption)}}}",
+        r"\smallskip\small\setlength{\tabcolsep}{4pt}",
+        r"\sbox0{%",
+        rf"\begin{{tabular}}{{{''.join('l' if is_text else 'r' for is_text in _holds_text(table))}}}",
+        r"\toprule",
+        " & ".join(map(escape.latex, _headings(table))) + r" \\",
+        *_latex_rows(table, intervals),
+        r"\bottomrule",
+        r"\end{tabular}}%",
+        r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
+        r"\makebox[\linewidth]{\usebox0}",
+        rf"\par\smallskip{{\scriptsize\raggedright {escape.latex(footer)}\par}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def frame_to_csv(frame: pd.DataFrame) -> str:
+    """CSV with every digit, in which no text can run as a formula. No value is an empty field."""
+
+    def defuse(value: Any) -> Any:
+        return escape.spreadsheet(value) if isinstance(value, str) else value
+
+    safe = frame.rename(columns=defuse)
+    for name in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = safe[name].map(defuse)
+    # The writer quotes a field with a bare carriage return only if the line ending holds one.
+    return safe.to_csv(index=False, lineterminator="\r\n")
+
+
+def to_frame(table: Table) -> pd.DataFrame:
+    """The table's own columns, then each one's `_low`, `_high` and details, then marks and signature."""
+    records = []
+    for block in table.blocks:
+        for row in block.rows:
+            record: dict[str, Any] = {"block": block.label} if table.has_block_labels else {}
+            record[table.row_heading] = row.label
+            record |= {column: cell.value for column, cell in zip(table.columns, row.cells)}
+            for column, cell in zip(table.columns, row.cells):
+                if cell.has_interval or cell.details:
+                    extras = {"low": cell.low, "high": cell.high, **cell.details}
+                    record |= {f"{column}_{name}": value for name, value in extras.items()}
+            records.append(record)
+    remarks = {
+        "marks": [", ".join(row.marks) for _, row, _ in _rows(table)],
+        "signature": [table.signature] * len(records),
+    }
+    frame = pd.DataFrame(records, dtype=object)
+    return frame.assign(**{name: texts for name, texts in remarks.items() if any(texts)})
+
+
+def to_csv(table: Table) -> str:
+    return frame_to_csv(to_frame(table))
+
+
+def table_files(stem: str, table: Table) -> dict[str, bytes]:
+    """`stem.md`, `.tex` and `.csv`; for a table with intervals, also `stem-intervals.md` and `.tex`."""
+    files = {f"{stem}.md": to_markdown(table), f"{stem}.tex": to_latex(table), f"{stem}.csv": to_csv(table)}
+    if table.has_intervals:
+        files[f"{stem}-intervals.md"] = to_markdown(table, intervals=True)
+        files[f"{stem}-intervals.tex"] = to_latex(table, intervals=True)
+    return {name: text.encode() for name, text in files.items()}
