@@ -1,0 +1,302 @@
+"""Columns out of CSV, TSV, Parquet, JSON records and DataFrames, as people really save them."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from air_eval.errors import AirError
+from air_eval.formats.files import read_bytes, reading, suffix
+
+T = TypeVar("T")
+
+Wanted = Mapping[str, Sequence[str]]
+"""For each role, such as `id`, the names that its column may have, best first."""
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+HEADER_SEARCH_LINES = 200
+
+_MISSING = frozenset(("", ".", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"))
+_FLAGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "correct", "right", "wahr", "vrai", "verdadero"), 1.0),
+    **dict.fromkeys(("false", "f", "no", "n", "incorrect", "wrong", "falsch", "faux", "falso"), 0.0),
+}
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
+_FLOATS = (float, np.floating)
+_SPACE = re.compile(r"\s*")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The wanted columns of a table, by role. Cells are as the file has them: text, in a CSV."""
+
+    origin: str
+    names: dict[str, str]
+    columns: dict[str, Sequence[Any]]
+    lines: Sequence[int] | None = None
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.columns
+
+    def where(self, row: int) -> str:
+        place = f"record {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        return f"{self.origin}, {place}"
+
+    def text(self, role: str) -> list[str | None]:
+        cells = self.columns[role]
+        return list(map(str.strip, cells)) if _all_are(str, cells) else self._convert(role, _text, "text")
+
+    def labels(self, role: str) -> list[Any]:
+        """Ids, which no row may lack. Numbers stay numbers, so that lost zeros can be noticed."""
+        if _all_are(str, self.columns[role]) and all(texts := self.text(role)):
+            return texts
+        cells = [cell.strip() if isinstance(cell, str) else cell for cell in self.columns[role]]
+        for row, cell in enumerate(cells):
+            if not np.isscalar(cell) or cell == "" or is_null(cell):
+                raise AirError(
+                    f"{self.where(row)}: no value for {self.names[role]!r}. Add it, or drop the row."
+                )
+        return cells
+
+    def numbers(self, role: str) -> np.ndarray:
+        """Floats, with NaN for a blank. A decimal comma is read unless it could mark thousands."""
+        cells = self.columns[role]
+        try:
+            return np.fromiter(map(float, cells), float, len(cells))
+        except (ValueError, TypeError):
+            self._refuse_thousands(role)
+            return np.array(self._convert(role, _number, "a number"), float)
+
+    def flags(self, role: str) -> np.ndarray:
+        """1.0 and 0.0 for the usual ways to write true and false, with NaN for a blank."""
+        return np.array(self._convert(role, _flag, "true or false (1 or 0)"), float)
+
+    def _convert(self, role: str, convert: Callable[[Any], T], expected: str) -> list[T]:
+        values = []
+        for row, cell in enumerate(self.columns[role]):
+            try:
+                values.append(convert(cell))
+            except (ValueError, TypeError):
+                raise AirError(
+                    f"{self.where(row)}: {self.names[role]!r} is {cell!r:.60}, which is not {expected}."
+                ) from None
+        return values
+
+    def _refuse_thousands(self, role: str) -> None:
+        commas = {r: c.strip() for r, c in enumerate(self.columns[role]) if isinstance(c, str) and "," in c}
+        if commas and all(map(_THOUSANDS.fullmatch, commas.values())):
+            row = next(iter(commas))
+            raise AirError(
+                f"{self.where(row)}: the comma in {commas[row]!r} could mark thousands or decimals. "
+                f"Save {self.names[role]!r} with a decimal point and no thousands separator."
+            )
+
+
+def is_null(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, _FLOATS) and math.isnan(cell))
+
+
+def _all_are(kind: type, cells: Iterable[Any]) -> bool:
+    return all(issubclass(found, kind) for found in set(map(type, cells)))
+
+
+def _text(cell: Any) -> str | None:
+    if isinstance(cell, str):
+        return cell.strip()
+    if is_null(cell):
+        return None
+    if not np.isscalar(cell):
+        raise TypeError(cell)
+    return str(cell)
+
+
+def _number(cell: Any) -> float:
+    if not isinstance(cell, str):
+        return math.nan if cell is None else float(cell)
+    text = cell.strip().lower().replace(",", ".").replace("−", "-")
+    if text in _MISSING:
+        return math.nan
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
+def _flag(cell: Any) -> float:
+    value = _FLAGS.get(cell.strip().lower()) if isinstance(cell, str) else None
+    value = _number(cell) if value is None else value
+    if value not in (0, 1) and not math.isnan(value):
+        raise ValueError(cell)
+    return value
+
+
+def header_key(name: object) -> str:
+    """What is left of a column's name without case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", str(name).casefold())
+
+
+def _locate(header: Sequence[object], wanted: Wanted) -> dict[str, int]:
+    keys = [header_key(name) for name in header]
+    found = {}
+    for role, names in wanted.items():
+        key = next((key for key in map(header_key, names) if key in keys), None)
+        if key is not None:
+            found[role] = keys.index(key)
+    return found
+
+
+def _choose(header: Sequence[Any], wanted: Wanted, required: Iterable[str], origin: str) -> dict[str, int]:
+    found = _locate(header, wanted)
+    for role in required:
+        if role not in found:
+            shown = ", ".join(str(name)[:40] for name in header[:30]) or "none"
+            raise AirError(
+                f"{origin}: no column named {' or '.join(wanted[role][:3])}. Its columns: {shown}."
+            )
+    keys = [header_key(name) for name in header]
+    for position in found.values():
+        if keys.count(keys[position]) > 1:
+            raise AirError(f"{origin}: two columns are named {header[position]!r}. Rename or remove one.")
+    return found
+
+
+def read_table(source: Any, wanted: Wanted, required: Sequence[str], origin: str = "") -> Table:
+    """Read the wanted columns of a `Path`, a DataFrame, a list of records or a mapping of columns."""
+    if not isinstance(source, Path):
+        return _from_memory(source, wanted, required, origin)
+    if suffix(source) in JSON_SUFFIXES:
+        return _from_memory(read_documents(source), wanted, required, str(source))
+    if suffix(source) in (".xls", ".xlsx", ".ods", ".numbers"):
+        raise AirError(f"{source}: workbooks are not read. Save it as CSV; if it is text, rename it to .tsv.")
+    read = _from_parquet if suffix(source) in (".parquet", ".pq") else _from_text
+    return read(source, wanted, required)
+
+
+class _RepeatedKeys(dict[str, Any]):
+    """A JSON object that gives a key twice. `items` keeps both values, so that neither wins unnoticed."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs
+
+    def items(self) -> Any:
+        return self.pairs
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content = dict(pairs)
+    return content if len(content) == len(pairs) else _RepeatedKeys(pairs)
+
+
+def read_documents(path: Path) -> Any:
+    """A JSON file's value, or the list of a JSON Lines file's. NaN is allowed, as Python writes it."""
+    with reading(path, "JSON"):
+        text = _decode(path).rstrip()
+        # Only the first value can be keyed by id; a hook on every record would double the time.
+        decoder = json.JSONDecoder(object_pairs_hook=_object if text.lstrip().startswith("{") else None)
+        plain, end = json.JSONDecoder(), 0
+        documents: list[Any] = []
+        while end < len(text) or not documents:
+            start = _SPACE.match(text, end).end()  # type: ignore[union-attr]
+            document, end = (plain if documents else decoder).raw_decode(text, start)
+            documents.append(document)
+    return documents[0] if len(documents) == 1 else documents
+
+
+def _decode(path: Path) -> str:
+    from charset_normalizer import from_bytes
+
+    # EyeLink's Data Viewer writes UTF-16, and Excel on Windows cp1252.
+    matches = from_bytes(read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
+    if not matches:
+        raise ValueError("it is not text")
+    return str(matches.best())
+
+
+def _from_memory(source: Any, wanted: Wanted, required: Sequence[str], origin: str) -> Table:
+    column: Callable[[Any], Sequence[Any]]
+    if hasattr(source, "reset_index"):
+        frame = source.reset_index() if any(n and n not in source for n in source.index.names) else source
+        header, column = list(frame), lambda name: frame[name].to_numpy(object, na_value=None).tolist()
+    else:
+        records = _records(source, origin)
+        header = list(dict.fromkeys(chain.from_iterable(records)))
+        column = lambda name: [record.get(name) for record in records]  # noqa: E731
+    names = {role: header[i] for role, i in _choose(header, wanted, required, origin).items()}
+    return Table(origin, names, {role: column(name) for role, name in names.items()})
+
+
+def _records(source: Any, origin: str) -> Sequence[dict[Any, Any]]:
+    if isinstance(source, Mapping):
+        if not all(isinstance(cells, list | tuple | dict | np.ndarray) for cells in source.values()):
+            return [dict(source)]
+        # Columns: lists, or {row: cell} as pandas writes them.
+        columns = [list(c.values()) if isinstance(c, dict) else np.array(c, object) for c in source.values()]
+        if len(set(map(len, columns))) > 1:
+            raise AirError(f"{origin}: its columns differ in length. Give each a value for every row.")
+        return [dict(zip(source, cells)) for cells in zip(*columns)]
+    if not isinstance(source, list | tuple) or not _all_are(dict, source):
+        raise AirError(f"{origin}: expected a list of records, each with named fields.")
+    return source
+
+
+def _from_parquet(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
+    import pyarrow.parquet as pq
+
+    with reading(path, "Parquet"):
+        file = pq.ParquetFile(io.BytesIO(read_bytes(path)))
+        header = file.schema_arrow.names
+        names = {role: header[i] for role, i in _choose(header, wanted, required, str(path)).items()}
+        table = file.read(list(set(names.values())))
+    return Table(str(path), names, {role: table[name].to_pylist() for role, name in names.items()})
+
+
+def _find_header(text: str, wanted: Wanted) -> tuple[int, str, list[str]]:
+    """The first of the lines that name most wanted columns: its number, its delimiter and its cells."""
+    candidates = [
+        (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+        for number, line in enumerate(islice(io.StringIO(text, None), HEADER_SEARCH_LINES))
+        for delimiter in ",\t;|"
+    ]
+    # With no name found, the widest line is the best guess to show in the message.
+    return max(
+        candidates,
+        key=lambda c: (len(_locate(c[2], wanted)), sum(any(map(str.isalpha, cell)) for cell in c[2])),
+        default=(0, ",", []),
+    )
+
+
+def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
+    with reading(path, "a table"):
+        text = _decode(path)
+    try:
+        above, delimiter, header = _find_header(text[:2_000_000], wanted)
+        found = _choose(header, wanted, required, str(path))
+        lines = islice(io.StringIO(text, None), above + 1, None)
+        # Strict, or a quote left open would swallow the rows after it.
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        width, names = len(header), [header[i] for i in found.values()]
+        first, name, pick = next(iter(found.values())), names[0], list(found.values())
+        kept: list[str] = []
+        numbers = []
+        for cells in reader:
+            if len(cells) != width:
+                if any(map(str.strip, cells[width:])):
+                    raise AirError(
+                        f"{path}, line {above + 1 + reader.line_num}: {len(cells)} cells under {width} "
+                        f"names. Put quotes around a value that holds {delimiter!r}."
+                    )
+                cells += [""] * (width - len(cells))
+            # Files joined end to end repeat their header.
+            if cells[first] != name and "".join(cells).strip():
+                kept += map(cells.__getitem__, pick)
+                numbers.append(above + 1 + reader.line_num)
+    except csv.Error as error:
+        raise AirError(f"{path}: cannot be read as a table ({error}). Is a quote left open?") from error
+    columns: dict[str, Sequence[Any]] = {role: kept[i :: len(found)] for i, role in enumerate(found)}
+    return Table(str(path), dict(zip(found, names)), columns, numbers)
