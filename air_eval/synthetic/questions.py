@@ -18,16 +18,19 @@ _STRANGERS = 0.2
 
 
 def ask_about(scene: Scene, count: int, rng: random.Random) -> list[Draft]:
-    """`count` questions, all different as far as the scene allows."""
+    """`count` questions, on different topics as far as the scene allows."""
     drafts: list[Draft] = []
-    asked: set[str] = set()
-    repeats = 0
+    topics, repeats = set(), 0
     while len(drafts) < count:
-        draft = rng.choices(list(_TEMPLATES), list(_TEMPLATES.values()))[0](scene, rng)
-        if draft and draft.text in asked and repeats < 10 * count:
+        (template,) = rng.choices(list(_TEMPLATES), list(_TEMPLATES.values()))
+        if not (draft := template(scene, rng)):
+            continue
+        # Refusing only repeated texts would favour "no": a scene has fewer true claims than false ones.
+        topic = template, draft.steps[0]["argument"]
+        if topic in topics and repeats < 3 * count:
             repeats += 1
-        elif draft:
-            asked.add(draft.text)
+        else:
+            topics.add(topic)
             drafts.append(draft)
     return drafts
 
