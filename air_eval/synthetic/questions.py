@@ -168,9 +168,8 @@ def _exist_related(scene: Scene, rng: random.Random) -> Draft | None:
 def _exist_two(scene: Scene, rng: random.Random) -> Draft | None:
     connective, holds, draft = rng.choice(("and", "or", "or")), _toss(rng), Draft()
     present = [holds, holds] if (connective == "and") == holds else rng.sample([True, False], 2)
-    a, b = (_some_kind(scene, is_present, rng) for is_present in present)
-    if a == b:
-        return None
+    a = _some_kind(scene, present[0], rng)
+    b = _some_kind(scene, present[1], rng, besides=a)
     found = [draft.exist(draft.select(name, scene.named(name))) for name in (a, b)]
     draft.add(connective, "", scene.named(a) + scene.named(b), *found)
     text = f"Do you see {_article(a)} {connective} {_article(b)}?"
@@ -204,10 +203,11 @@ def _related(scene: Scene, name: str, relation: str, anchor: Thing) -> list[Thin
     return [thing for thing in scene.named(name) if relation in thing.relations_to(anchor)]
 
 
-def _some_kind(scene: Scene, present: bool, rng: random.Random) -> str:
-    kinds = ICONS if rng.random() < _STRANGERS else PLACES[scene.place]
+def _some_kind(scene: Scene, present: bool, rng: random.Random, besides: str = "") -> str:
     names = {thing.name for thing in scene.things}
-    return rng.choice([name for name in kinds if (name in names) == present])
+    fitting = [name for name in ICONS if (name in names) == present and name != besides]
+    local = [name for name in fitting if name in PLACES[scene.place]]
+    return rng.choice(local if local and rng.random() > _STRANGERS else fitting)
 
 
 def _balanced(items: Sequence[T], test: Callable[[T], bool], rng: random.Random) -> T | None:

@@ -28,6 +28,7 @@ _CANVASES = ((400, 300), (420, 280), (448, 256), (380, 304), (300, 400), (280, 4
 _SCALES = {"small": (0.52, 0.6), "large": (0.88, 1.0)}
 """Pixels per unit of an icon's canvas."""
 _GAP = 6
+_FEWEST_KINDS = 3
 _MOST_THINGS = 7
 
 
@@ -85,7 +86,7 @@ class Scene:
 def make_scene(number: int, rng: random.Random) -> Scene:
     """Three to five of a place's six kinds, up to two of them twice, none overlapping."""
     place, (width, height) = rng.choice(list(PLACES)), rng.choice(_CANVASES)
-    kinds = rng.sample(PLACES[place], rng.randint(3, 5))
+    kinds = rng.sample(PLACES[place], rng.randint(_FEWEST_KINDS, 5))
     things: list[Thing] = []
     for name in kinds + rng.sample(kinds, rng.randint(1, 2)):
         color, size, pattern = (rng.choice(values) for values in ATTRIBUTES.values())
@@ -93,6 +94,8 @@ def make_scene(number: int, rng: random.Random) -> Scene:
         if box:
             thing_id = str(1_000_000 + number * _MOST_THINGS + len(things))
             things.append(Thing(thing_id, name, color, size, pattern, box))
+    if len({thing.name for thing in things}) < _FEWEST_KINDS:
+        return make_scene(number, rng)
     return Scene(f"{number:07d}", place, width, height, tuple(things))
 
 
