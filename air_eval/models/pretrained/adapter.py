@@ -1,0 +1,184 @@
+"""What each family of models must supply, and the reading of a batch of questions that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from air_eval.errors import AirError
+from air_eval.models.pretrained.geometry import Layout
+from air_eval.models.pretrained.recorder import Extra, Recorder
+
+GENERIC_PROMPT = "Write a general description of the image."
+MAX_ANSWER_TOKENS = 10
+
+Seen = TypeVar("Seen")
+"""What a family keeps of an image for all of its questions."""
+Asked = TypeVar("Asked")
+"""What it keeps of a batch of questions in order to answer them."""
+
+
+@dataclass
+class Encoded(Generic[Seen]):
+    layout: Layout
+    seen: Seen
+    generic: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One question's answer and attention. Arrays end in the image tokens, which `layout` places."""
+
+    layout: Layout
+    answer: str
+    probability: float
+    """Of the right answer; NaN where that is unknown."""
+    heads: np.ndarray
+    """(layers, heads, tokens)."""
+    generic: np.ndarray | None = None
+    """The same for `GENERIC_PROMPT`."""
+    gradient: np.ndarray | None = None
+    """(layers, tokens)."""
+    rollout: np.ndarray | None = None
+    """(layers, tokens): the rollout from each layer down."""
+
+
+class Adapter(ABC, Generic[Seen, Asked]):
+    """A transformers model with its processor."""
+
+    model_class: ClassVar[str] = "AutoModelForImageTextToText"
+    processor_class: ClassVar[str]
+    attention_implementation: ClassVar[str] = "sdpa"
+    default_instruction: ClassVar[str] = ""
+
+    def __init__(
+        self,
+        model: Any,
+        processor: Any,
+        *,
+        resolution: int | None = None,
+        instruction: str | None = None,
+        bfloat16_vision: bool = False,
+    ) -> None:
+        self.model, self.processor, self.tokenizer = model.eval(), processor, processor.tokenizer
+        self.device = model.device
+        self.resolution, self.bfloat16_vision = resolution, bfloat16_vision
+        self.instruction = self.default_instruction if instruction is None else instruction
+        self.image_options = {} if resolution is None else self._resolution_options(resolution)
+
+    @torch.no_grad()
+    def encode(self, photo: Image) -> Encoded[Seen]:
+        """Do all the work that does not depend on the question."""
+        return self._encode(photo)
+
+    def read(
+        self,
+        image: Encoded[Seen],
+        questions: Sequence[str],
+        right_answers: Sequence[str | None],
+        extras: Collection[Extra] = (),
+    ) -> list[Reading]:
+        """Answer a batch of questions about one image, and record where the model looks."""
+        if "generic" in extras and image.generic is None:
+            with torch.no_grad():
+                image.generic = _by_layer(self._ask(image.seen, [GENERIC_PROMPT], ())[1].heads)[0]
+        with torch.set_grad_enabled("gradient" in extras):
+            asked, recorder, embeddings = self._ask(image.seen, questions, extras)
+        with torch.no_grad():
+            answers = self._answer(asked)
+            probabilities = self._probabilities(asked, right_answers)
+            arrays = {"heads": _by_layer(recorder.heads)}
+            if "rollout" in extras:
+                arrays["rollout"] = self._rollout(image.seen, recorder).cpu().numpy()
+        if "gradient" in extras:
+            with torch.enable_grad():
+                # The model's own answer, so that no map depends on the right one.
+                own = self._log_probabilities(asked, list(range(len(answers))), answers)
+                torch.autograd.grad(own.sum(), embeddings)
+            arrays["gradient"] = _by_layer([gradient for _, gradient in sorted(recorder.gradients.items())])
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise AirError("The model's attention is not finite. Run it with --precision float32.")
+        texts = self.tokenizer.batch_decode(answers, skip_special_tokens=True)
+        return [
+            Reading(
+                image.layout,
+                text.strip().removesuffix(".").lower(),
+                probabilities[row],
+                generic=image.generic,
+                **{name: array[row] for name, array in arrays.items()},
+            )
+            for row, text in enumerate(texts)
+        ]
+
+    def _probabilities(self, asked: Asked, answers: Sequence[str | None]) -> list[float]:
+        """The probability of saying each answer, in any of its spellings, and then stopping."""
+        spelled = [(row, ids) for row, text in enumerate(answers) if text for ids in self._spellings(text)]
+        totals = np.array([0.0 if text else np.nan for text in answers])
+        if spelled:
+            rows, tokens = map(list, zip(*spelled))
+            np.add.at(totals, rows, self._log_probabilities(asked, rows, tokens).double().exp().cpu().numpy())
+        return totals.clip(max=1).tolist()
+
+    def _log_probabilities(self, asked: Asked, rows: list[int], answers: list[list[int]]) -> Tensor:
+        tokens, is_token = self._pad(answers)
+        predicted = self._logits(asked, rows, tokens, is_token).float().log_softmax(dim=-1)
+        said = predicted[:, :-1].gather(2, tokens[..., None])[..., 0].where(is_token, 0).sum(dim=1)
+        after = predicted[torch.arange(len(rows)), is_token.sum(dim=1)]
+        return said + after[:, self._stop_tokens].logsumexp(dim=1)
+
+    def _pad(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+        """Rows padded with zeros on the right, and which places are real."""
+        padded = pad_sequence([torch.tensor([*row, 0]) for row in rows], batch_first=True)
+        is_real = torch.arange(padded.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
+        width = max(1, padded.shape[1] - 1)
+        return padded[:, :width].to(self.device), is_real[:, :width].to(self.device)
+
+    def _until_stop(self, generated: Tensor) -> list[list[int]]:
+        is_stop = torch.isin(generated, torch.tensor(self._stop_tokens, device=self.device))
+        return [row[keep].tolist() for row, keep in zip(generated, is_stop.cumsum(dim=1) == 0)]
+
+    def _vision_precision(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16_vision)
+
+    def _resolution_options(self, resolution: int) -> dict[str, Any]:
+        """The image processor's options that give `resolution`."""
+        raise AirError(f"{self.model.config.model_type} models fix their resolution. Leave out --resolution.")
+
+    @property
+    @abstractmethod
+    def _stop_tokens(self) -> list[int]: ...
+
+    @abstractmethod
+    def _encode(self, photo: Image) -> Encoded[Seen]: ...
+
+    @abstractmethod
+    def _ask(
+        self, seen: Seen, questions: Sequence[str], extras: Collection[Extra]
+    ) -> tuple[Asked, Recorder, Tensor]:
+        """Run the questions. Also returns their embeddings, where the backward pass ends."""
+
+    @abstractmethod
+    def _answer(self, asked: Asked) -> list[list[int]]:
+        """The greedy answers, without their stop token."""
+
+    @abstractmethod
+    def _logits(self, asked: Asked, rows: list[int], tokens: Tensor, is_token: Tensor) -> Tensor:
+        """(len(rows), tokens + 1, vocabulary): the predictions before each token and after the last."""
+
+    @abstractmethod
+    def _spellings(self, answer: str) -> list[list[int]]:
+        """The distinct token sequences that count as this answer."""
+
+    @abstractmethod
+    def _rollout(self, seen: Seen, recorder: Recorder) -> Tensor:
+        """(batch, layers, image tokens)."""
+
+
+def _by_layer(layers: list[Tensor]) -> np.ndarray:
+    return torch.stack(layers, dim=1).cpu().numpy()

@@ -1,0 +1,88 @@
+"""Where a model's image tokens lie on the photo."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+Box = tuple[float, float, float, float]
+"""x0, y0, x1, y1 as fractions of the photo. A crop lies inside 0–1, and padding reaches beyond."""
+
+WHOLE_PHOTO: Box = (0.0, 0.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class View:
+    """One picture that the model is shown: a thumbnail, a crop, or all tiles put back together."""
+
+    tokens: np.ndarray
+    """(rows, columns): each cell's number among the image tokens."""
+    box: Box = WHOLE_PHOTO
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The views of one photo. A token in no view, such as a class token, has no place on the photo."""
+
+    views: tuple[View, ...]
+    n_tokens: int
+
+    @property
+    def visible(self) -> Box:
+        """The part of the photo that the model sees."""
+        boxes = np.clip([view.box for view in self.views], 0, 1)
+        return (*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0))
+
+    def to_photo(self, values: np.ndarray) -> np.ndarray:
+        """Turn (..., n_tokens) into (..., H, W) grids stretched over the photo.
+
+        Views add up, each token keeping its mass. What falls on padding is dropped, and what was
+        cropped away is 0. A lone view of the whole photo comes back as it is.
+        """
+        down, across = self._resamplers
+        return np.sum([y @ values[..., v.tokens] @ x.T for v, y, x in zip(self.views, down, across)], axis=0)
+
+    @cached_property
+    def _resamplers(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        return (
+            _resample_axis([(view.tokens.shape[0], view.box[1], view.box[3]) for view in self.views]),
+            _resample_axis([(view.tokens.shape[1], view.box[0], view.box[2]) for view in self.views]),
+        )
+
+
+def token_grid(rows: int, columns: int, first: int = 0) -> np.ndarray:
+    return first + np.arange(rows * columns).reshape(rows, columns)
+
+
+def centred(inner: tuple[int, int], outer: tuple[int, int]) -> Box:
+    """The box of an `inner` width and height at the centre of `outer`, on whole pixels."""
+    left, top = (outer[0] - inner[0]) // 2, (outer[1] - inner[1]) // 2
+    return left / outer[0], top / outer[1], (left + inner[0]) / outer[0], (top + inner[1]) / outer[1]
+
+
+def within(box: Box, frame: Box) -> Box:
+    """A box given in fractions of `frame`, in the coordinates that `frame` is given in."""
+    x, y, width, height = frame[0], frame[1], frame[2] - frame[0], frame[3] - frame[1]
+    return x + box[0] * width, y + box[1] * height, x + box[2] * width, y + box[3] * height
+
+
+def padded(photo: tuple[int, int], canvas: tuple[int, int]) -> Box:
+    """The box of a canvas that has the photo at its centre."""
+    x0, y0, x1, y1 = centred(photo, canvas)
+    return -x0 / (x1 - x0), -y0 / (y1 - y0), (1 - x0) / (x1 - x0), (1 - y0) / (y1 - y0)
+
+
+def _resample_axis(spans: list[tuple[int, float, float]]) -> list[np.ndarray]:
+    """For each (tokens, start, stop) along one axis, a (cells, tokens) matrix onto shared cells."""
+    finest = max(count / (stop - start) for count, start, stop in spans)
+    is_aligned = all((start, stop) == (0, 1) for _, start, stop in spans)
+    # Cells that straddle tokens would blur the map, so such an axis gets twice as many.
+    cells = max(1, round(finest if is_aligned else 2 * finest))
+    edges = np.linspace(0, 1, cells + 1)
+    matrices = []
+    for count, start, stop in spans:
+        in_tokens = np.clip((edges - start) / (stop - start), 0, 1) * count
+        centres = np.clip((in_tokens[:-1] + in_tokens[1:] - 1) / 2, 0, count - 1)
+        bilinear = np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(count)))
+        matrices.append((bilinear * np.diff(in_tokens)[:, None]).astype(np.float32))
+    return matrices

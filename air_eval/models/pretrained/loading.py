@@ -1,0 +1,123 @@
+"""Finding the adapter for a hub name, a folder, or a model in memory."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+
+from air_eval.errors import AirError
+from air_eval.formats.files import PathLike
+
+from air_eval.models.pretrained.adapter import Adapter
+from air_eval.models.pretrained.blip import Blip
+from air_eval.models.pretrained.idefics import Idefics
+from air_eval.models.pretrained.llava import Llava, LlavaNext
+from air_eval.models.pretrained.qwen import Qwen2, Qwen3, Qwen25
+from air_eval.models.training.devices import pick_device
+
+ADAPTERS: dict[str, type[Adapter]] = {
+    "BlipForQuestionAnswering": Blip,
+    "Idefics3ForConditionalGeneration": Idefics,
+    "SmolVLMForConditionalGeneration": Idefics,
+    "LlavaForConditionalGeneration": Llava,
+    "LlavaNextForConditionalGeneration": LlavaNext,
+    "Qwen2VLForConditionalGeneration": Qwen2,
+    "Qwen2_5_VLForConditionalGeneration": Qwen25,
+    "Qwen3VLForConditionalGeneration": Qwen3,
+}
+PRECISIONS = {"float32": torch.float32, "mixed": torch.float32, "bfloat16": torch.bfloat16}
+
+
+def load_pretrained(
+    name: PathLike,
+    *,
+    device: str = "auto",
+    precision: str = "float32",
+    resolution: int | None = None,
+    instruction: str | None = None,
+) -> Adapter:
+    """Load a model by its Hugging Face name, or from a folder. No code of its own is ever run.
+
+    Args:
+        precision: `float32`, `bfloat16`, or `mixed`, in which only the vision tower runs in bfloat16.
+        resolution: The longest side that SmolVLM tiles, or the side of the largest square that Qwen-VL
+            takes in, in pixels. The default is the model's own.
+        instruction: The text after each question. The default asks chat models for a short answer.
+    """
+    name = os.fspath(name)
+    if precision not in PRECISIONS:
+        raise AirError(f"There is no precision {precision!r}. Choose from: {', '.join(PRECISIONS)}.")
+    target = pick_device(device)
+    with _loading(name):
+        config, _ = transformers.PreTrainedConfig.get_config_dict(name)
+        if not config:
+            raise FileNotFoundError("it has no config.json")
+        architecture = (config.get("architectures") or ["model of no stated architecture"])[0]
+        family = _family(name, [architecture])
+        processor = images_only(family.processor_class).from_pretrained(
+            name,
+            backend="pil",  # the same pixels with torchvision as without
+            trust_remote_code=False,
+        )
+        model, report = getattr(transformers, architecture).from_pretrained(
+            name,
+            dtype=PRECISIONS[precision],
+            attn_implementation=family.attention_implementation,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise AirError(
+            f"{name}: {len(missing)} weights are missing, such as {missing[0]}, and would be random. "
+            f"Use a complete {architecture}."
+        )
+    return family(
+        model.requires_grad_(False).to(target),
+        processor,
+        resolution=resolution,
+        instruction=instruction,
+        bfloat16_vision=precision == "mixed",
+    )
+
+
+def adapt(
+    model: Any, processor: Any, *, resolution: int | None = None, instruction: str | None = None
+) -> Adapter:
+    """Wrap a transformers model that is already in memory. It is put in evaluation mode."""
+    family = _family("The model", [base.__name__ for base in type(model).__mro__])
+    return family(model, processor, resolution=resolution, instruction=instruction)
+
+
+def images_only(processor_class: str) -> Any:
+    """A processor class without its video half, which cannot be loaded without torchvision."""
+    base = getattr(transformers, processor_class)
+    parts = [part for part in base.get_attributes() if part != "video_processor"]
+    return type(processor_class, (base,), {"get_attributes": classmethod(lambda _: parts)})
+
+
+def _family(name: str, architectures: list[str]) -> type[Adapter]:
+    for architecture in architectures:
+        if architecture in ADAPTERS:
+            return ADAPTERS[architecture]
+    raise AirError(
+        f"{name} is a {architectures[0]}, which is not supported; a model's own code is never run.\n"
+        f"Supported are: {', '.join(ADAPTERS)}."
+    )
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except AirError:
+        raise
+    except (OSError, ValueError, SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise AirError(
+            f"{name}: cannot be loaded ({cause}).\n"
+            "Give a checkpoint of `air train`, a Hugging Face name, or a folder written by save_pretrained."
+        ) from error

@@ -1,0 +1,88 @@
+"""The independent answer: one question, eager attention, output_attentions and generate."""
+
+from types import SimpleNamespace
+
+import torch
+
+from air_eval.models.pretrained.adapter import MAX_ANSWER_TOKENS
+
+
+def blip(adapter, photo, question, right_answer):
+    model, tokenizer = adapter.model, adapter.tokenizer
+    inputs = adapter.processor(photo, question, return_tensors="pt")
+    start, stop = model.decoder_start_token_id, model.config.text_config.sep_token_id
+    generated = model.generate(**inputs, max_new_tokens=MAX_ANSWER_TOKENS)[0, 1:].tolist()
+    answer = [token for token in generated if token != stop]
+    image = model.vision_model(inputs["pixel_values"]).last_hidden_state
+    encoded = model.text_encoder(inputs["input_ids"], encoder_hidden_states=image, output_attentions=True)
+
+    def log_probability(tokens):
+        said = torch.tensor([[start, *tokens]])
+        logits = model.text_decoder(said, encoder_hidden_states=encoded.last_hidden_state).logits[0]
+        return logits.log_softmax(-1)[range(len(logits)), [*tokens, stop]].sum()
+
+    cross = encoded.cross_attentions
+    gradients = torch.autograd.grad(log_probability(answer), cross)
+    # Rollout as a product of full matrices over the image's tokens and then the question's.
+    patches, words = image.shape[1], inputs["input_ids"].shape[1]
+    identity = product = torch.eye(patches + words)
+    rollout = []
+    for own, other in zip(encoded.attentions, cross):
+        for attention, columns in ((own, slice(patches, None)), (other, slice(patches))):
+            matrix = identity.clone()
+            matrix[patches:] = 0
+            matrix[patches:, columns] = attention[0].mean(0)
+            product = (matrix + identity) / 2 @ product
+        rollout.append(product[patches:, :patches].mean(0))
+    return SimpleNamespace(
+        answer=tokenizer.decode(answer, skip_special_tokens=True),
+        probability=log_probability(tokenizer.encode(right_answer, add_special_tokens=False)).exp().item(),
+        heads=torch.cat(cross).mean(2),
+        gradient=(torch.cat(cross) * torch.cat(gradients)).relu().mean((1, 2)),
+        rollout=torch.stack(rollout),
+    )
+
+
+def decoder(adapter, photo, question, right_answer):
+    model, tokenizer = adapter.model, adapter.tokenizer
+    model.set_attn_implementation("eager")
+    inputs = adapter.process(photo, question)
+    prompt, stop = inputs["input_ids"][0].tolist(), model.generation_config.eos_token_id
+    generated = model.generate(**inputs, max_new_tokens=MAX_ANSWER_TOKENS, do_sample=False)
+    answer = [token for token in generated[0, len(prompt) :].tolist() if token != stop]
+
+    def run(tokens):
+        longer = dict(inputs)
+        added = torch.tensor([tokens], dtype=torch.long)
+        for name, values in (
+            ("input_ids", added),
+            ("attention_mask", added**0),
+            ("mm_token_type_ids", added * 0),
+        ):
+            if name in longer:
+                longer[name] = torch.cat([longer[name], values], dim=1)
+        output = model(**longer, output_attentions=True)
+        predicted = output.logits[0, len(prompt) - 1 :].log_softmax(-1)
+        return predicted[range(len(predicted)), [*tokens, stop]].sum(), output.attentions
+
+    own, attentions = run(answer)
+    gradients = torch.autograd.grad(own, attentions)
+    columns = [place for place, token in enumerate(prompt) if token == model.config.image_token_id]
+    first_word = tokenizer.encode(question, add_special_tokens=False)[0]
+    rows = slice(prompt.index(first_word, columns[-1]), len(prompt))
+    identity = product = torch.eye(attentions[0].shape[-1])
+    rollout = []
+    for attention in attentions:
+        product = (attention[0].mean(0) + identity) / 2 @ product
+        rollout.append(product[rows, columns].mean(0))
+    spellings = [word + end for word in (right_answer, right_answer.capitalize()) for end in ("", ".")]
+    distinct = {tuple(tokenizer.encode(text, add_special_tokens=False)) for text in spellings}
+    probability = sum(run(list(tokens))[0].exp().item() for tokens in distinct)
+    model.set_attn_implementation("sdpa")
+    return SimpleNamespace(
+        answer=tokenizer.decode(answer, skip_special_tokens=True),
+        probability=probability,
+        heads=torch.cat(attentions)[:, :, rows, columns].mean(2),
+        gradient=(torch.cat(attentions) * torch.cat(gradients)).relu()[:, :, rows, columns].mean((1, 2)),
+        rollout=torch.stack(rollout),
+    )
