@@ -1,0 +1,1 @@
+"""Downloading the public data. `datasets` has the verbs."""
