@@ -1,18 +1,15 @@
 """A source's performance on each question, from its answers, probabilities or flags."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from air_eval.errors import AirError, log
-from air_eval.formats.files import suffix
 from air_eval.formats.ids import UNKNOWN, Catalog
 from air_eval.formats.source import Answers, PerformanceKind
-from air_eval.formats.tables import JSON_SUFFIXES, Table, header_key, is_null, read_documents, read_table
+from air_eval.formats.tables import Table, header_key, is_null, load_json, read_table
 
 ID_COLUMNS = ("question_id", "qid", "id")
 COLUMNS = {
@@ -37,6 +34,19 @@ def normalise_answer(text: str) -> str:
     return text.strip().removesuffix(".").rstrip().casefold()
 
 
+def compare_answers(said: Sequence[str | None], right: Sequence[str | None]) -> np.ndarray:
+    """1 where two answers match, 0 where they do not, and NaN where either is not known."""
+    forms: dict[str, int] = {}
+    numbers: dict[str | None, float] = {
+        text: np.nan if text is None else forms.setdefault(normalise_answer(text), len(forms))
+        for text in {*said, *right}
+    }
+    given = np.fromiter(map(numbers.__getitem__, said), float, len(said))
+    numbers[""] = np.nan
+    wanted = np.fromiter(map(numbers.__getitem__, right), float, len(right))
+    return np.where(np.isnan(given + wanted), np.nan, given == wanted)
+
+
 def is_consolidated(content: Any) -> bool:
     """Whether decoded JSON is AiR-D's `consolidated_answers.json`: fields, each keyed by question id."""
     return (
@@ -46,13 +56,9 @@ def is_consolidated(content: Any) -> bool:
     )
 
 
-def read_answers(source: Any, catalog: Catalog) -> Answers:
+def read_answers(source: Any, catalog: Catalog, origin: str = "answers") -> Answers:
     """Read a path, an `{id: answer | probability | flag}` mapping, records or a DataFrame."""
-    origin = "answers"
-    if isinstance(source, str | os.PathLike):
-        source, origin = Path(source), str(source)
-        if suffix(source) in JSON_SUFFIXES:
-            source = read_documents(source)
+    source, origin = load_json(source, origin)
     if is_consolidated(source):
         shares = [{"id": key, "accuracy": share} for key, share in source["accuracy"].items()]
         table = read_table(shares, COLUMNS, ["id"], origin)
@@ -199,12 +205,7 @@ def _within_range(
 
 
 def _compare(said: Sequence[str | None], codes: np.ndarray, catalog: Catalog) -> np.ndarray:
-    answers = catalog.answers
-    right = [answers[code] for code in codes.tolist()]
-    forms = {text: normalise_answer(text) for text in {*said, *right} if text is not None}
-    return np.array(
-        [np.nan if a is None or not b else forms[a] == forms[b] for a, b in zip(said, right)], float
-    )
+    return compare_answers(said, list(map(catalog.answers.__getitem__, codes.tolist())))
 
 
 def _suspect_confidences(probability: np.ndarray, correct: np.ndarray, origin: object) -> None:

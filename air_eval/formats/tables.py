@@ -4,9 +4,10 @@ import csv
 import io
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,13 +43,37 @@ class Table:
     names: dict[str, str]
     columns: dict[str, Sequence[Any]]
     lines: Sequence[int] | None = None
+    unit: str = "record"
+    """What `lines` counts."""
+    header: Sequence[Any] = ()
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def __bool__(self) -> bool:
+        return True
 
     def __contains__(self, role: str) -> bool:
         return role in self.columns
 
     def where(self, row: int) -> str:
-        place = f"record {row + 1}" if self.lines is None else f"line {self.lines[row]}"
-        return f"{self.origin}, {place}"
+        return f"{self.origin}, {self.unit} {row + 1 if self.lines is None else self.lines[row]}"
+
+    def lacks(self, names: Sequence[str]) -> AirError:
+        return _no_column(self.origin, names, self.header)
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        columns: dict[str, Sequence[Any]] = {
+            role: list(map(cells.__getitem__, rows)) for role, cells in self.columns.items()
+        }
+        lines = range(1, len(self) + 1) if self.lines is None else self.lines
+        return replace(self, columns=columns, lines=list(map(lines.__getitem__, rows)))
+
+    def keys(self, role: str, *, blank: bool = False) -> list[str]:
+        """Text to join rows by, in which 7, 7.0 and `7.0` are all `7`. If allowed, a blank is `""`."""
+        cells = self.text(role) if blank else self.labels(role)
+        forms = {cell: "" if cell in (None, ".") else str(cell).removesuffix(".0") for cell in set(cells)}
+        return list(map(forms.__getitem__, cells))
 
     def text(self, role: str) -> list[str | None]:
         cells = self.columns[role]
@@ -150,14 +175,16 @@ def _locate(header: Sequence[object], wanted: Wanted) -> dict[str, int]:
     return found
 
 
+def _no_column(origin: str, names: Sequence[str], header: Sequence[Any]) -> AirError:
+    shown = ", ".join(str(name)[:40] for name in header[:30]) or "none"
+    return AirError(f"{origin}: no column named {' or '.join(names[:3])}. Its columns: {shown}.")
+
+
 def _choose(header: Sequence[Any], wanted: Wanted, required: Iterable[str], origin: str) -> dict[str, int]:
     found = _locate(header, wanted)
     for role in required:
         if role not in found:
-            shown = ", ".join(str(name)[:40] for name in header[:30]) or "none"
-            raise AirError(
-                f"{origin}: no column named {' or '.join(wanted[role][:3])}. Its columns: {shown}."
-            )
+            raise _no_column(origin, wanted[role], header)
     keys = [header_key(name) for name in header]
     for position in found.values():
         if keys.count(keys[position]) > 1:
@@ -166,13 +193,13 @@ def _choose(header: Sequence[Any], wanted: Wanted, required: Iterable[str], orig
 
 
 def read_table(source: Any, wanted: Wanted, required: Sequence[str], origin: str = "") -> Table:
-    """Read the wanted columns of a `Path`, a DataFrame, a list of records or a mapping of columns."""
+    """Read the wanted columns of a file, a DataFrame, a list of records or a mapping of columns."""
+    source, origin = load_json(source, origin)
     if not isinstance(source, Path):
         return _from_memory(source, wanted, required, origin)
-    if suffix(source) in JSON_SUFFIXES:
-        return _from_memory(read_documents(source), wanted, required, str(source))
-    if suffix(source) in (".xls", ".xlsx", ".ods", ".numbers"):
-        raise AirError(f"{source}: workbooks are not read. Save it as CSV; if it is text, rename it to .tsv.")
+    # Not .xls: EyeLink's Data Viewer gives that ending to its tab-separated text.
+    if suffix(source) in (".xlsx", ".ods", ".numbers"):
+        raise AirError(f"{source}: workbooks are not read. Save it as CSV.")
     read = _from_parquet if suffix(source) in (".parquet", ".pq") else _from_text
     return read(source, wanted, required)
 
@@ -193,7 +220,15 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return content if len(content) == len(pairs) else _RepeatedKeys(pairs)
 
 
-def read_documents(path: Path) -> Any:
+def load_json(source: Any, origin: str) -> tuple[Any, str]:
+    """The content of a JSON file, a `Path` for any other file, or data as it is; and its name in messages."""
+    if not isinstance(source, str | os.PathLike):
+        return source, origin
+    path = Path(source)
+    return _read_documents(path) if suffix(path) in JSON_SUFFIXES else path, str(path)
+
+
+def _read_documents(path: Path) -> Any:
     """A JSON file's value, or the list of a JSON Lines file's. NaN is allowed, as Python writes it."""
     with reading(path, "JSON"):
         text = _decode(path).rstrip()
@@ -228,7 +263,7 @@ def _from_memory(source: Any, wanted: Wanted, required: Sequence[str], origin: s
         header = list(dict.fromkeys(chain.from_iterable(records)))
         column = lambda name: [record.get(name) for record in records]  # noqa: E731
     names = {role: header[i] for role, i in _choose(header, wanted, required, origin).items()}
-    return Table(origin, names, {role: column(name) for role, name in names.items()})
+    return Table(origin, names, {role: column(name) for role, name in names.items()}, header=header)
 
 
 def _records(source: Any, origin: str) -> Sequence[dict[Any, Any]]:
@@ -253,7 +288,8 @@ def _from_parquet(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
         header = file.schema_arrow.names
         names = {role: header[i] for role, i in _choose(header, wanted, required, str(path)).items()}
         table = file.read(list(set(names.values())))
-    return Table(str(path), names, {role: table[name].to_pylist() for role, name in names.items()})
+    columns = {role: table[name].to_pylist() for role, name in names.items()}
+    return Table(str(path), names, columns, unit="row", header=header)
 
 
 def _find_header(text: str, wanted: Wanted) -> tuple[int, str, list[str]]:
@@ -280,6 +316,8 @@ def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
         lines = islice(io.StringIO(text, None), above + 1, None)
         # Strict, or a quote left open would swallow the rows after it.
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        if not found:
+            raise _no_column(str(path), [names[0] for names in wanted.values()], header)
         width, names = len(header), [header[i] for i in found.values()]
         first, name, pick = next(iter(found.values())), names[0], list(found.values())
         kept: list[str] = []
@@ -299,4 +337,4 @@ def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
     except csv.Error as error:
         raise AirError(f"{path}: cannot be read as a table ({error}). Is a quote left open?") from error
     columns: dict[str, Sequence[Any]] = {role: kept[i :: len(found)] for i, role in enumerate(found)}
-    return Table(str(path), dict(zip(found, names)), columns, numbers)
+    return Table(str(path), dict(zip(found, names)), columns, numbers, "line", header)

@@ -1,0 +1,1 @@
+"""Readers of raw eye tracking. `readers.read_gaze` picks one."""

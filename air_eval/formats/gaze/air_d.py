@@ -1,0 +1,76 @@
+"""AiR-D's fixations: `fix/<question id>/<subject>.mat`, in a folder or a zip."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from air_eval.formats.files import is_stray, list_folder, reading
+from air_eval.formats.gaze.recording import Recording, from_scanpaths, match_trials
+from air_eval.formats.ids import UNKNOWN, Catalog
+from air_eval.progress import track
+
+
+def recognises(path: object) -> bool:
+    if not isinstance(path, Path):
+        return False
+    if path.is_dir():
+        root = _root(path)
+        folders = (root / name for name in list_folder(root)[:20])
+        return any(folder.is_dir() and any(map(_is_trial, list_folder(folder))) for folder in folders)
+    if path.suffix.lower() == ".zip" and path.is_file():
+        with reading(path, "a zip file"), zipfile.ZipFile(path) as archive:
+            return any(map(_is_zipped_trial, archive.namelist()))
+    return False
+
+
+def _root(folder: Path) -> Path:
+    return folder / "fix" if (folder / "fix").is_dir() else folder
+
+
+def _is_trial(name: str) -> bool:
+    return name.lower().endswith(".mat")
+
+
+def _is_zipped_trial(name: str) -> bool:
+    return _is_trial(name) and "/" in name and not any(map(is_stray, name.split("/")))
+
+
+def read(path: Path, catalog: Catalog) -> Recording:
+    load: Callable[[str], bytes]
+    with reading(path, "AiR-D's fixations"), ExitStack() as stack:
+        if path.is_dir():
+            root = _root(path)
+            folders = [name for name in list_folder(root) if (root / name).is_dir()]
+            names = [f"{q}/{name}" for q in folders for name in list_folder(root / q) if _is_trial(name)]
+            load = lambda name: (root / name).read_bytes()  # noqa: E731
+        else:
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            names, load = sorted(filter(_is_zipped_trial, archive.namelist())), archive.read
+        question_ids = [name.split("/")[-2] for name in names]
+        questions = match_trials(question_ids, catalog, path)
+        scanpaths = [
+            None if code == UNKNOWN else _scanpath(load(name))
+            for name, code in track(zip(names, questions.tolist()), "Reading fixations", len(names))
+        ]
+    subjects = [name.rpartition("/")[2].rpartition(".")[0] for name in names]
+    unanswered = np.full(len(names), np.nan)
+    return from_scanpaths(question_ids, questions, subjects, unanswered, scanpaths, catalog.sizes[questions])
+
+
+def _scanpath(content: bytes) -> np.ndarray | None:
+    from scipy.io.matlab import MatReadError, loadmat
+
+    try:
+        fields = loadmat(io.BytesIO(content), variable_names=("xy", "t"))
+        # As floats at once: `t` is unsigned, and its differences would wrap.
+        xy, times = np.asarray(fields["xy"], float), np.asarray(fields["t"], float)
+    except (MatReadError, LookupError, ValueError, TypeError, OSError, NotImplementedError, zlib.error):
+        return None
+    if not xy.size and not times.size:
+        return np.empty((0, 4))
+    return np.hstack([xy, times]) if xy.shape == times.shape and xy.shape[1:] == (2,) else None

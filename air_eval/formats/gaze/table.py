@@ -1,0 +1,135 @@
+"""Any lab's table of fixations, such as EyeLink's and Tobii's exports."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from air_eval.errors import AirError
+from air_eval.formats.files import stem
+from air_eval.formats.gaze.layout import FIRST_FIXATION, PER_SECOND, TableLayout
+from air_eval.formats.gaze.placement import parse_placement
+from air_eval.formats.gaze.recording import Recording, check_time_unit, match_trials
+from air_eval.formats.gaze.responses import correctness
+from air_eval.formats.gaze.trials import NO_TRIAL, Trials, find_trials
+from air_eval.formats.ids import Catalog
+from air_eval.formats.tables import Table, header_key, read_table
+
+LATEST_FIRST_FIXATION = 1.5
+"""Seconds. If trials typically start later, their clock does not start with the image."""
+
+
+def read_trial_list(layout: TableLayout) -> Table | None:
+    if layout.trials is None:
+        return None
+    return read_table(layout.trials, layout.wanted(fixations=False), [], "trials")
+
+
+def read(source: Any, catalog: Catalog, layout: TableLayout, listed: Table | None) -> Recording:
+    table = read_table(source, layout.wanted(fixations=True), ["x", "y"], "fixations")
+    _require_named(layout, [table] if listed is None else [table, listed])
+    left_out: Counter[str] = Counter()
+    if "event" in table:
+        rows = [row for row, kind in enumerate(table.keys("event", blank=True)) if kind.lower() == "fixation"]
+        left_out["rows that are not fixations"] = len(table) - len(rows)
+        table = table.take(rows)
+    trials = find_trials(table, listed, stem(source) if isinstance(source, Path) else "1")
+    asked = trials.having("question")
+    if asked is None:
+        raise AirError(
+            f"{table.origin}: no column says which question a trial was for. Name one with "
+            "--column question=NAME, or give --trials, a table with trial and question_id columns."
+        )
+    question_ids = asked.labels("question")
+    questions = match_trials(question_ids, catalog, asked.origin)
+    correct = correctness(trials.having("correct", "answer") or asked, questions, catalog)
+
+    def per_trial(role: str) -> np.ndarray:
+        return (trials.having(role) or asked).numbers(role)
+
+    start = table.numbers("start") if "start" in table else np.full(len(table), np.nan)
+    rows_in_order = np.lexsort((start, trials.of_row))
+    order = rows_in_order[trials.of_row[rows_in_order] != NO_TRIAL]
+    left_out["fixations outside every trial"] = len(table) - len(order)
+    trial, start = trials.of_row[order], start[order]
+    boxes = parse_placement(layout.placement).boxes(catalog.sizes[questions], lambda n: per_trial(f"box {n}"))
+    boxes[(boxes[:, 2:] <= 0).any(1)] = np.nan
+    screen = np.column_stack([table.numbers("x"), table.numbers("y")])[order]
+    positions = (screen - boxes[trial, :2]) / boxes[trial, 2:]
+    onset = _onsets(trials, trial, start, layout, table.origin)
+    times = np.column_stack([start, _ends(table, layout, order, start)]) - onset[trial, None]
+    # Rounded, or 3.3 s less 1.3 s would fall in the bin before 2 s.
+    times = (times / PER_SECOND[layout.time_unit]).round(9)
+    broken = np.isnan(boxes).any(1) | np.isnan(onset)
+
+    recording = Recording(
+        question_ids,
+        questions,
+        trials.subjects,
+        correct,
+        broken,
+        trial,
+        positions,
+        times,
+        left_out,
+        trials.numbered,
+    )
+    if trials.having("offset"):
+        recording = recording.keeping(~(start >= per_trial("offset")[trial]), "fixations after the image")
+    recording = recording.keeping(~broken[recording.trial], "fixations of broken trials")
+    recording = recording.keeping(~_continues(recording), "rows that repeat a fixation")
+    _check_units(recording, table.origin)
+    return recording
+
+
+def _require_named(layout: TableLayout, tables: list[Table]) -> None:
+    found = {header_key(name) for table in tables for name in table.names.values()}
+    for name in layout.named().values():
+        if header_key(name) not in found:
+            raise tables[0].lacks([name])
+
+
+def _ends(table: Table, layout: TableLayout, order: np.ndarray, start: np.ndarray) -> np.ndarray:
+    if "end" in table:
+        return table.numbers("end")[order]
+    if "duration" not in table:
+        return np.full(len(order), np.nan)
+    scale = PER_SECOND[layout.time_unit] / PER_SECOND[layout.duration_unit or layout.time_unit]
+    return start + table.numbers("duration")[order] * scale
+
+
+def _onsets(
+    trials: Trials, trial: np.ndarray, start: np.ndarray, layout: TableLayout, origin: str
+) -> np.ndarray:
+    """When each trial's image appeared, on the table's clock."""
+    if timed := trials.having("onset"):
+        return timed.numbers("onset")
+    first = np.full(len(trials.subjects), np.nan)
+    np.fmin.at(first, trial, start)
+    if layout.onset == FIRST_FIXATION:
+        return np.nan_to_num(first)
+    if layout.onset is None and np.isfinite(first).any():
+        typical = np.nanmedian(first) / PER_SECOND[layout.time_unit]
+        if typical > LATEST_FIRST_FIXATION:
+            raise AirError(
+                f"{origin}: a trial's first fixation typically starts at {typical:.4g} s. Check --time-unit, "
+                "and say when the image appeared: --onset COLUMN, a time (0 is allowed) or first."
+            )
+    return np.full(len(first), float(layout.onset or 0))
+
+
+def _continues(recording: Recording) -> np.ndarray:
+    """Rows that go on with the fixation of the row before, as where a table has a row a gaze sample."""
+    start, end = recording.times.T
+    same = (np.diff(recording.trial) == 0) & (np.diff(recording.positions, axis=0) == 0).all(1)
+    # With no end to go by, one place twice running is one fixation.
+    continues = np.zeros(len(start), bool)
+    continues[1:] = same & ((start[1:] == start[:-1]) | ~(start[1:] >= end[:-1]))
+    return continues
+
+
+def _check_units(recording: Recording, origin: str) -> None:
+    start, end = recording.times.T
+    check_time_unit(np.diff(start)[np.diff(recording.trial) == 0], origin, "Give --time-unit s, ms or us.")
+    check_time_unit(end - start, origin, "Give --time-unit or --duration-unit: s, ms or us.")
