@@ -1,0 +1,1 @@
+"""Filling a feature store, from published features or from photos."""

@@ -1,0 +1,57 @@
+"""Features of photos: a ResNet's grid, or its mean over each of a detector's proposals."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from air_eval.errors import AirError, log
+from air_eval.formats.features.store import ImageFeatures
+from air_eval.formats.photos import read_photo
+from air_eval.models.features.detector import Detector, pool_boxes
+from air_eval.models.features.resnet import load_resnet
+from air_eval.models.features.settings import Extraction
+from air_eval.models.training.devices import pick_device
+
+_PIXELS_PER_BATCH = {"cpu": 4 * 224**2, "accelerator": 64 * 224**2}
+
+
+@torch.inference_mode()
+def extract(
+    photos: Mapping[str, Path], extraction: Extraction, device: str, left_out: Counter[str]
+) -> Iterator[ImageFeatures]:
+    """Yield each photo's features. Those that cannot be read are named, and counted in `left_out`."""
+    target = pick_device(device)
+    trunk = load_resnet(extraction.resnet, extraction.layer).to(target)
+    detector = Detector(extraction.detector, target) if extraction.proposals else None
+
+    def load(image_id: str) -> tuple[str, Image.Image, Tensor] | None:
+        try:
+            photo = read_photo(photos[image_id])
+        except AirError as error:
+            log.warning(f"Left out {error}")
+            return None
+        return image_id, photo, trunk.prepare(photo, extraction.size)
+
+    ids = list(photos)
+    batch_size = max(
+        1, _PIXELS_PER_BATCH["cpu" if target.type == "cpu" else "accelerator"] // extraction.size**2
+    )
+    with ThreadPoolExecutor() as pool:
+        for start in range(0, len(ids), batch_size):
+            attempts = list(pool.map(load, ids[start : start + batch_size]))
+            left_out.update("unreadable photo" for attempt in attempts if not attempt)
+            if not (loaded := [attempt for attempt in attempts if attempt]):
+                continue
+            batch = torch.stack([pixels for _, _, pixels in loaded])
+            grids = trunk(batch.to(target, memory_format=torch.channels_last)).permute(0, 2, 3, 1).cpu()
+            for (image_id, photo, _), grid in zip(loaded, grids):
+                if detector and extraction.proposals:
+                    boxes = detector.propose(photo, extraction.proposals)
+                    yield ImageFeatures(image_id, pool_boxes(grid, boxes).numpy(), boxes.numpy())
+                else:
+                    yield ImageFeatures(image_id, grid.numpy())

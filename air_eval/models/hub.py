@@ -1,0 +1,57 @@
+"""Loading pretrained networks through transformers, with its complaints as one-line messages."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from safetensors import SafetensorError
+
+from air_eval.errors import AirError
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Wrap the import of transformers and its `from_pretrained` calls for the model `name`."""
+    if not find_spec("transformers"):
+        raise AirError(f"{name}: pretrained models need transformers. Run: pip install 'air-eval[vlm]'")
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    except AirError:
+        raise
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+        raise AirError(
+            f"{name}: cannot be loaded ({cause})\nGive a model's name on the Hugging Face hub, or its folder."
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+def load_config(name: str) -> Any:
+    from transformers import AutoConfig
+
+    return AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def load_image_processor(name: str) -> Any:
+    from transformers import AutoImageProcessor
+
+    # Pillow's backend gives the same pixels with torchvision as without.
+    return AutoImageProcessor.from_pretrained(name, backend="pil", trust_remote_code=False)
+
+
+def load_weights(model_class: Any, name: str, dtype: object = "float32", **options: Any) -> Any:
+    """A frozen model. transformers would leave weights that the file lacks random."""
+    model, report = model_class.from_pretrained(
+        name, dtype=dtype, trust_remote_code=False, output_loading_info=True, **options
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise AirError(
+            f"{name}: its file lacks {len(missing)} weights, such as {missing[0]}. Choose another."
+        )
+    return model.eval().requires_grad_(False)
