@@ -1,0 +1,1 @@
+"""Everything that imports torch: the bundled models, their training, and pretrained models."""

@@ -1,0 +1,100 @@
+"""A checkpoint's attention on a study's questions, as one file for `air score`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from air_eval.attention.maps import SourceInfo
+from air_eval.errors import AirError
+from air_eval.formats.bundle import Attended, write_bundle
+from air_eval.formats.features.store import open_features
+from air_eval.formats.files import PathLike
+from air_eval.models.checkpoint import load_checkpoint
+from air_eval.models.data.dataset import Dataset
+from air_eval.models.data.gqa import study_dataset
+from air_eval.models.data.vocabulary import Vocabulary
+from air_eval.models.inference import BATCH_SIZE, Inferred, infer, mean_credit, probabilities
+from air_eval.progress import track
+from air_eval.study.study import StudyLike, open_study
+
+
+@dataclass(frozen=True)
+class Attention:
+    path: Path
+    questions: int
+    accuracy: float | None
+    left_out: dict[str, int]
+
+
+def attend_checkpoint(
+    checkpoint: PathLike,
+    study: StudyLike,
+    out: PathLike,
+    features: PathLike | None = None,
+    *,
+    device: str = "auto",
+    batch_size: int = BATCH_SIZE,
+    limit: int | None = None,
+    quiet: bool = False,
+) -> Attention:
+    """Write the maps, their frames and geometry, the answers, and the right answer's probability to `out`.
+
+    `features` defaults to the store that the model was trained on. `limit` takes the first questions only.
+    """
+    loaded, study = load_checkpoint(checkpoint, device), open_study(study)
+    card = loaded.card
+    features = features or loaded.find_features()
+    if features is None:
+        raise AirError(
+            f"{loaded.path}: reads {card.dataset}'s pixels, so it cannot attend to a study's images."
+        )
+    data = study_dataset(study, open_features(features), None if limit is None else study.catalog.ids[:limit])
+    answers = Vocabulary(card.answers)
+    predictions = [""] * len(data)
+
+    def records() -> Iterator[Attended]:
+        batches = infer(loaded, data, batch_size)
+        for result in batches if quiet else track(batches, "Attending", math.ceil(len(data) / batch_size)):
+            if result[2].attention is None:
+                raise AirError(
+                    f"{loaded.path}: {card.model} has no attention. `air predict` gives its answers."
+                )
+            for row, record in zip(result[0], _records(result, data, answers)):
+                predictions[row] = record.answer or ""
+                yield record
+
+    settings = {"model": card.model, "preset": card.preset, "seed": card.seed, "epochs": card.epochs_trained}
+    info = SourceInfo(
+        frame_kind=loaded.model.frame_kind,
+        frame_labels=loaded.model.frame_labels,
+        settings={key: str(value) for key, value in settings.items()},
+    )
+    write_bundle(Path(out), records(), info)
+    return Attention(Path(out), len(data), mean_credit(data.credit(predictions)), data.left_out)
+
+
+def _records(result: Inferred, data: Dataset, answers: Vocabulary) -> Iterator[Attended]:
+    rows, batch, output = result
+    assert output.attention is not None
+    chances, whole = probabilities(output), output.attention.float().cpu().numpy()
+    frames = None if output.frames is None else output.frames.float().cpu().numpy()
+    used = [None] * len(rows) if output.frame_counts is None else output.frame_counts.tolist()
+    boxes, counts = batch.boxes.cpu().numpy(), batch.present.sum(1).tolist()
+
+    def shaped(maps: np.ndarray, image: int) -> np.ndarray:
+        return maps.reshape(*maps.shape[:-1], *batch.grid) if batch.grid else maps[..., : counts[image]]
+
+    for at, (row, image) in enumerate(zip(rows.tolist(), batch.image_of.tolist())):
+        right = data.answers[row]
+        probability = float(chances[at, answers.codes[right]]) if right in answers.codes else 0.0
+        yield Attended(
+            question_id=data.question_ids[row],
+            attention=shaped(whole[at], image),
+            frames=None if frames is None else shaped(frames[at, : used[at]], image),
+            boxes=None if batch.grid else boxes[image, : counts[image]],
+            answer=answers.entries[chances[at].argmax()],
+            probability=None if right is None else probability,
+        )

@@ -1,0 +1,1 @@
+"""Networks from a batch to an answer, one family a file."""

@@ -1,0 +1,106 @@
+"""GQA's questions as a dataset, from their files or from a study."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from air_eval.errors import AirError, log
+from air_eval.formats.gqa import read_questions
+from air_eval.models.data.dataset import DataFiles, Dataset, Images, rows_with_images
+from air_eval.models.data.programs import Programs
+from air_eval.models.data.ragged import offsets_of
+from air_eval.models.registry import register_dataset
+from air_eval.reasoning.programs import Question
+
+if TYPE_CHECKING:
+    from air_eval.study.study import Study
+
+Record = tuple[str, str | None, str | None, str | None]
+"""Image id, question, answer and type."""
+
+
+def load_gqa(files: DataFiles) -> Dataset:
+    if files.annotations:
+        raise AirError("GQA's answers are in its question files. Leave out --annotations, or give --dataset.")
+    store = files.store()
+    origin = ", ".join("the questions" if isinstance(q, Mapping) else str(q) for q in files.questions)
+    records: dict[str, Record] = {}
+    for source in files.questions:
+        for chunk in read_questions(source):
+            if twice := next((i for i in chunk if i in records), None):
+                raise AirError(f"{origin}: question {twice!r} is given twice. Give each file once.")
+            records |= {i: (q.image_id, q.question, q.answer, _type(q)) for i, q in chunk.items()}
+    dataset = _dataset(records, store, origin)
+    if files.scene_graphs is None:
+        return dataset
+    from air_eval.study.decompose import decompose
+
+    studies = [
+        decompose(None, q, files.scene_graphs, cooccurrence=files.cooccurrence) for q in files.questions
+    ]
+    return replace(dataset, programs=programs_of(dataset.question_ids, studies))
+
+
+def study_dataset(study: "Study", images: Images, question_ids: Any = None) -> Dataset:
+    """A study's questions, or those of them in `question_ids`."""
+    questions = study.questions
+    if question_ids is not None:
+        questions = questions[questions["question_id"].isin(question_ids)]
+    columns = (
+        questions[name].astype(object).fillna("") for name in ("image_id", "question", "answer", "type")
+    )
+    return _dataset(dict(zip(questions["question_id"], zip(*columns))), images, study.path or "the study")
+
+
+def programs_of(question_ids: list[str], studies: "list[Study]") -> Programs:
+    """The studies' steps for these questions. A question that no study has gets an empty program."""
+    ids, lengths, operations, counts, boxes = [], [], [], [], []
+    for study in studies:
+        question = study.steps["question"].to_numpy()
+        offsets, regions = study.plan.step_boxes()
+        sizes = np.tile(study.catalog.sizes, 2).astype(np.float32)
+        ids += study.catalog.ids
+        lengths.append(np.bincount(question, minlength=len(sizes)))
+        operations.append(study.steps["operation"].cat.codes.to_numpy() + 1)
+        counts.append(np.diff(offsets))
+        boxes.append(regions.astype(np.float32) / sizes[np.repeat(question, counts[-1])])
+    found = pd.Index(ids).get_indexer(question_ids)
+    if missing := int((found < 0).sum()):
+        log.warning(
+            f"{missing:,} questions have no steps or no scene graph. They train on their answers alone."
+        )
+    return Programs(
+        program_of=np.where(found < 0, len(ids), found),
+        step_offsets=offsets_of(np.concatenate([*lengths, [0]])),
+        operations=np.concatenate(operations),
+        box_offsets=offsets_of(np.concatenate(counts)),
+        boxes=np.concatenate(boxes),
+    )
+
+
+def _type(question: Question) -> str | None:
+    return question.types.structural if question.types else None
+
+
+def _dataset(records: Mapping[str, Record], images: Images, origin: object) -> Dataset:
+    ids = list(records)
+    rows, left_out = rows_with_images([record[0] for record in records.values()], images, origin)
+    ids = [ids[row] for row in rows]
+    image_ids, questions, answers, types = zip(*(records[i] for i in ids))
+    if wordless := sum(not question for question in questions):
+        log.warning(f"{origin}: {wordless:,} questions have no text, so a model can only guess at them.")
+    return Dataset(
+        question_ids=ids,
+        questions=[question or "" for question in questions],
+        image_ids=list(image_ids),
+        answers=[answer or None for answer in answers],
+        types=[kind or None for kind in types],
+        images=images,
+        left_out=left_out,
+    )
+
+
+register_dataset("gqa", load_gqa)

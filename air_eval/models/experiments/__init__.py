@@ -1,0 +1,1 @@
+"""The supplement's experiments on attention supervision."""

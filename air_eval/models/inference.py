@@ -1,0 +1,83 @@
+"""Running trained models over a dataset."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from air_eval.errors import AirError, log
+from air_eval.models.batch import Batch, Output
+from air_eval.models.checkpoint import Checkpoint
+from air_eval.models.data.batching import Batcher, Order
+from air_eval.models.data.dataset import Dataset, Images
+from air_eval.models.data.vocabulary import Vocabulary
+from air_eval.models.model import Model
+from air_eval.models.training.devices import autocast
+
+BATCH_SIZE = 256
+Inferred = tuple[np.ndarray, Batch, Output]
+"""Rows of the dataset, their batch, and the model's output."""
+
+
+def infer(checkpoint: Checkpoint, dataset: Dataset, batch_size: int = BATCH_SIZE) -> Iterator[Inferred]:
+    """A checkpoint's output for every question, an image's questions together."""
+    card = checkpoint.card
+    check_features(
+        dataset.images, card.feature_kind, card.shape.channels, card.feature_settings, checkpoint.path
+    )
+    batcher = Batcher(dataset, Vocabulary(card.words), Vocabulary(card.answers))
+    return run(
+        checkpoint.model, batcher, batcher.by_image(batch_size), checkpoint.device, card.recipe.precision
+    )
+
+
+def run(
+    model: Model, batcher: Batcher, batches: Sequence[np.ndarray], device: torch.device, precision: str
+) -> Iterator[Inferred]:
+    model.eval()
+    for rows, batch in zip(batches, batcher.load([Order(rows) for rows in batches], device)):
+        with torch.no_grad(), autocast(device, precision):
+            output = model(batch)
+        if not output.logits.isfinite().all():
+            image_id = batcher.dataset.image_ids[rows[int((~output.logits.isfinite()).any(1).nonzero()[0])]]
+            raise AirError(
+                f"The model's output for image {image_id!r} is not finite. Check its features for NaN."
+            )
+        yield rows, batch, output
+
+
+def probabilities(output: Output) -> np.ndarray:
+    return output.logits.float().softmax(1).cpu().numpy()
+
+
+def decide(
+    dataset: Dataset, answers: Vocabulary, batches: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> dict[int, tuple[str, float]]:
+    """From (rows, probabilities), each row's answer and its probability. Multiple choices are honoured."""
+    decided = {}
+    for rows, chances in batches:
+        for row, chance, best in zip(rows.tolist(), chances, chances.argmax(1).tolist()):
+            if choices := dataset.choices(row):
+                codes = answers.look_up(choices)
+                offered = np.where(codes >= 0, chance[codes], -1)
+                decided[row] = choices[int(offered.argmax())], max(0.0, float(offered.max()))
+            else:
+                decided[row] = answers.entries[best], float(chance[best])
+    return decided
+
+
+def mean_credit(credit: np.ndarray) -> float | None:
+    """The accuracy over the questions whose answer is known; None without any."""
+    return None if np.isnan(credit).all() else float(np.nanmean(credit))
+
+
+def check_features(images: Images, kind: str, channels: int, settings: dict[str, str], owner: object) -> None:
+    """Refuse features that the model cannot take, and warn of those that were made another way."""
+    if (images.kind, images.channels) != (kind, channels):
+        raise AirError(
+            f"{images.path}: holds {images.kind} features of {images.channels} channels, and {owner} takes"
+            f" {kind} features of {channels}. Give --features like those it was trained on."
+        )
+    made = getattr(images, "settings", {})
+    if differing := [f"{k}: {made[k]}, not {v}" for k, v in settings.items() if made.get(k, v) != v]:
+        log.warning(f"{images.path}: was not made like the features of {owner} ({'; '.join(differing)}).")

@@ -1,0 +1,81 @@
+"""Attention over an image's regions, guided by the question."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from air_eval.models.batch import Batch
+from air_eval.models.layers.fusions import Fusion
+from air_eval.models.layers.pooling import masked_softmax, pool
+
+
+class Look(NamedTuple):
+    """What an attention saw. All but `context` goes into the model's `Output`."""
+
+    context: Tensor
+    """(B, glimpses × size)"""
+    attention: Tensor
+    frames: Tensor | None = None
+    frame_counts: Tensor | None = None
+    operations: Tensor | None = None
+
+
+class Attention(nn.Module):
+    size: int
+    """The width of one glimpse's context."""
+    glimpses = 1
+    frame_kind = "glimpse"
+
+    def forward(self, question: Tensor, batch: Batch) -> Look:
+        raise NotImplementedError
+
+
+class SoftAttention(Attention):
+    """softmax_i(score(fusion(v_i, q))) for each glimpse. The whole map is the glimpses' mean."""
+
+    def __init__(self, channels: int, fusion: Fusion, score: nn.Module, glimpses: int = 1) -> None:
+        super().__init__()
+        self.size, self.glimpses = channels, glimpses
+        self.fusion, self.score = fusion, score
+
+    def maps(self, queries: Tensor, image_of: Tensor, batch: Batch) -> Tensor:
+        """(M, glimpses, N) for M queries, each about the image that `image_of` names."""
+        regions = self.fusion.left(batch.images).index_select(0, image_of)
+        scores = self.score(self.fusion.join(regions, self.fusion.right(queries)[:, None]))
+        return masked_softmax(scores.mT, batch.present.index_select(0, image_of))
+
+    def forward(self, question: Tensor, batch: Batch) -> Look:
+        maps = self.maps(question, batch.image_of, batch)
+        context = pool(maps, batch.per_question(batch.images)).flatten(1)
+        return Look(context, maps.mean(1), maps if self.glimpses > 1 else None)
+
+
+class MultiHeadAttention(Attention):
+    """The Trans variants: softmax_i(Q_h q · K_h v_i / √d) pools V_h v_i. The whole map is the heads' mean."""
+
+    frame_kind = "head"
+
+    def __init__(self, channels: int, question_size: int, size: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.head_size = -(-size // heads)
+        self.size = heads * self.head_size
+        self.dropout = nn.Dropout(dropout)
+        self.query = nn.Linear(question_size, self.size)
+        self.key, self.value = nn.Linear(channels, self.size, bias=False), nn.Linear(channels, self.size)
+
+    def forward(self, question: Tensor, batch: Batch) -> Look:
+        images, heads = self.dropout(batch.images), (-1, self.head_size)
+        queries = self.query(question).unflatten(-1, heads) * self.head_size**-0.5
+        keys, values = (
+            batch.per_question(layer(images).unflatten(-1, heads).transpose(1, 2).contiguous())
+            for layer in (self.key, self.value)
+        )
+        maps = masked_softmax(torch.einsum("bhd,bhnd->bhn", queries, keys), batch.per_question(batch.present))
+        context = torch.einsum("bhn,bhnd->bhd", maps.to(values.dtype), values)
+        return Look(context.flatten(1), maps.mean(1), maps)
+
+
+def scorer(inputs: int, hidden: int, activation: nn.Module, glimpses: int = 1) -> nn.Sequential:
+    """The two layers from a fused region to its scores."""
+    return nn.Sequential(nn.Linear(inputs, hidden), activation, nn.Linear(hidden, glimpses))

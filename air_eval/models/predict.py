@@ -1,0 +1,106 @@
+"""Answering a file of questions with a checkpoint, or with several together."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from air_eval.errors import AirError
+from air_eval.formats.files import PathLike, replacing
+from air_eval.models.checkpoint import Checkpoint, load_checkpoint
+from air_eval.models.data.dataset import Dataset
+from air_eval.models.data.loading import Files, as_paths, load_dataset
+from air_eval.models.data.vocabulary import Vocabulary
+from air_eval.models.inference import BATCH_SIZE, decide, infer, mean_credit, probabilities
+from air_eval.progress import track
+
+
+@dataclass(frozen=True)
+class Predictions:
+    answers: pd.DataFrame
+    """`question_id`, `type`, `prediction`, `confidence`, `answer`, and `credit` (NaN without an answer)."""
+    left_out: dict[str, int]
+
+    @property
+    def accuracy(self) -> float | None:
+        """None if no answer is known."""
+        return mean_credit(self.answers["credit"].to_numpy())
+
+    @property
+    def by_type(self) -> pd.DataFrame:
+        """`type`, the `questions` of it whose answer is known, and their `accuracy`."""
+        known = self.answers.dropna(subset="credit")
+        return known.groupby("type")["credit"].agg(questions="size", accuracy="mean").reset_index()
+
+
+def predict(
+    checkpoints: Files,
+    questions: Files | Mapping[str, Any] | Dataset,
+    *,
+    features: PathLike | None = None,
+    annotations: Files = (),
+    dataset: str | None = None,
+    out: PathLike | None = None,
+    device: str = "auto",
+    batch_size: int = BATCH_SIZE,
+    replace: bool = False,
+) -> Predictions:
+    """Answer questions. Several checkpoints are an ensemble, whose probabilities are averaged.
+
+    The features and the dataset's format default to those of training. `out` gets the submission JSON.
+    """
+    if out is not None and Path(out).exists() and not replace:
+        raise AirError(f"{out}: exists already. Give --replace to overwrite it, or another --out.")
+    members = [load_checkpoint(path, device) for path in as_paths(checkpoints)]
+    if not members:
+        raise AirError("No checkpoint was given.")
+    if isinstance(questions, Dataset):
+        datasets = [questions] * len(members)
+    else:
+        stores = [features or member.find_features() for member in members]
+        kind = dataset or members[0].card.dataset
+        loaded = {
+            s: load_dataset(questions, s, dataset=kind, annotations=annotations)
+            for s in dict.fromkeys(stores)
+        }
+        datasets = [loaded[store] for store in stores]
+    data = datasets[0]
+    if any(other.question_ids != data.question_ids for other in datasets):
+        raise AirError(
+            "The checkpoints' feature stores hold different images. Give one store with --features."
+        )
+
+    answers = Vocabulary(list(dict.fromkeys(answer for member in members for answer in member.card.answers)))
+    batches = _averaged(members, datasets, answers, batch_size)
+    decided = decide(data, answers, track(batches, "Answering", math.ceil(len(data) / batch_size)))
+    predictions = [decided[row][0] for row in range(len(data))]
+    if out is not None:
+        with replacing(Path(out)) as temporary:
+            temporary.write_bytes(msgspec.json.encode(data.submission(predictions)))
+    columns = {
+        "question_id": data.question_ids,
+        "type": data.types,
+        "prediction": predictions,
+        "confidence": [decided[row][1] for row in range(len(data))],
+        "answer": data.answers,
+        "credit": data.credit(predictions),
+    }
+    return Predictions(pd.DataFrame(columns), data.left_out)
+
+
+def _averaged(
+    members: Sequence[Checkpoint], datasets: Sequence[Dataset], answers: Vocabulary, batch_size: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows and their mean probabilities. Members' answers are matched by text, as their orders may differ."""
+    columns = [answers.look_up(member.card.answers) for member in members]
+    for results in zip(*(infer(member, data, batch_size) for member, data in zip(members, datasets))):
+        rows = results[0][0]
+        mean = np.zeros((len(rows), len(answers)), np.float32)
+        for own, (_, _, output) in zip(columns, results):
+            mean[:, own] += probabilities(output) / len(members)
+        yield rows, mean

@@ -1,0 +1,1 @@
+"""Ways of telling a network where to look."""

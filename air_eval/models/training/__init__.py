@@ -1,0 +1,1 @@
+"""The optimisation loop, its devices and its saved state."""

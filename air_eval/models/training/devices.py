@@ -1,0 +1,84 @@
+"""Where and in what precision a model runs, and the processes that share the work."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import distributed
+
+from air_eval.errors import AirError
+
+T = TypeVar("T")
+
+
+def pick_device(name: str | torch.device = "auto") -> torch.device:
+    """`auto` is CUDA, else MPS, else the CPU. Under torchrun, each process takes its own GPU."""
+    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    available = [kind for kind, count in counts.items() if count]
+    kind, _, number = (available[0] if name == "auto" else str(name)).partition(":")
+    if kind == "cuda" and not number:
+        number = os.environ.get("LOCAL_RANK", "0")
+    if kind not in available or (number and not (number.isdecimal() and int(number) < counts[kind])):
+        found = ", ".join(f"{counts[kind]} {kind}" for kind in available)
+        wanted = f"{kind}:{number}" if number else kind
+        raise AirError(f"There is no device {wanted!r}. This machine has {found}; or give --device auto.")
+    return torch.device(kind, int(number)) if kind == "cuda" else torch.device(kind)
+
+
+def autocast(device: torch.device, precision: str = "auto") -> AbstractContextManager:
+    """`auto` is bfloat16 on a CUDA GPU that has it, and float32 elsewhere."""
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    if precision == "bfloat16" or (precision == "auto" and native):
+        return torch.autocast(device.type, torch.bfloat16)
+    return nullcontext()
+
+
+def seed_torch(device: torch.device, *key: int) -> None:
+    """Start torch's random numbers from `key`, such as (seed, step): then no generator needs saving."""
+    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+@dataclass(frozen=True)
+class Team:
+    """This process among those that torchrun started."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, item: T) -> list[T]:
+        """Every process's item, in every process."""
+        items = [item] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(items, item)
+        return items
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[Team]:
+    """Join torchrun's processes, if there are any."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    # Slurm scripts often export WORLD_SIZE alone; torchrun also sets RANK.
+    starts = (
+        "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized()
+    )
+    if starts:
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        together = distributed.is_available() and distributed.is_initialized()
+        yield Team(device, distributed.get_rank(), distributed.get_world_size()) if together else Team(device)
+    finally:
+        if starts:
+            distributed.destroy_process_group()

@@ -1,0 +1,166 @@
+"""`air models`, `air train`, `air predict` and `air reproduce`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from air_cli.output import Json, print_json, print_table
+
+app = typer.Typer()
+
+Device = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Annotations = Annotated[
+    list[Path] | None, typer.Option(help="Answer files, where the format keeps them apart.")
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; `air models NAME` lists them."),
+]
+Cooccurrence = Annotated[Path | None, typer.Option(help="Scene graphs for co-occurrence, as in decompose.")]
+Glove = Annotated[Path | None, typer.Option(help="A GloVe text file that the word vectors start from.")]
+Workers = Annotated[int, typer.Option(min=0, help="Processes that read batches ahead. Use a few with a GPU.")]
+
+
+@app.command()
+def models(
+    name: Annotated[str | None, typer.Argument(help="A model whose settings to list.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the models that can be trained, or one model's settings."""
+    from air_eval.models.registry import list_models, list_settings
+
+    rows = (list_settings(name) if name else list_models()).to_dict("records")
+    if as_json:
+        print_json(rows)
+    else:
+        print_table([{key: "null" if v is None else str(v) for key, v in row.items()} for row in rows])
+
+
+@app.command()
+def train(
+    model: Annotated[str, typer.Argument(help="A name from `air models`, such as mfb-o-soft.")],
+    out: Annotated[Path, typer.Option(help="The folder for the checkpoint, the log and the state.")],
+    questions: Annotated[list[Path], typer.Option(help="Training questions. May be repeated.")],
+    features: Annotated[Path | None, typer.Option(help="A store made by `air features`.")] = None,
+    scene_graphs: Annotated[Path | None, typer.Option(help="The training scenes, for AiR-M and ASM.")] = None,
+    cooccurrence: Cooccurrence = None,
+    annotations: Annotations = None,
+    dataset: Annotated[str, typer.Option(help="The files' format: gqa, vqa, clevr or shapes.")] = "gqa",
+    val_questions: Annotated[list[Path] | None, typer.Option(help="Answered after each epoch.")] = None,
+    val_features: Annotated[Path | None, typer.Option(help="If not in --features.")] = None,
+    val_annotations: Annotations = None,
+    human: Annotated[Path | None, typer.Option(help="For HAN: a study with people's maps.")] = None,
+    human_source: Annotated[str, typer.Option(help="Which of that study's sources.")] = "H-Tot",
+    preset: Annotated[str, typer.Option(help="Sizes and recipe: paper or small.")] = "paper",
+    changes: Changes = None,
+    epochs: Annotated[int | None, typer.Option(min=0, help="Short for --set epochs=N.")] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    glove: Glove = None,
+    device: Device = "auto",
+    workers: Workers = 0,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, if any.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train a bundled model. Start it with torchrun for several GPUs."""
+    from air_eval.errors import AirError
+    from air_eval.models.data.loading import load_dataset
+    from air_eval.models.registry import find_model
+    from air_eval.models.train import train as train_model
+
+    settings = parse_changes(changes) | ({} if epochs is None else {"epochs": str(epochs)})
+    find_model(model).configure(preset, settings)  # a slip should not wait for the data to load
+    if (val_features or val_annotations) and not val_questions:
+        raise AirError("--val-features and --val-annotations need --val-questions.")
+    data = load_dataset(
+        questions,
+        features,
+        dataset=dataset,
+        annotations=annotations or (),
+        scene_graphs=scene_graphs,
+        cooccurrence=cooccurrence,
+    )
+    validation = people = None
+    if val_questions:
+        validation = load_dataset(
+            val_questions, val_features or features, dataset=dataset, annotations=val_annotations or ()
+        )
+    if human and features:
+        from air_eval.models.data.human import human_dataset
+
+        people = human_dataset(human, features, human_source)
+    run = train_model(
+        model,
+        data,
+        out,
+        validation=validation,
+        human=people,
+        preset=preset,
+        settings=settings,
+        seed=seed,
+        glove=glove,
+        device=device,
+        workers=workers,
+        resume=resume,
+    )
+    if not run.leads:
+        return
+    if as_json:
+        history = run.history.to_dict("records")
+        print_json({"checkpoint": run.checkpoint, "accuracy": run.accuracy, "history": history})
+    else:
+        print_table([{"checkpoint": run.checkpoint, "validation accuracy": run.accuracy}])
+
+
+@app.command()
+def predict(
+    checkpoints: Annotated[list[Path], typer.Argument(help="A checkpoint or run folder; several vote.")],
+    questions: Annotated[list[Path], typer.Option(help="The questions to answer. May be repeated.")],
+    features: Annotated[Path | None, typer.Option(help="Default: the store used in training.")] = None,
+    annotations: Annotations = None,
+    dataset: Annotated[str | None, typer.Option(help="The files' format. Default: as in training.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Write the submission JSON here.")] = None,
+    device: Device = "auto",
+    batch_size: Annotated[int, typer.Option(min=1)] = 256,
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite --out.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Answer a file of questions, and print the accuracy where the answers are known."""
+    from air_eval.models.predict import predict as answer
+
+    result = answer(
+        checkpoints,
+        questions,
+        features=features,
+        annotations=annotations or (),
+        dataset=dataset,
+        out=out,
+        device=device,
+        batch_size=batch_size,
+        replace=replace,
+    )
+    answered, by_type = len(result.answers), result.by_type.to_dict("records")
+    if as_json:
+        summary = {"questions": answered, "accuracy": result.accuracy, "by_type": by_type}
+        print_json(summary | {"left_out": result.left_out, "out": out})
+        return
+    notes = [f"Answered {answered:,} questions."]
+    notes += [f"Left out {count:,}: {reason}." for reason, count in result.left_out.items()]
+    notes += [f"Wrote {out}."] if out else []
+    if result.accuracy is None:
+        print(*notes, "The file has no answers to check them against.")
+    else:
+        total = {
+            "type": "all",
+            "questions": int(result.answers["credit"].count()),
+            "accuracy": result.accuracy,
+        }
+        print_table([*by_type, total], caption=" ".join(notes))
+
+
+def parse_changes(changes: list[str] | None) -> dict[str, str]:
+    pairs = [change.partition("=") for change in changes or ()]
+    for key, sign, _ in pairs:
+        if not sign:
+            raise typer.BadParameter(f"{key!r} is not KEY=VALUE, as in --set rate=1e-3.", param_hint="--set")
+    return {key.strip().replace("-", "_"): value.strip() for key, _, value in pairs}
