@@ -1,5 +1,6 @@
 """A source's performance on each question, from its answers, probabilities or flags."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError, log
+from air_eval.formats.columns import Table, is_null
 from air_eval.formats.ids import UNKNOWN, Catalog
 from air_eval.formats.source import Answers, PerformanceKind
-from air_eval.formats.tables import Table, header_key, is_null, load_json, read_table
+from air_eval.formats.tables import header_key, load_json, read_table
 
 ID_COLUMNS = ("question_id", "qid", "id")
 COLUMNS = {
@@ -31,7 +33,7 @@ ENOUGH_TO_SUSPECT = 50
 
 def normalise_answer(text: str) -> str:
     """The form in which answers are compared: no case, outer spaces or final full stop."""
-    return text.strip().removesuffix(".").rstrip().casefold()
+    return unicodedata.normalize("NFKC", text).strip().removesuffix(".").rstrip().casefold()
 
 
 def compare_answers(said: Sequence[str | None], right: Sequence[str | None]) -> np.ndarray:

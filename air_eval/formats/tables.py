@@ -7,17 +7,15 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from air_eval.errors import AirError
+from air_eval.formats.columns import Table, all_are, no_column
 from air_eval.formats.files import read_bytes, reading, suffix
-
-T = TypeVar("T")
 
 Wanted = Mapping[str, Sequence[str]]
 """For each role, such as `id`, the names that its column may have, best first."""
@@ -25,139 +23,7 @@ Wanted = Mapping[str, Sequence[str]]
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 HEADER_SEARCH_LINES = 200
 
-_MISSING = frozenset(("", ".", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"))
-_FLAGS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "correct", "right", "wahr", "vrai", "verdadero"), 1.0),
-    **dict.fromkeys(("false", "f", "no", "n", "incorrect", "wrong", "falsch", "faux", "falso"), 0.0),
-}
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
-_FLOATS = (float, np.floating)
 _SPACE = re.compile(r"\s*")
-
-
-@dataclass(frozen=True)
-class Table:
-    """The wanted columns of a table, by role. Cells are as the file has them: text, in a CSV."""
-
-    origin: str
-    names: dict[str, str]
-    columns: dict[str, Sequence[Any]]
-    lines: Sequence[int] | None = None
-    unit: str = "record"
-    """What `lines` counts."""
-    header: Sequence[Any] = ()
-
-    def __len__(self) -> int:
-        return len(next(iter(self.columns.values()), ()))
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __contains__(self, role: str) -> bool:
-        return role in self.columns
-
-    def where(self, row: int) -> str:
-        return f"{self.origin}, {self.unit} {row + 1 if self.lines is None else self.lines[row]}"
-
-    def lacks(self, names: Sequence[str]) -> AirError:
-        return _no_column(self.origin, names, self.header)
-
-    def take(self, rows: Sequence[int]) -> "Table":
-        columns: dict[str, Sequence[Any]] = {
-            role: list(map(cells.__getitem__, rows)) for role, cells in self.columns.items()
-        }
-        lines = range(1, len(self) + 1) if self.lines is None else self.lines
-        return replace(self, columns=columns, lines=list(map(lines.__getitem__, rows)))
-
-    def keys(self, role: str, *, blank: bool = False) -> list[str]:
-        """Text to join rows by, in which 7, 7.0 and `7.0` are all `7`. If allowed, a blank is `""`."""
-        cells = self.text(role) if blank else self.labels(role)
-        forms = {cell: "" if cell in (None, ".") else str(cell).removesuffix(".0") for cell in set(cells)}
-        return list(map(forms.__getitem__, cells))
-
-    def text(self, role: str) -> list[str | None]:
-        cells = self.columns[role]
-        return list(map(str.strip, cells)) if _all_are(str, cells) else self._convert(role, _text, "text")
-
-    def labels(self, role: str) -> list[Any]:
-        """Ids, which no row may lack. Numbers stay numbers, so that lost zeros can be noticed."""
-        if _all_are(str, self.columns[role]) and all(texts := self.text(role)):
-            return texts
-        cells = [cell.strip() if isinstance(cell, str) else cell for cell in self.columns[role]]
-        for row, cell in enumerate(cells):
-            if not np.isscalar(cell) or cell == "" or is_null(cell):
-                raise AirError(
-                    f"{self.where(row)}: no value for {self.names[role]!r}. Add it, or drop the row."
-                )
-        return cells
-
-    def numbers(self, role: str) -> np.ndarray:
-        """Floats, with NaN for a blank. A decimal comma is read unless it could mark thousands."""
-        cells = self.columns[role]
-        try:
-            return np.fromiter(map(float, cells), float, len(cells))
-        except (ValueError, TypeError):
-            self._refuse_thousands(role)
-            return np.array(self._convert(role, _number, "a number"), float)
-
-    def flags(self, role: str) -> np.ndarray:
-        """1.0 and 0.0 for the usual ways to write true and false, with NaN for a blank."""
-        return np.array(self._convert(role, _flag, "true or false (1 or 0)"), float)
-
-    def _convert(self, role: str, convert: Callable[[Any], T], expected: str) -> list[T]:
-        values = []
-        for row, cell in enumerate(self.columns[role]):
-            try:
-                values.append(convert(cell))
-            except (ValueError, TypeError):
-                raise AirError(
-                    f"{self.where(row)}: {self.names[role]!r} is {cell!r:.60}, which is not {expected}."
-                ) from None
-        return values
-
-    def _refuse_thousands(self, role: str) -> None:
-        commas = {r: c.strip() for r, c in enumerate(self.columns[role]) if isinstance(c, str) and "," in c}
-        if commas and all(map(_THOUSANDS.fullmatch, commas.values())):
-            row = next(iter(commas))
-            raise AirError(
-                f"{self.where(row)}: the comma in {commas[row]!r} could mark thousands or decimals. "
-                f"Save {self.names[role]!r} with a decimal point and no thousands separator."
-            )
-
-
-def is_null(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, _FLOATS) and math.isnan(cell))
-
-
-def _all_are(kind: type, cells: Iterable[Any]) -> bool:
-    return all(issubclass(found, kind) for found in set(map(type, cells)))
-
-
-def _text(cell: Any) -> str | None:
-    if isinstance(cell, str):
-        return cell.strip()
-    if is_null(cell):
-        return None
-    if not np.isscalar(cell):
-        raise TypeError(cell)
-    return str(cell)
-
-
-def _number(cell: Any) -> float:
-    if not isinstance(cell, str):
-        return math.nan if cell is None else float(cell)
-    text = cell.strip().lower().replace(",", ".").replace("−", "-")
-    if text in _MISSING:
-        return math.nan
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
-
-
-def _flag(cell: Any) -> float:
-    value = _FLAGS.get(cell.strip().lower()) if isinstance(cell, str) else None
-    value = _number(cell) if value is None else value
-    if value not in (0, 1) and not math.isnan(value):
-        raise ValueError(cell)
-    return value
 
 
 def header_key(name: object) -> str:
@@ -175,16 +41,11 @@ def _locate(header: Sequence[object], wanted: Wanted) -> dict[str, int]:
     return found
 
 
-def _no_column(origin: str, names: Sequence[str], header: Sequence[Any]) -> AirError:
-    shown = ", ".join(str(name)[:40] for name in header[:30]) or "none"
-    return AirError(f"{origin}: no column named {' or '.join(names[:3])}. Its columns: {shown}.")
-
-
 def _choose(header: Sequence[Any], wanted: Wanted, required: Iterable[str], origin: str) -> dict[str, int]:
     found = _locate(header, wanted)
     for role in required:
         if role not in found:
-            raise _no_column(origin, wanted[role], header)
+            raise no_column(origin, wanted[role], header)
     keys = [header_key(name) for name in header]
     for position in found.values():
         if keys.count(keys[position]) > 1:
@@ -275,7 +136,7 @@ def _records(source: Any, origin: str) -> Sequence[dict[Any, Any]]:
         if len(set(map(len, columns))) > 1:
             raise AirError(f"{origin}: its columns differ in length. Give each a value for every row.")
         return [dict(zip(source, cells)) for cells in zip(*columns)]
-    if not isinstance(source, list | tuple) or not _all_are(dict, source):
+    if not isinstance(source, list | tuple) or not all_are(dict, source):
         raise AirError(f"{origin}: expected a list of records, each with named fields.")
     return source
 
@@ -317,7 +178,7 @@ def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
         # Strict, or a quote left open would swallow the rows after it.
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         if not found:
-            raise _no_column(str(path), [names[0] for names in wanted.values()], header)
+            raise no_column(str(path), [names[0] for names in wanted.values()], header)
         width, names = len(header), [header[i] for i in found.values()]
         first, name, pick = next(iter(found.values())), names[0], list(found.values())
         kept: list[str] = []

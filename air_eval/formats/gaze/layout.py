@@ -54,7 +54,8 @@ class TableLayout:
 
     def named(self) -> dict[str, str]:
         """Every column that the user has named, by role. Each must be found."""
-        named = {**self.columns, **{f"box {name}": name for name in parse_placement(self.placement).columns}}
+        boxed = parse_placement(self.placement).columns if self.placement else []
+        named = {**self.columns, **{f"box {name}": name for name in boxed}}
         if self.onset not in (None, FIRST_FIXATION) and isinstance(number_or_column(self.onset), str):
             named["onset"] = str(self.onset)
         return named

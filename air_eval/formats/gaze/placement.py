@@ -43,9 +43,7 @@ def number_or_column(text: str | float) -> float | str:
         return str(text).strip()
 
 
-def parse_placement(text: str | None) -> Placement:
-    if text is None:
-        raise AirError(f"A fixation table does not say where the image was. Give --placement: {FORMS}.")
+def parse_placement(text: str) -> Placement:
     if text == "pixels":
         return Placement("pixels")
     if text == "fractions":

@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 
 from air_eval.formats.answers import compare_answers
+from air_eval.formats.columns import is_null
 from air_eval.formats.files import open_binary, read_bytes, reading, suffix
 from air_eval.formats.gaze.recording import Recording, from_scanpaths, match_trials
 from air_eval.formats.ids import Catalog
-from air_eval.formats.tables import is_null
 
 Side = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -53,7 +53,7 @@ def read(source: Any, catalog: Catalog) -> Recording:
             content = _NAN.sub(b"null", read_bytes(source).removeprefix(codecs.BOM_UTF8))
         else:
             content = msgspec.json.encode(source, enc_hook=lambda array: array.tolist())
-        records = msgspec.json.decode(content, type=list[Scanpath])
+        records = msgspec.json.decode(content, type=list[Scanpath], strict=False)
     question_ids = [record.question_id for record in records]
     questions = match_trials(question_ids, catalog, origin)
     said = [None if is_null(r.subject_answer) else str(r.subject_answer) for r in records]

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError
+from air_eval.formats.columns import Table
 from air_eval.formats.files import stem
 from air_eval.formats.gaze.layout import FIRST_FIXATION, PER_SECOND, TableLayout
-from air_eval.formats.gaze.placement import parse_placement
+from air_eval.formats.gaze.placement import FORMS, parse_placement
 from air_eval.formats.gaze.recording import Recording, check_time_unit, match_trials
 from air_eval.formats.gaze.responses import correctness
 from air_eval.formats.gaze.trials import NO_TRIAL, Trials, find_trials
 from air_eval.formats.ids import Catalog
-from air_eval.formats.tables import Table, header_key, read_table
+from air_eval.formats.tables import header_key, read_table
 
 LATEST_FIRST_FIXATION = 1.5
 """Seconds. If trials typically start later, their clock does not start with the image."""
@@ -28,6 +29,8 @@ def read_trial_list(layout: TableLayout) -> Table | None:
 
 def read(source: Any, catalog: Catalog, layout: TableLayout, listed: Table | None) -> Recording:
     table = read_table(source, layout.wanted(fixations=True), ["x", "y"], "fixations")
+    if layout.placement is None:
+        raise AirError(f"{table.origin}: does not say where the image was. Give --placement: {FORMS}.")
     _require_named(layout, [table] if listed is None else [table, listed])
     left_out: Counter[str] = Counter()
     if "event" in table:
@@ -79,7 +82,7 @@ def read(source: Any, catalog: Catalog, layout: TableLayout, listed: Table | Non
         recording = recording.keeping(~(start >= per_trial("offset")[trial]), "fixations after the image")
     recording = recording.keeping(~broken[recording.trial], "fixations of broken trials")
     recording = recording.keeping(~_continues(recording), "rows that repeat a fixation")
-    _check_units(recording, table.origin)
+    _check_times(recording, table.origin)
     return recording
 
 
@@ -129,7 +132,14 @@ def _continues(recording: Recording) -> np.ndarray:
     return continues
 
 
-def _check_units(recording: Recording, origin: str) -> None:
+def _check_times(recording: Recording, origin: str) -> None:
     start, end = recording.times.T
-    check_time_unit(np.diff(start)[np.diff(recording.trial) == 0], origin, "Give --time-unit s, ms or us.")
+    followed = np.flatnonzero(np.diff(recording.trial) == 0)
+    check_time_unit(start[followed + 1] - start[followed], origin, "Give --time-unit s, ms or us.")
     check_time_unit(end - start, origin, "Give --time-unit or --duration-unit: s, ms or us.")
+    overlaps = int((start[followed + 1] < (start[followed] + end[followed]) / 2).sum())
+    if overlaps > len(followed) / 10:
+        raise AirError(
+            f"{origin}: {overlaps:,} fixations overlap the one before. Name the columns that tell viewings "
+            "apart (--column subject=NAME --column trial=NAME), and export one eye only."
+        )

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError
+from air_eval.formats.answers import normalise_answer
+from air_eval.formats.columns import Table
 from air_eval.formats.gaze.layout import FIXATION_COLUMNS
 from air_eval.formats.ids import few
-from air_eval.formats.tables import Table
 
 NO_TRIAL = -1
 
@@ -31,6 +32,7 @@ class Trials:
 def find_trials(fixations: Table, listed: Table | None, subject: str) -> Trials:
     """Group the rows into trials. `subject` is whose they are if no column says."""
     subjects = fixations.keys("subject") if "subject" in fixations else [subject] * len(fixations)
+    _require_one_spelling(subjects, fixations.origin)
     if listed is not None and "trial" not in fixations and "onset" in listed and "offset" in listed:
         return _by_time(fixations, listed, subjects)
     roles = [role for role in ("trial", "question") if role in fixations]
@@ -43,6 +45,13 @@ def find_trials(fixations: Table, listed: Table | None, subject: str) -> Trials:
     own = fixations.take(firsts.tolist())
     found = Trials(of_row, [key[0] for key in numbers], [own], "trial" in fixations)
     return found if listed is None else _joined(found, own, listed)
+
+
+def _require_one_spelling(subjects: list[str], origin: str) -> None:
+    spellings: dict[str, str] = {}
+    for subject in dict.fromkeys(subjects):
+        if (other := spellings.setdefault(normalise_answer(subject), subject)) != subject:
+            raise AirError(f"{origin}: are {other!a} and {subject!a} one subject? Spell each in one way.")
 
 
 def _require_constant(fixations: Table, of_row: np.ndarray, firsts: np.ndarray) -> None:

@@ -1,0 +1,158 @@
+"""A table's columns, and their cells as ids, text, numbers or flags."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+
+from air_eval.errors import AirError
+
+T = TypeVar("T")
+
+_MISSING = frozenset(("", ".", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"))
+_FLAGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "correct", "right", "wahr", "vrai", "verdadero"), 1.0),
+    **dict.fromkeys(("false", "f", "no", "n", "incorrect", "wrong", "falsch", "faux", "falso"), 0.0),
+}
+_THOUSANDS = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ",."}
+_COMMA = re.compile(r"\s*[+-]?\d+,\d+([eE][+-]?\d+)?\s*%?")
+_FLOATS = (float, np.floating)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The wanted columns of a table, by role. Cells are as the file has them: text, in a CSV."""
+
+    origin: str
+    names: dict[str, str]
+    columns: dict[str, Sequence[Any]]
+    lines: Sequence[int] | None = None
+    unit: str = "record"
+    """What `lines` counts."""
+    header: Sequence[Any] = ()
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.columns
+
+    def where(self, row: int) -> str:
+        return f"{self.origin}, {self.unit} {row + 1 if self.lines is None else self.lines[row]}"
+
+    def lacks(self, names: Sequence[str]) -> AirError:
+        return no_column(self.origin, names, self.header)
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        columns: dict[str, Sequence[Any]] = {
+            role: list(map(cells.__getitem__, rows)) for role, cells in self.columns.items()
+        }
+        lines = range(1, len(self) + 1) if self.lines is None else self.lines
+        return replace(self, columns=columns, lines=list(map(lines.__getitem__, rows)))
+
+    def keys(self, role: str, *, blank: bool = False) -> list[str]:
+        """Text to join rows by, in which 7, 7.0 and `7.0` are all `7`. If allowed, a blank is `""`."""
+        cells = self.text(role) if blank else self.labels(role)
+        forms = {cell: "" if cell in (None, ".") else str(cell).removesuffix(".0") for cell in set(cells)}
+        return list(map(forms.__getitem__, cells))
+
+    def text(self, role: str) -> list[str | None]:
+        cells = self.columns[role]
+        return list(map(str.strip, cells)) if all_are(str, cells) else self._convert(role, _text, "text")
+
+    def labels(self, role: str) -> list[Any]:
+        """Ids, which no row may lack. Numbers stay numbers, so that lost zeros can be noticed."""
+        if all_are(str, self.columns[role]) and all(texts := self.text(role)):
+            return texts
+        cells = [cell.strip() if isinstance(cell, str) else cell for cell in self.columns[role]]
+        for row, cell in enumerate(cells):
+            if not np.isscalar(cell) or cell == "" or is_null(cell):
+                raise AirError(
+                    f"{self.where(row)}: no value for {self.names[role]!r}. Add it, or drop the row."
+                )
+        return cells
+
+    def numbers(self, role: str) -> np.ndarray:
+        """Floats, with NaN for a blank. A decimal comma is read unless it could mark thousands."""
+        cells = self.columns[role]
+        try:
+            return np.fromiter(map(float, cells), float, len(cells))
+        except (ValueError, TypeError):
+            self._refuse_thousands(role)
+            return np.array(self._convert(role, _number, "a number"), float)
+
+    def flags(self, role: str) -> np.ndarray:
+        """1.0 and 0.0 for the usual ways to write true and false, with NaN for a blank."""
+        return np.array(self._convert(role, _flag, "true or false (1 or 0)"), float)
+
+    def _convert(self, role: str, convert: Callable[[Any], T], expected: str) -> list[T]:
+        values = []
+        for row, cell in enumerate(self.columns[role]):
+            try:
+                values.append(convert(cell))
+            except (ValueError, TypeError):
+                raise AirError(
+                    f"{self.where(row)}: {self.names[role]!r} is {cell!r:.60}, which is not {expected}."
+                ) from None
+        return values
+
+    def _refuse_thousands(self, role: str) -> None:
+        """`1,250` is a decimal only beside a plainer decimal comma, and then `1.250` is unsure."""
+        cells = [cell.strip() if isinstance(cell, str) else "" for cell in self.columns[role]]
+        if not any("," in cell for cell in cells):
+            return
+        everything = (c for c in chain.from_iterable(self.columns.values()) if isinstance(c, str))
+        has_decimal_comma = any(_COMMA.fullmatch(c) and not _THOUSANDS[","].fullmatch(c) for c in everything)
+        unsure = _THOUSANDS["." if has_decimal_comma else ","]
+        if (row := next((row for row, cell in enumerate(cells) if unsure.fullmatch(cell)), None)) is not None:
+            raise AirError(
+                f"{self.where(row)}: the mark in {cells[row]!r} could be for thousands or decimals. "
+                f"Save {self.names[role]!r} with a decimal point and no thousands separator."
+            )
+
+
+def is_null(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, _FLOATS) and math.isnan(cell))
+
+
+def all_are(kind: type, cells: Iterable[Any]) -> bool:
+    return all(issubclass(found, kind) for found in set(map(type, cells)))
+
+
+def _text(cell: Any) -> str | None:
+    if isinstance(cell, str):
+        return cell.strip()
+    if is_null(cell):
+        return None
+    if not np.isscalar(cell):
+        raise TypeError(cell)
+    return str(cell)
+
+
+def _number(cell: Any) -> float:
+    if not isinstance(cell, str):
+        return math.nan if cell is None else float(cell)
+    text = cell.strip().lower().replace(",", ".").replace("−", "-")
+    if text in _MISSING:
+        return math.nan
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
+def _flag(cell: Any) -> float:
+    value = _FLAGS.get(cell.strip().lower()) if isinstance(cell, str) else None
+    value = _number(cell) if value is None else value
+    if value not in (0, 1) and not math.isnan(value):
+        raise ValueError(cell)
+    return value
+
+
+def no_column(origin: str, names: Sequence[str], header: Sequence[Any]) -> AirError:
+    shown = ", ".join(str(name)[:40] for name in header[:30]) or "none"
+    return AirError(f"{origin}: no column named {' or '.join(names[:3])}. Its columns: {shown}.")
