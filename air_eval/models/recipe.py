@@ -57,5 +57,7 @@ def half_cosine(share: float) -> float:
     return 0.5 * (1 + math.cos(math.pi * min(share, 1)))
 
 
-SMALL = Recipe(epochs=8, batch_size=128, rate=5e-3, schedule="cosine", warmup=0.25, clip=1.0)
+SMALL = Recipe(
+    epochs=8, batch_size=128, rate=5e-3, schedule="cosine", warmup=0.25, clip=1.0, questions_per_image=4
+)
 """The recipe of the small presets."""

@@ -6,6 +6,7 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from air_eval.models.batch import Batch, Output
 from air_eval.models.layers.counter import Counter
+from air_eval.models.layers.elementwise import Dropout
 from air_eval.models.layers.encoders import Question, RecurrentEncoder
 from air_eval.models.layers.pooling import masked_softmax
 from air_eval.models.layers.reasoning import StepAttention, mean_of_first
@@ -30,7 +31,7 @@ def _linear(inputs: int, outputs: int) -> nn.Module:
 
 
 def _layer(inputs: int, outputs: int, dropout: float) -> nn.Sequential:
-    return nn.Sequential(nn.Dropout(dropout), _linear(inputs, outputs), nn.ReLU())
+    return nn.Sequential(Dropout(dropout), _linear(inputs, outputs), nn.ReLU())
 
 
 class BilinearScores(nn.Module):
@@ -39,8 +40,8 @@ class BilinearScores(nn.Module):
     def __init__(self, channels: int, settings: BanSettings, glimpses: int) -> None:
         super().__init__()
         width = 3 * settings.width
-        self.regions = nn.Sequential(nn.Dropout(settings.dropout), _linear(channels, width))
-        self.dropout = nn.Dropout(settings.strong_dropout)
+        self.regions = nn.Sequential(Dropout(settings.dropout), _linear(channels, width))
+        self.dropout = Dropout(settings.strong_dropout)
         self.words = _layer(settings.width, width, settings.dropout)
         self.glimpses = _linear(width, glimpses)
 
@@ -69,7 +70,7 @@ class Glimpse(nn.Module):
         width = settings.width
         self.regions = _layer(channels, width, settings.dropout)
         self.words = _layer(width, width, settings.dropout)
-        self.update = nn.Sequential(nn.Dropout(settings.dropout), _linear(width, width))
+        self.update = nn.Sequential(Dropout(settings.dropout), _linear(width, width))
         self.count = _layer(settings.counted + 1, width, 0)
 
     def forward(self, attention: Tensor, count: Tensor, states: Tensor, batch: Batch) -> Tensor:
@@ -90,7 +91,7 @@ class Ban(Model):
         self.counter = Counter(settings.counted)
         self.classify = nn.Sequential(
             _layer(width, 2 * width, 0),
-            nn.Dropout(settings.strong_dropout),
+            Dropout(settings.strong_dropout),
             _linear(2 * width, shape.answers),
         )
 

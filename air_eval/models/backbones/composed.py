@@ -8,6 +8,7 @@ from torch import nn
 
 from air_eval.models.batch import Batch, Output
 from air_eval.models.layers.attention import Attention
+from air_eval.models.layers.elementwise import Dropout
 from air_eval.models.layers.encoders import AttentiveEncoder, RecurrentEncoder
 from air_eval.models.layers.fusions import Fusion
 from air_eval.models.model import Model, Settings, Shape, Share, Size
@@ -53,7 +54,7 @@ class Composed(Model):
     ) -> None:
         super().__init__()
         self.encoder, self.attention, self.fusion = encoder, attention, fusion
-        self.classify = nn.Sequential(nn.Dropout(dropout), nn.Linear(fusion.size, answers))
+        self.classify = nn.Sequential(Dropout(dropout), nn.Linear(fusion.size, answers))
         self.frame_kind = attention.frame_kind
 
     def forward(self, batch: Batch) -> Output:

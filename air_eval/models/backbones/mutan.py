@@ -4,6 +4,7 @@ from torch import nn
 
 from air_eval.models.backbones.composed import BackboneSettings, Parts, recurrent_encoder
 from air_eval.models.layers.attention import Attention, SoftAttention
+from air_eval.models.layers.elementwise import Dropout
 from air_eval.models.layers.fusions import Tucker
 from air_eval.models.model import Shape, Size
 from air_eval.models.recipe import SMALL, Recipe
@@ -21,7 +22,7 @@ def _tucker(settings: MutanSettings, x_size: int, y_size: int, glimpses: int = 1
 
 
 def _attention(settings: MutanSettings, shape: Shape, question_size: int) -> Attention:
-    score = nn.Sequential(nn.Dropout(settings.dropout), nn.Linear(settings.width, settings.glimpses))
+    score = nn.Sequential(Dropout(settings.dropout), nn.Linear(settings.width, settings.glimpses))
     fusion = _tucker(settings, shape.channels, question_size)
     return SoftAttention(shape.channels, fusion, score, settings.glimpses)
 

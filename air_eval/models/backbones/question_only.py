@@ -4,6 +4,7 @@ from torch import nn
 
 from air_eval.models.backbones.composed import BackboneSettings, recurrent_encoder
 from air_eval.models.batch import Batch, Output
+from air_eval.models.layers.elementwise import Dropout
 from air_eval.models.layers.fusions import projection
 from air_eval.models.model import Model, Shape
 
@@ -14,7 +15,7 @@ class QuestionOnly(Model):
         self.encoder = recurrent_encoder(settings, shape)
         self.classify = nn.Sequential(
             projection(self.encoder.size, settings.width, settings.dropout),
-            nn.Dropout(settings.dropout),
+            Dropout(settings.dropout),
             nn.Linear(settings.width, shape.answers),
         )
 

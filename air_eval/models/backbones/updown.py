@@ -6,6 +6,7 @@ from torch import nn
 
 from air_eval.models.backbones.composed import BackboneSettings, Parts, recurrent_encoder
 from air_eval.models.layers.attention import Attention, SoftAttention, scorer
+from air_eval.models.layers.elementwise import Tanh
 from air_eval.models.layers.fusions import LowRank, Product
 from air_eval.models.model import Shape
 from air_eval.models.recipe import SMALL, Recipe
@@ -25,7 +26,7 @@ def updown_attention(
     if kind == "bilinear":
         return SoftAttention(channels, Product(channels, query_size, width, dropout), nn.Linear(width, 1))
     fusion = LowRank(channels, query_size, width, dropout, y_dropout=0)
-    return SoftAttention(channels, fusion, scorer(width, width, nn.Tanh()))
+    return SoftAttention(channels, fusion, scorer(width, width, Tanh()))
 
 
 def _attention(settings: UpDownSettings, shape: Shape, question_size: int) -> Attention:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from air_eval.models.batch import Batch
+from air_eval.models.layers.elementwise import Dropout
 from air_eval.models.layers.fusions import Fusion
 from air_eval.models.layers.pooling import masked_softmax, pool
 
@@ -60,20 +61,18 @@ class MultiHeadAttention(Attention):
         super().__init__()
         self.head_size = -(-size // heads)
         self.size = heads * self.head_size
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.query = nn.Linear(question_size, self.size)
         self.key, self.value = nn.Linear(channels, self.size, bias=False), nn.Linear(channels, self.size)
 
     def forward(self, question: Tensor, batch: Batch) -> Look:
-        images, heads = self.dropout(batch.images), (-1, self.head_size)
+        # q·(Kv) = (Kᵀq)·v and Σα(Vv) = V(Σαv), so no region is projected.
+        images, heads = batch.per_question(self.dropout(batch.images)), (-1, self.head_size)
         queries = self.query(question).unflatten(-1, heads) * self.head_size**-0.5
-        keys, values = (
-            batch.per_question(layer(images).unflatten(-1, heads).transpose(1, 2).contiguous())
-            for layer in (self.key, self.value)
-        )
-        maps = masked_softmax(torch.einsum("bhd,bhnd->bhn", queries, keys), batch.per_question(batch.present))
-        context = torch.einsum("bhn,bhnd->bhd", maps.to(values.dtype), values)
-        return Look(context.flatten(1), maps.mean(1), maps)
+        wanted = torch.einsum("bhd,hdc->bhc", queries, self.key.weight.unflatten(0, heads))
+        maps = masked_softmax(wanted @ images.mT, batch.per_question(batch.present))
+        context = torch.einsum("bhc,hdc->bhd", pool(maps, images), self.value.weight.unflatten(0, heads))
+        return Look(context.flatten(1) + self.value.bias, maps.mean(1), maps)
 
 
 def scorer(inputs: int, hidden: int, activation: nn.Module, glimpses: int = 1) -> nn.Sequential:

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from air_eval.models.batch import Batch
 from air_eval.models.data.vocabulary import PADDING, UNKNOWN
+from air_eval.models.layers.elementwise import Dropout, dropout, tanh
 from air_eval.models.layers.pooling import masked_softmax, pool
 
 
@@ -37,6 +38,7 @@ class RecurrentEncoder(nn.Module):
 
     Dropout is variational (Gal and Ghahramani 2016): one mask for the inputs and one for the state, kept
     over the whole question. No library kernel has that, so training steps through the words.
+    On the CPU that is also faster than `nn.GRU`.
     """
 
     def __init__(self, words: int, word_size: int, size: int, dropout: float = 0.0) -> None:
@@ -49,7 +51,7 @@ class RecurrentEncoder(nn.Module):
         packed = nn.utils.rnn.pack_padded_sequence(
             self._embed(batch.words), batch.lengths, batch_first=True, enforce_sorted=False
         )
-        if self.training and self.dropout:
+        if packed.data.is_cpu or (self.training and self.dropout):
             packed = packed._replace(data=self._step_through(packed.data, packed.batch_sizes.tolist()))
         else:
             packed, _ = self.gru(packed)
@@ -60,21 +62,22 @@ class RecurrentEncoder(nn.Module):
     def _embed(self, words: Tensor) -> Tensor:
         vectors = self.words(words)
         if self.training and self.dropout:
-            return vectors * functional.dropout(torch.ones_like(vectors[:, :1]), self.dropout)
+            return vectors * dropout(torch.ones_like(vectors[:, :1]), self.dropout)
         return vectors
 
     def _step_through(self, inputs: Tensor, sizes: list[int]) -> Tensor:
         input_weight, state_weight, input_bias, state_bias = self.gru.all_weights[0]
         state = inputs.new_zeros(sizes[0], self.size)
-        mask = functional.dropout(torch.ones_like(state), self.dropout)
+        mask = dropout(torch.ones_like(state), self.dropout) if self.training and self.dropout else None
         parts = [2 * self.size, self.size]
         states = []
         for word in functional.linear(inputs, input_weight, input_bias).split(sizes):
             state = state[: len(word)]
-            recurrent = functional.linear(state * mask[: len(word)], state_weight, state_bias)
+            kept = state if mask is None else state * mask[: len(word)]
+            recurrent = functional.linear(kept, state_weight, state_bias)
             (word_gates, word_news), (gates, news) = word.split(parts, 1), recurrent.split(parts, 1)
             reset, keep = (word_gates + gates).sigmoid().chunk(2, 1)
-            candidate = torch.addcmul(word_news, reset, news).tanh()
+            candidate = tanh(torch.addcmul(word_news, reset, news))
             state = torch.addcmul(candidate, keep, state - candidate)
             states.append(state)
         return torch.cat(states)
@@ -88,7 +91,7 @@ class AttentiveEncoder(nn.Module):
         self.size = 2 * size
         self.learned, self.words = Embedding(words, word_size), Words(words, word_size)
         self.lstm = nn.LSTM(2 * word_size, size, batch_first=True)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.score = nn.Sequential(nn.Linear(size, hidden), nn.ReLU(), nn.Linear(hidden, 2))
 
     def forward(self, batch: Batch) -> Question:

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from air_eval.models.layers.elementwise import Dropout, Tanh
+
 
 def projection(inputs: int, outputs: int, dropout: float) -> nn.Sequential:
     """tanh(W dropout(x))"""
-    return nn.Sequential(nn.Dropout(dropout), nn.Linear(inputs, outputs), nn.Tanh())
+    return nn.Sequential(Dropout(dropout), nn.Linear(inputs, outputs), Tanh())
 
 
 class Fusion(nn.Module):
@@ -43,7 +45,7 @@ class Product(Fusion):
     def __init__(self, x_size: int, y_size: int, size: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.size = size
-        self.left = nn.Sequential(nn.Dropout(dropout), nn.Linear(x_size, size))
+        self.left = nn.Sequential(Dropout(dropout), nn.Linear(x_size, size))
         self.right = nn.Linear(y_size, size)
 
 
@@ -74,7 +76,7 @@ class Factorized(Fusion):
         super().__init__()
         self.size, self.rank, self.norm = size, rank, norm
         self.left, self.right = nn.Linear(x_size, rank * size), nn.Linear(y_size, rank * size)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def join(self, left: Tensor, right: Tensor) -> Tensor:
         pooled = self.dropout(left * right).unflatten(-1, (self.rank, self.size)).sum(-2)
