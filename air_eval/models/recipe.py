@@ -58,6 +58,6 @@ def half_cosine(share: float) -> float:
 
 
 SMALL = Recipe(
-    epochs=8, batch_size=128, rate=5e-3, schedule="cosine", warmup=0.25, clip=1.0, questions_per_image=4
+    epochs=8, batch_size=128, rate=1e-2, schedule="cosine", warmup=0.25, clip=1.0, questions_per_image=4
 )
 """The recipe of the small presets."""

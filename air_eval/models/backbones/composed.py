@@ -12,6 +12,7 @@ from air_eval.models.layers.elementwise import Dropout
 from air_eval.models.layers.encoders import AttentiveEncoder, RecurrentEncoder
 from air_eval.models.layers.fusions import Fusion
 from air_eval.models.model import Model, Settings, Shape, Share, Size
+from air_eval.models.recipe import Positive
 
 Encoder = RecurrentEncoder | AttentiveEncoder
 
@@ -24,6 +25,8 @@ class BackboneSettings(Settings, frozen=True, kw_only=True):
     dropout: Share
     heads: Size = 8
     """Of the Trans variants."""
+    gain: Positive = 1.0
+    """Scales the linear layers' first weights. Products of small factors are slow to start learning."""
 
 
 S = TypeVar("S", bound=BackboneSettings)
@@ -43,7 +46,11 @@ class Parts(Generic[S]):
         encoder = self.encoder(settings, shape)
         attention = self.attention(settings, shape, encoder.size)
         fusion = self.fusion(settings, attention, encoder.size)
-        return Composed(encoder, attention, fusion, shape.answers, settings.dropout * self.output_dropout)
+        model = Composed(encoder, attention, fusion, shape.answers, settings.dropout * self.output_dropout)
+        for module in model.modules():
+            if isinstance(module, nn.Linear):
+                module.weight.data *= settings.gain
+        return model
 
 
 class Composed(Model):

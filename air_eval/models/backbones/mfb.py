@@ -7,7 +7,7 @@ from air_eval.models.layers.attention import Attention, SoftAttention, scorer
 from air_eval.models.layers.encoders import AttentiveEncoder
 from air_eval.models.layers.fusions import Factorized
 from air_eval.models.model import Shape, Size, Weight
-from air_eval.models.recipe import SMALL, Recipe
+from air_eval.models.recipe import SMALL, Positive, Recipe
 from air_eval.models.registry import Preset
 
 
@@ -17,6 +17,8 @@ class MfbSettings(BackboneSettings, frozen=True, kw_only=True):
     glimpses: Size = 2
     norm: Weight = 1.0
     """The length of a fused vector. At 1 its entries are so small that a short run learns little."""
+    softness: Positive = 1e-6
+    """ε in the signed root x / √(|x| + ε). Near 0, the root's slope makes the gradients noisy."""
 
 
 def _encoder(settings: MfbSettings, shape: Shape) -> AttentiveEncoder:
@@ -26,7 +28,9 @@ def _encoder(settings: MfbSettings, shape: Shape) -> AttentiveEncoder:
 
 
 def _factorized(settings: MfbSettings, x_size: int, y_size: int) -> Factorized:
-    return Factorized(x_size, y_size, settings.width, settings.rank, settings.dropout, settings.norm)
+    return Factorized(
+        x_size, y_size, settings.width, settings.rank, settings.dropout, settings.norm, settings.softness
+    )
 
 
 def _attention(settings: MfbSettings, shape: Shape, question_size: int) -> Attention:
@@ -63,6 +67,8 @@ PRESETS = {
             dropout=0,
             hidden=32,
             rank=2,
+            gain=2.5,
+            softness=0.1,
             norm=4.0,
         ),
         SMALL,

@@ -47,7 +47,14 @@ PRESETS = {
     ),
     "small": Preset(
         MutanSettings(
-            word_size=32, question_size=64, question_dropout=0, width=32, dropout=0, inner=48, rank=2
+            word_size=32,
+            question_size=64,
+            question_dropout=0,
+            width=32,
+            dropout=0,
+            inner=48,
+            rank=2,
+            gain=2.5,
         ),
         SMALL,
     ),

@@ -44,6 +44,7 @@ PRESETS = {
         Recipe(epochs=60, batch_size=150, rate=4e-4, weight_decay=1e-8, clip=0.1, decay=0.25, decay_every=10),
     ),
     "small": Preset(
-        UpDownSettings(word_size=32, question_size=64, question_dropout=0, width=64, dropout=0), SMALL
+        UpDownSettings(word_size=32, question_size=64, question_dropout=0, width=64, dropout=0, gain=3.5),
+        SMALL,
     ),
 }

@@ -71,17 +71,24 @@ class Factorized(Fusion):
     """MFB's L2-normalised signed square root of Σ_r dropout(U_r x * V_r y)."""
 
     def __init__(
-        self, x_size: int, y_size: int, size: int, rank: int, dropout: float, norm: float = 1
+        self,
+        x_size: int,
+        y_size: int,
+        size: int,
+        rank: int,
+        dropout: float,
+        norm: float = 1,
+        softness: float = 1e-6,
     ) -> None:
         super().__init__()
-        self.size, self.rank, self.norm = size, rank, norm
+        self.size, self.rank, self.norm, self.softness = size, rank, norm, softness
         self.left, self.right = nn.Linear(x_size, rank * size), nn.Linear(y_size, rank * size)
         self.dropout = Dropout(dropout)
 
     def join(self, left: Tensor, right: Tensor) -> Tensor:
         pooled = self.dropout(left * right).unflatten(-1, (self.rank, self.size)).sum(-2)
         # x / sqrt(|x| + ε) is the signed root without its infinite slope at zero.
-        return self.norm * functional.normalize(pooled * (pooled.abs() + 1e-6).rsqrt(), dim=-1)
+        return self.norm * functional.normalize(pooled * (pooled.abs() + self.softness).rsqrt(), dim=-1)
 
 
 class SideBySide(nn.ModuleList):
