@@ -6,8 +6,8 @@ MAX_FRAMES = 1024
 """Glimpses, time bins or layers for one question."""
 MAX_PROPOSALS = 4096
 """Boxes on one image."""
-MAX_IMAGE_SIDE = 32_768
-"""Pixels along one side of a scene."""
+MAX_IMAGE_SIDE = 32_767
+"""Pixels along one side of a scene, so that a coordinate fits 16 bits."""
 MAX_STEPS = 100
 """Operations in one program."""
 MAX_NAME_BYTES = 80

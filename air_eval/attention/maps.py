@@ -1,6 +1,6 @@
 """A block of attention maps of one shape, and what is known about their source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import msgspec
@@ -24,6 +24,17 @@ class Maps:
     frame: int = WHOLE
     step: int | None = None
     """The only step that these maps are meant for, where each step has its own map."""
+    centre_sigma: float | None = None
+    """If set, each map is a centred Gaussian with σ this share of each side, and `values` is unused."""
+
+    def take(self, rows: np.ndarray) -> "Maps":
+        """Some of the maps, with only the sets of boxes that they use."""
+        ids = [self.question_ids[row] for row in rows.tolist()]
+        taken = replace(self, question_ids=ids, values=self.values[rows])
+        if self.boxes is None or self.box_set is None:
+            return taken
+        used, box_set = np.unique(self.box_set[rows], return_inverse=True)
+        return replace(taken, boxes=self.boxes[used], box_set=box_set)
 
 
 class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):

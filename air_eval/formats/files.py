@@ -4,6 +4,7 @@ import codecs
 import gzip
 import os
 import pickle
+import struct
 import uuid
 import zipfile
 import zlib
@@ -18,14 +19,35 @@ from air_eval.errors import AirError
 
 PathLike = str | os.PathLike[str]
 
-_DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, msgspec.DecodeError)
+_DAMAGE = (
+    ValueError,
+    KeyError,
+    EOFError,
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    pickle.PickleError,
+    msgspec.DecodeError,
+)
+
+
+@contextmanager
+def naming(path: object) -> Iterator[None]:
+    """Make sure that an `AirError` names the file that it is about."""
+    try:
+        yield
+    except AirError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise AirError(f"{path}: {error}") from error
 
 
 @contextmanager
 def reading(path: object, kind: str) -> Iterator[None]:
     """Turn a library's complaint about a file into an `AirError` that names the file."""
     try:
-        yield
+        with naming(path):
+            yield
     except AirError:
         raise
     except FileNotFoundError as error:

@@ -1,6 +1,6 @@
 """What every reader of attention or gaze hands to the scorer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,8 +12,10 @@ from air_eval.attention.maps import Maps, SourceInfo
 PerformanceKind = Literal["share", "probability", "correct"]
 """The share of people who were right, a model's probability of the right answer, or its 0/1."""
 
+NOT_IN_STUDY = "ids that are not in the study"
+
 Shard = Callable[[], list[Maps]]
-"""Loads some tens of megabytes of maps. It runs on a thread or another machine, so it must pickle."""
+"""Loads some megabytes of maps. It runs on a thread or another machine, so it must pickle."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Source:
     name: str
     origin: str
     """The file that it comes from, or a few words if there is none."""
-    shards: Sequence[Shard]
+    shards: Iterable[Shard]
     info: SourceInfo = field(default_factory=SourceInfo)
     answers: Answers | None = None
     left_out: dict[str, int] = field(default_factory=dict)

@@ -15,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name in ("demo", "study", "results", "pages", "gaze", "fetch", "attend", "models", "erf"):
+for name in ("demo", "study", "results", "pages", "gaze", "fetch", "attend", "features", "models", "erf"):
     if find_spec(f"air_cli.{name}"):
         app.add_typer(import_module(f"air_cli.{name}").app)
 

@@ -1,0 +1,75 @@
+"""The metrics that score a map on each step's regions. A new one is a function with `@register_metric`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from air_eval.analysis.steps import aggregate
+from air_eval.attention.field import Field, areas, ratio
+from air_eval.attention.unions import disjoint
+from air_eval.errors import AirError
+from air_eval.ragged import reduce_rows
+from air_eval.reasoning.plan import Plan
+
+Measure = Callable[[Field, Plan], np.ndarray]
+"""Takes n maps and the plan of their n questions; gives a value for each step, NaN where there is none."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    measure: Measure
+    takes_signed: bool
+
+
+METRICS: dict[str, Metric] = {}
+
+
+def register_metric(name: str, label: str, *, takes_signed: bool = True) -> Callable[[Measure], Measure]:
+    def register(measure: Measure) -> Measure:
+        METRICS[name] = Metric(label, measure, takes_signed)
+        return measure
+
+    return register
+
+
+def find_metric(name: str) -> Metric:
+    if name not in METRICS:
+        raise AirError(f"{name!r} is not a metric. Choose from {', '.join(METRICS)}.")
+    return METRICS[name]
+
+
+@register_metric("air_e", "AiR-E")
+def air_e(field: Field, plan: Plan) -> np.ndarray:
+    """A box scores the mean of the standardised map over its pixels (Chen et al. 2020)."""
+    spreads = np.repeat(field.std, plan.box_counts) * areas(plan.boxes)
+    return aggregate(plan, ratio(field.deviations(plan.box_counts, plan.boxes), spreads, 0))
+
+
+@register_metric("mass", "Attention mass", takes_signed=False)
+def mass(field: Field, plan: Plan) -> np.ndarray:
+    """The share of the map's sum that lies in the union of the step's regions."""
+    per_step, pieces = disjoint(plan.regions_per_step, plan.step_boxes()[1])
+    counts = reduce_rows(np.add, per_step, plan.step_counts, 0).astype(np.int64)
+    above_even = ratio(field.deviations(counts, pieces), np.repeat(field.mean, counts), np.nan)
+    shares = (areas(pieces) + above_even) / np.repeat(field.sizes.prod(axis=1), counts)
+    return np.clip(reduce_rows(np.add, shares, per_step, np.nan), 0, 1)
+
+
+@register_metric("pointing", "Pointing game")
+def pointing(field: Field, plan: Plan) -> np.ndarray:
+    """1 if the map's highest point lies in one of the step's regions. A flat map points at nothing."""
+    boxes = plan.step_boxes()[1]
+    points = np.repeat(np.where(field.std[:, None] > 0, field.peaks(), -1), plan.region_counts, axis=0)
+    hits = ((boxes[:, :2] <= points) & (points < boxes[:, 2:])).all(axis=1)
+    return reduce_rows(np.maximum, hits, plan.regions_per_step, np.nan)
+
+
+@register_metric("grounding", "GQA grounding", takes_signed=False)
+def grounding(field: Field, plan: Plan) -> np.ndarray:
+    """GQA's grounding score (Hudson and Manning 2019) on the step's regions: overlaps count twice."""
+    shares = field.cell_shares(plan.box_counts, plan.boxes)[
+        plan.box_numbers(plan.regions, plan.region_counts)
+    ]
+    return reduce_rows(np.add, shares, plan.regions_per_step, np.nan)

@@ -1,0 +1,68 @@
+"""The one scoring function: a block of maps and a plan in, step scores out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from air_eval.analysis.metrics import Metric
+from air_eval.attention.maps import Maps
+from air_eval.attention.raster import lay_over
+from air_eval.errors import AirError
+from air_eval.ragged import offsets_of, ranges
+from air_eval.reasoning.plan import Plan
+
+_CELLS_AT_ONCE = 1 << 19
+"""Enough to make NumPy's calls worthwhile, and few enough to stay in the processor's cache."""
+
+
+@dataclass(frozen=True)
+class BlockScores:
+    values: np.ndarray
+    """(steps, metrics), map by map."""
+    is_empty: np.ndarray
+    is_signed: np.ndarray
+
+
+def score_block(
+    maps: Maps,
+    questions: np.ndarray,
+    plan: Plan,
+    sizes: np.ndarray,
+    metrics: Sequence[Metric],
+    *,
+    empty_is_flat: bool,
+) -> BlockScores:
+    """Score each map on the steps of its question, given as a position in `plan` and `sizes`."""
+    require_finite(maps)
+    step_counts = plan.step_counts[questions]
+    starts = offsets_of(step_counts)
+    values = np.empty((starts[-1], len(metrics)))
+    is_empty, is_signed = np.empty((2, len(questions)), bool)
+
+    # Neighbours that share their proposals, or have equally many regions, share a matrix product.
+    order = np.argsort(plan.box_counts[questions] if maps.box_set is None else maps.box_set, kind="stable")
+    cells = prod(maps.values.shape[1:])
+    if maps.boxes is not None:
+        cells *= 4 + cells // 8
+    at_once = max(1, min(_CELLS_AT_ONCE // cells, 4096))
+    for first in range(0, len(order), at_once):
+        rows = order[first : first + at_once]
+        field, part = lay_over(maps, rows, sizes[questions[rows]]), plan.take(questions[rows])
+        is_empty[rows], is_signed[rows] = field.is_empty, field.is_signed
+        unscored = field.is_empty & (not empty_is_flat)
+        steps = ranges(starts[rows], part.step_counts)
+        for column, metric in enumerate(metrics):
+            undefined = np.repeat(unscored | (field.is_signed & (not metric.takes_signed)), part.step_counts)
+            values[steps, column] = np.where(undefined, np.nan, metric.measure(field, part))
+    return BlockScores(values, is_empty, is_signed)
+
+
+def require_finite(maps: Maps) -> None:
+    if maps.values.dtype.kind == "f" and not np.isfinite(maps.values).all():
+        bad = np.flatnonzero(~np.isfinite(maps.values).reshape(len(maps.values), -1).all(axis=1))
+        raise AirError(
+            f"the map of question {maps.question_ids[bad[0]]!r} holds NaN or infinity. "
+            "Mend that map, or leave the question out."
+        )

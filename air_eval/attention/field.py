@@ -1,0 +1,78 @@
+"""What the metrics ask of maps that lie over their images, whatever form the maps have."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+
+class Field(ABC):
+    """n maps, each over an image of `sizes[i]` = width, height.
+
+    Boxes are x0, y0, x1, y1 in whole pixels within the image, and come map by map: the first
+    `counts[0]` belong to the first map, and so on.
+    """
+
+    sizes: np.ndarray
+    mean: np.ndarray
+    """Over the image's pixels, in units that only need to agree with `std`."""
+    std: np.ndarray
+    """Exactly 0 for a flat map."""
+    is_empty: np.ndarray
+    """The map is zero everywhere, so it holds no attention."""
+    is_signed: np.ndarray
+
+    @abstractmethod
+    def deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        """The sum of map − mean over each box's pixels."""
+
+    @abstractmethod
+    def cell_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        """Each box's share of the weight, each cell or proposal counting by its part inside the box."""
+
+    @abstractmethod
+    def peaks(self) -> np.ndarray:
+        """(n, 2) x, y of each map's highest point."""
+
+    @abstractmethod
+    def picture(self, index: int, width: int, height: int) -> np.ndarray:
+        """One map as a (height, width) array."""
+
+
+def areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[..., 2] - boxes[..., 0]).astype(np.float64) * (boxes[..., 3] - boxes[..., 1])
+
+
+def ratio(numerator: np.ndarray, denominator: np.ndarray, otherwise: float) -> np.ndarray:
+    """Divide, giving `otherwise` where the denominator is zero."""
+    result = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), otherwise, np.float64)
+    return np.divide(numerator, denominator, out=result, where=denominator != 0)
+
+
+def rescaled(values: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
+    """Bring huge or tiny maps near 1 by a power of two, which loses no digit, so that squares survive."""
+    exponents = np.frexp(magnitudes)[1]
+    if np.abs(exponents).max(initial=0) <= 20:
+        return values
+    return np.ldexp(values.astype(np.float64), -exponents.reshape(-1, *[1] * (values.ndim - 1)))
+
+
+def highest_points(cells: np.ndarray, x_edges: np.ndarray, y_edges: np.ndarray) -> np.ndarray:
+    """The middle of the highest cell of (n, H, W) maps, given (n, W + 1) and (n, H + 1) cell edges.
+
+    Where several cells tie, it is their point nearest to their centroid: a plateau then points at its
+    middle and not at a corner.
+    """
+    cell_areas = np.diff(y_edges)[:, :, None] * np.diff(x_edges)[:, None, :]
+    heights = np.where(cell_areas > 0, cells, -np.inf)
+    top = heights.max(axis=(1, 2), keepdims=True)
+    owner, row, column = np.nonzero(heights >= top - 1e-13 * np.abs(top))
+    low = np.stack([x_edges[owner, column], y_edges[owner, row]], axis=1)
+    high = np.stack([x_edges[owner, column + 1], y_edges[owner, row + 1]], axis=1)
+    weights = cell_areas[owner, row, column][:, None]
+    starts = np.searchsorted(owner, np.arange(len(cells)))
+    centroids = (np.add.reduceat(weights * (low + high) / 2, starts) / np.add.reduceat(weights, starts))[
+        owner
+    ]
+    margin = np.minimum((high - low) / 2, 0.5)
+    nearest = np.clip(centroids, low + margin, high - margin)
+    return nearest[np.lexsort((np.square(nearest - centroids).sum(axis=1), owner))[starts]]

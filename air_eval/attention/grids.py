@@ -1,0 +1,156 @@
+"""Grids stretched over their images by bilinear interpolation, without making the stretched map.
+
+Interpolation is Ry · A · Rxᵀ. A box's sum is therefore uᵀ A v, where u and v sum the rows of Ry and Rx
+that the box covers, and the sum of squares needs only the tridiagonal matrices RᵀR.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from air_eval.attention.field import Field, highest_points, ratio, rescaled
+from air_eval.ragged import offsets_of
+
+
+class Axis:
+    """The interpolation of `cells` values to several lengths: half-pixel centres, clamped edges.
+
+    The pixels between two cell centres form a run, in which the next cell's weight grows linearly. So
+    every sum over pixels is an arithmetic series per run. Arrays here are (runs or cells, items).
+    """
+
+    def __init__(self, cells: int, pixels: np.ndarray) -> None:
+        lengths, self._length_of = np.unique(pixels.astype(np.int64), return_inverse=True)
+        self._runs = np.arange(-1, cells + 1)[:, None]
+        starts = -((cells - (2 * self._runs + 1) * lengths) // (2 * cells))
+        self._starts = np.clip(starts, 0, lengths).astype(np.float64)
+        self._pitch = cells / lengths
+
+        counts, fractions = self._run_means(self._starts, self._pitch)
+        upper = counts * fractions
+        squares = upper * fractions + self._pitch**2 * counts * (counts**2 - 1) / 12
+        beside = upper - squares
+        beside[-1] = 0
+        self.totals = self._per_cell(counts, counts - upper, upper).T[self._length_of]
+        """Per map, the column sums of R."""
+        self.diagonal = self._per_cell(counts, counts - 2 * upper + squares, squares).T[self._length_of]
+        self.beside = beside[1:].T[self._length_of]
+        """Per map, RᵀR's entry between each cell and the next; 0 for the last cell."""
+
+    def sums(self, owners: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """(intervals, cells): the rows of R summed over the pixels from `first` to before `stop`."""
+        lengths = self._length_of[owners]
+        starts = self._starts.take(lengths, axis=1)
+        np.maximum(starts, first.astype(np.float64), out=starts)
+        np.minimum(starts, stop.astype(np.float64), out=starts)
+        counts, upper = self._run_means(starts, self._pitch[lengths])
+        upper *= counts
+        return self._per_cell(counts, counts - upper, upper).T
+
+    def _run_means(self, starts: np.ndarray, pitch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each run's number of pixels, and the mean weight that they give to the next cell."""
+        fractions = starts[:-1] + starts[1:]
+        fractions *= pitch / 2
+        fractions -= self._runs[:-1] + 0.5
+        return starts[1:] - starts[:-1], fractions
+
+    @staticmethod
+    def _per_cell(counts: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """Add what each cell gets from the runs on its two sides. The outer runs are clamped to one cell."""
+        upper = upper[:-1].copy()
+        upper[0], lower[-1] = counts[0], counts[-1]
+        upper += lower[1:]
+        return upper
+
+
+class Grids(Field):
+    """(n, H, W) grids."""
+
+    def __init__(self, values: np.ndarray, sizes: np.ndarray) -> None:
+        self.values, self.sizes = values, sizes
+        flat = values.reshape(len(values), -1)
+        low, high = flat.min(axis=1).astype(np.float64), flat.max(axis=1).astype(np.float64)
+        self.is_signed = low < 0
+        self.is_empty = (low == 0) & (high == 0)
+        self._x, self._y = Axis(values.shape[2], sizes[:, 0]), Axis(values.shape[1], sizes[:, 1])
+        scaled = rescaled(values, np.maximum(high, -low))
+        # Single precision halves the work on large maps. It is enough unless the variance cancels.
+        if flat.shape[1] < 1024 or scaled.itemsize > 4 or not self._standardise(scaled, np.float32):
+            self._standardise(scaled, np.float64)
+        self.std[low == high] = 0
+
+    def _standardise(self, values: np.ndarray, precision: type[np.floating]) -> bool:
+        """Set the mean and deviation, and tell whether every variance kept most of its digits."""
+        x, y = self._x, self._y
+        pixels = self.sizes.prod(axis=1, dtype=np.float64)
+        _, height, width = shape = values.shape
+        size = values.size
+        # Zeros at the end let each cell meet its neighbours by a shift of one flat array.
+        buffer = np.empty(size + width + 1, precision)
+        buffer[size:] = 0
+        self._centred = cells = buffer[:size].reshape(shape)
+        cells[...] = values
+        centre = (_form(y.totals, cells, x.totals) / pixels).astype(precision)
+        cells.reshape(-1, height * width)[...] -= centre[:, None]
+        self._residual = _form(y.totals, cells, x.totals) / pixels
+        self.mean = centre + self._residual
+
+        scratch = np.empty(size, precision)
+
+        def products(first: int, second: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+            np.multiply(buffer[first : first + size], buffer[second : second + size], out=scratch)
+            return _form(rows, scratch.reshape(shape), columns) / pixels
+
+        squares = products(0, 0, y.diagonal, x.diagonal)
+        neighbours = products(0, 1, y.diagonal, x.beside) + products(0, width, y.beside, x.diagonal)
+        neighbours += products(0, width + 1, y.beside, x.beside) + products(1, width, y.beside, x.beside)
+        variance = squares + 2 * neighbours - self._residual**2
+        self.std = np.sqrt(np.where(variance > 1e-13 * squares, variance, 0))
+        return bool((variance >= 0.25 * squares).all())
+
+    def deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        owners = np.repeat(np.arange(len(counts)), counts)
+        x0, y0, x1, y1 = boxes.T
+        sums = _box_forms(self._y.sums(owners, y0, y1), self._centred, self._x.sums(owners, x0, x1), counts)
+        return sums - self._residual[owners] * (x1 - x0) * (y1 - y0)
+
+    def cell_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        def parts(axis: int) -> np.ndarray:
+            cells = self.values.shape[2 - axis]
+            ends = boxes[:, axis::2] * (cells / np.repeat(self.sizes[:, axis], counts))[:, None]
+            return np.diff(np.clip(np.arange(cells + 1), ends[:, :1], ends[:, 1:]))
+
+        values = self.values.astype(np.float64)
+        totals = np.repeat(values.sum(axis=(1, 2)), counts)
+        return ratio(_box_forms(parts(1), values, parts(0), counts), totals, np.nan)
+
+    def peaks(self) -> np.ndarray:
+        x_edges = self.sizes[:, :1] * np.linspace(0, 1, self.values.shape[2] + 1)
+        y_edges = self.sizes[:, 1:] * np.linspace(0, 1, self.values.shape[1] + 1)
+        return highest_points(self.values, x_edges, y_edges)
+
+    def picture(self, index: int, width: int, height: int) -> np.ndarray:
+        def matrix(cells: int, pixels: int) -> np.ndarray:
+            first = np.arange(pixels)
+            return Axis(cells, np.array([pixels])).sums(np.zeros_like(first), first, first + 1)
+
+        grid = self.values[index]
+        return matrix(grid.shape[0], height) @ grid @ matrix(grid.shape[1], width).T
+
+
+def _form(rows: np.ndarray, cells: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """rowsᵀ · cells · columns for each map."""
+    return np.einsum("nh,nh->n", rows, (cells @ columns.astype(cells.dtype, copy=False)[:, :, None])[:, :, 0])
+
+
+def _box_forms(rows: np.ndarray, cells: np.ndarray, columns: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The same for each box. Neighbouring maps with equally many boxes share one batched product."""
+    rows = np.ascontiguousarray(rows, cells.dtype)
+    mixed = np.empty((len(rows), cells.shape[2]), cells.dtype)
+    offsets = offsets_of(counts)
+    cuts = [0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), len(counts)]
+    for first, stop in pairwise(cuts):
+        span, shape = slice(offsets[first], offsets[stop]), (stop - first, counts[first], -1)
+        if counts[first]:
+            np.matmul(rows[span].reshape(shape), cells[first:stop], out=mixed[span].reshape(shape))
+    return np.einsum("bw,bw->b", mixed, columns)

@@ -1,0 +1,24 @@
+"""Laying a block of maps over their images, to be measured or drawn."""
+
+import numpy as np
+
+from air_eval.attention.centre import Centre
+from air_eval.attention.field import Field
+from air_eval.attention.grids import Grids
+from air_eval.attention.maps import Maps
+from air_eval.attention.painted import Painted
+
+
+def lay_over(maps: Maps, rows: np.ndarray, sizes: np.ndarray) -> Field:
+    """Some rows of a block, on images of `sizes` = width, height."""
+    if maps.centre_sigma is not None:
+        return Centre(maps.centre_sigma, sizes)
+    values = maps.values.take(rows, axis=0)
+    if maps.boxes is None or maps.box_set is None:
+        return Grids(values, sizes)
+    return Painted(values, maps.boxes, maps.box_set[rows], sizes)
+
+
+def render(maps: Maps, index: int, scene_size: tuple[int, int], out_size: tuple[int, int]) -> np.ndarray:
+    """One map as a (height, width) picture. Both sizes are width, height."""
+    return lay_over(maps, np.array([index]), np.array([scene_size], np.int64)).picture(0, *out_size)

@@ -1,0 +1,84 @@
+"""The interface of every container of arrays."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from math import prod
+from typing import Any, Protocol
+
+import numpy as np
+
+from air_eval.errors import AirError
+from air_eval.limits import MAX_CELLS
+
+BATCH_BYTES = 8 << 20
+BATCH_ITEMS = 16_384
+
+Loaded = np.ndarray | Sequence[np.ndarray]
+"""One array for each item of a batch, stacked if they are alike."""
+Loader = Callable[[], Loaded]
+
+
+class Arrays(Protocol):
+    @property
+    def ids(self) -> Sequence[Any]:
+        """As the file has them, text or not, repeats included."""
+
+    @property
+    def left_out(self) -> dict[str, int]: ...
+
+    def batches(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Loader]]:
+        """Cut positions in `ids` into batches, each with a loader that can be pickled."""
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """A container whose items can be read in any order."""
+
+    ids: Sequence[Any]
+    items: Sequence[Any]
+    """For each id, whatever `load` needs to find its array."""
+    load: Callable[[list[Any]], Loaded]
+    item_bytes: np.ndarray | int
+    left_out: dict[str, int] = field(default_factory=dict)
+
+    def batches(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Loader]]:
+        sizes = np.maximum(
+            np.broadcast_to(self.item_bytes, len(self.ids))[wanted], BATCH_BYTES // BATCH_ITEMS
+        )
+        cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // BATCH_BYTES)) + 1
+        for positions in np.split(wanted, cuts) if len(wanted) else ():
+            yield positions, partial(self.load, [self.items[p] for p in positions.tolist()])
+
+
+def from_mapping(arrays: Mapping[Any, Any]) -> Indexed:
+    """Arrays, tensors or nested lists that are already in memory."""
+    items = [as_array(value) for value in arrays.values()]
+    return Indexed(list(arrays), items, list, np.array([item.nbytes for item in items], np.int64))
+
+
+def as_array(value: Any) -> np.ndarray:
+    """A NumPy array from an array, a nested list, or a tensor on any device."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if value.element_size() < 4 else value
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise AirError("an array has rows of different lengths") from error
+
+
+def check_size(shape: Sequence[int]) -> None:
+    if prod(shape) > MAX_CELLS:
+        raise AirError(f"an array of shape {tuple(shape)} is over the limit of {MAX_CELLS:,} values")
+
+
+def stacks(loaded: Loaded) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Group a batch by shape, as pairs of positions and stacked arrays."""
+    if isinstance(loaded, np.ndarray):
+        return [(np.arange(len(loaded)), loaded)]
+    alike = defaultdict(list)
+    for position, array in enumerate(loaded):
+        alike[array.shape, array.dtype].append(position)
+    return [(np.array(group), np.array([loaded[p] for p in group])) for group in alike.values()]

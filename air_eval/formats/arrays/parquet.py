@@ -1,0 +1,64 @@
+"""A Parquet table with a row per question: `question_id`, and `attention` as a flat or nested list."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from air_eval.columns import to_arrow, to_numpy
+from air_eval.errors import AirError
+from air_eval.formats.arrays.base import BATCH_BYTES, BATCH_ITEMS, Loaded, Loader
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Read from start to end, since one row group may be larger than memory."""
+
+    path: Path
+    ids: list[Any]
+    left_out: dict[str, int] = field(default_factory=dict)
+
+    def batches(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Loader]]:
+        if not len(wanted):
+            return
+        wanted = np.sort(wanted)
+        file = pq.ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False)
+        sample = next(file.iter_batches(8, columns=["attention"]))
+        batch_size = int(np.clip(BATCH_BYTES * len(sample) // max(sample.nbytes, 1), 1, BATCH_ITEMS))
+        start = 0
+        for batch in file.iter_batches(batch_size, columns=["attention"]):
+            positions = wanted[slice(*np.searchsorted(wanted, [start, start + len(batch)]))]
+            column = batch.column(0)
+            if len(positions) < len(batch):
+                column = column.take(to_arrow(positions - start))
+            if len(positions):
+                yield positions, partial(_load, column)
+            start += len(batch)
+
+
+def read(path: Path) -> Rows:
+    file = pq.ParquetFile(path)
+    if not {"question_id", "attention"} <= set(file.schema_arrow.names):
+        raise AirError(f"needs the columns question_id and attention, and has {file.schema_arrow.names[:8]}.")
+    return Rows(path, file.read(["question_id"]).column(0).to_pylist())
+
+
+def _load(column: pa.Array) -> Loaded:
+    values, shape = getattr(column, "storage", column), list(getattr(column.type, "shape", ()))
+    lengths = []
+    while hasattr(values, "value_lengths") and not values.null_count:
+        sides = to_numpy(values.value_lengths())
+        if not len(sides) or sides.min() < sides.max():
+            if len(column) == 1:
+                raise AirError("a map is empty or has rows of different lengths")
+            return [_load(column.slice(row, 1))[0] for row in range(len(column))]
+        lengths.append(sides[0])
+        values = values.flatten()
+    if values.null_count or not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+        raise AirError("the attention column holds a null, or something other than lists of numbers")
+    return to_numpy(values).reshape(len(column), *(shape or lengths))

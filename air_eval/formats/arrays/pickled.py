@@ -1,0 +1,41 @@
+"""A pickled `{id: array}`, bare or as `numpy.save` wraps it: the AiR script's format."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from air_eval.formats import files
+from air_eval.formats.arrays.base import Indexed, Loaded, as_array
+from air_eval.formats.arrays.raw import decode, split_npy
+from air_eval.formats.arrays.unpickling import StoredArray, require_dictionary, unpickle
+
+
+def read(path: Path) -> Indexed:
+    content = files.read_bytes(path)
+    file = io.BytesIO(content)
+    if files.suffix(path) == ".npy":
+        (code, shape, _), data = split_npy(content)
+        file.seek(len(content) - len(data))
+        wrapper = unpickle(file) if "O" in code and shape == () else None
+        saved = wrapper.raw()[1][0] if isinstance(wrapper, StoredArray) else None
+    else:
+        saved = unpickle(file)
+    arrays = require_dictionary(saved)
+    return Indexed(list(arrays), list(arrays.values()), _load, len(content) // max(len(arrays), 1))
+
+
+def _load(values: list[Any]) -> Loaded:
+    if set(map(type, values)) == {StoredArray}:
+        return decode([value.raw() for value in values])
+    return [restore(value) for value in values]
+
+
+def restore(value: Any) -> np.ndarray:
+    """An array from a stored one, or from a list of numbers or of stored arrays."""
+    if isinstance(value, StoredArray):
+        return decode([value.raw()])[0]
+    if isinstance(value, list | tuple) and value and isinstance(value[0], StoredArray):
+        return as_array([restore(part) for part in value])
+    return as_array(value)

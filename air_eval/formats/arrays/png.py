@@ -1,0 +1,45 @@
+"""A map saved as a grey picture."""
+
+import io
+
+import numpy as np
+from PIL import PngImagePlugin
+
+from air_eval.errors import AirError
+from air_eval.formats.arrays.base import check_size
+
+
+def decode_png(content: bytes) -> np.ndarray:
+    """The grey levels, whatever the bit depth and however many channels repeat them."""
+    image = _open(content)
+    check_size(image.size)
+    if image.mode in ("L", "I;16", "I", "1"):
+        return np.asarray(image)
+    stored_as = str(image.tile[0][3])
+    if stored_as == "LA;16B":
+        channels = np.asarray(_open(content, "RGBA")).view(">u2")
+    elif stored_as.endswith(";16B"):
+        # Pillow keeps the high byte of deep colour; read the other way round, it keeps the low one.
+        low = np.asarray(_open(content, stored_as.replace("16B", "16L")))
+        channels = np.asarray(image).astype(np.uint16) << 8 | low
+    else:
+        channels = np.asarray(image.convert("RGBA") if image.mode == "P" else image)
+    grey = channels[:, :, 0]
+    if channels.shape[2] > 2 and ((channels[:, :, 1] != grey).any() or (channels[:, :, 2] != grey).any()):
+        raise AirError(
+            "is a colour picture, such as a colour-mapped heat map: its channels are not attention. "
+            "Save the map itself, in grey."
+        )
+    if channels.shape[2] in (2, 4) and not np.ptp(grey) and np.ptp(channels[:, :, -1]):
+        raise AirError("varies only in its alpha channel. Save the map itself, in grey.")
+    return grey
+
+
+def _open(content: bytes, unpack_as: str | None = None) -> PngImagePlugin.PngImageFile:
+    try:
+        image = PngImagePlugin.PngImageFile(io.BytesIO(content))
+    except SyntaxError as error:
+        raise ValueError(str(error)) from error
+    if unpack_as:
+        image.tile = [image.tile[0]._replace(args=unpack_as)]
+    return image

@@ -1,0 +1,66 @@
+"""A dictionary written by `torch.save`, read without torch and without running the pickle in it."""
+
+import io
+import zipfile
+from functools import partial
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from air_eval.errors import AirError
+from air_eval.formats.arrays.base import Indexed, Loaded, as_array, check_size
+from air_eval.formats.arrays.pickled import restore
+from air_eval.formats.arrays.raw import item_size, numbers
+from air_eval.formats.arrays.unpickling import require_dictionary, unpickle
+from air_eval.formats.arrays.zips import Member, list_members, map_file, read_member
+
+_STORAGES = {"Double": "<f8", "Float": "<f4", "Half": "<f2", "BFloat16": "bfloat16", "Bool": "?"}
+_STORAGES |= {"Long": "<i8", "Int": "<i4", "Short": "<i2", "Char": "i1", "Byte": "u1"}
+
+
+class _Tensor(msgspec.Struct, gc=False):
+    """Stands for torch's `_rebuild_tensor_v2`."""
+
+    storage: tuple[str, Member]
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    requires_grad: bool
+    hooks: Any
+
+
+_STAND_INS = {f"torch.{name}Storage": code for name, code in _STORAGES.items()} | {
+    "torch._utils._rebuild_tensor_v2": _Tensor,
+    "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
+}
+
+
+def read(path: Path) -> Indexed:
+    if path.stat().st_size and not zipfile.is_zipfile(path):
+        raise AirError("is cut short, or not in the zip form that torch.save has written since PyTorch 1.6.")
+    members = {name.partition("/")[2]: member for name, member in list_members(path)}
+    pickled = io.BytesIO(read_member(map_file(path), members["data.pkl"], verify=False))
+    saved = require_dictionary(unpickle(pickled, _STAND_INS, lambda key: (key[1], members[f"data/{key[2]}"])))
+    sizes = np.array([4 * prod(getattr(value, "shape", (1024,))) for value in saved.values()], np.int64)
+    return Indexed(list(saved), list(saved.values()), partial(_load, path), sizes)
+
+
+def _load(path: Path, values: list[Any]) -> Loaded:
+    archive = map_file(path)
+    return [_restore(archive, value) for value in values]
+
+
+def _restore(archive: memoryview, value: Any) -> np.ndarray:
+    if isinstance(value, list | tuple) and value and isinstance(value[0], _Tensor):
+        return as_array([_restore(archive, part) for part in value])
+    if not isinstance(value, _Tensor):
+        return restore(value)
+    check_size(value.shape)
+    code, member = value.storage
+    span = 1 + sum([(side - 1) * stride for side, stride in zip(value.shape, value.strides)])
+    start, size = value.offset, item_size(code)
+    flat = numbers(code, read_member(archive, member, verify=False)[start * size : (start + span) * size])
+    return np.ndarray(value.shape, flat.dtype, flat, strides=[s * flat.itemsize for s in value.strides])

@@ -1,0 +1,101 @@
+"""Reading pickles without running them.
+
+No name in a pickle is ever imported. Those that NumPy writes are given inert stand-ins that only
+record their arguments, so a file cannot even reach NumPy's own constructors. Any other is refused.
+"""
+
+import pickle
+from collections.abc import Callable, Mapping
+from typing import IO, Any
+
+import msgspec
+
+from air_eval.errors import AirError
+from air_eval.formats.arrays.raw import Raw, decode
+
+
+class StoredType:
+    """Stands for `numpy.dtype`."""
+
+    def __init__(self, code: str, *_: object) -> None:
+        self.code = code
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.code = state[1] + self.code
+
+
+class StoredArray(msgspec.Struct, gc=False):
+    """Stands for NumPy's `_reconstruct`, whose three arguments say nothing."""
+
+    subtype: Any
+    dimensions: Any
+    state: Any
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.state = state
+
+    def raw(self) -> Raw:
+        _, shape, stored_type, fortran, data = self.state
+        return (stored_type.code, shape, fortran), data
+
+
+class _Dictionary(dict[Any, Any]):
+    """Stands for `OrderedDict` and `defaultdict`."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__()
+
+
+def _from_buffer(data: bytes, stored_type: StoredType, shape: tuple[int, ...], order: str) -> StoredArray:
+    return StoredArray(None, None, (1, shape, stored_type, order == "F", data))
+
+
+def _scalar(stored_type: StoredType, data: bytes) -> Any:
+    if "U" in stored_type.code:
+        return data.decode("utf-32-le")
+    return decode([((stored_type.code, (), False), data)])[0].item()
+
+
+_STAND_INS: dict[str, Any] = {
+    "numpy.core.multiarray._reconstruct": StoredArray,
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "numpy.dtype": StoredType,
+    "numpy.ndarray": None,
+    "collections.OrderedDict": _Dictionary,
+    "collections.defaultdict": _Dictionary,
+    "builtins.list": None,
+    "builtins.dict": None,
+    "_codecs.encode": lambda text, _: text.encode("latin-1"),
+}
+
+
+def unpickle(
+    file: IO[bytes], more: Mapping[str, Any] | None = None, persistent: Callable[[Any], Any] | None = None
+) -> Any:
+    """Plain containers, with a `StoredArray` for each array."""
+    stand_ins = _STAND_INS | dict(more or {})
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            key = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
+            if key not in stand_ins:
+                raise AirError(
+                    f"refused, and nothing in it was run: this pickle names {key[:80]!r}. "
+                    "Save plain NumPy arrays, for example with numpy.savez."
+                )
+            return stand_ins[key]
+
+        def persistent_load(self, key: Any) -> Any:
+            return persistent(key) if persistent else super().persistent_load(key)
+
+    try:
+        return Unpickler(file).load()
+    except (TypeError, AttributeError, IndexError, KeyError, OverflowError, MemoryError) as error:
+        raise pickle.UnpicklingError(repr(error)) from error
+
+
+def require_dictionary(content: Any) -> dict[Any, Any]:
+    if not isinstance(content, dict):
+        raise AirError("holds no ids. Save a dictionary from id to array.")
+    return content

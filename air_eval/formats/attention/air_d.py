@@ -1,0 +1,62 @@
+"""AiR-D's folders of human attention maps (Chen et al. 2020), as H-Tot, H-Cor and H-Inc with time bins."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from air_eval.attention.maps import Maps, SourceInfo
+from air_eval.errors import AirError, log
+from air_eval.formats.arrays import read_arrays
+from air_eval.formats.attention.keyed import Request, keyed_shards
+from air_eval.formats.source import Shard, Source
+
+GROUPS = {"Tot": "fixmaps", "Cor": "fixmaps_corr", "Inc": "fixmaps_incorr"}
+INFO = SourceInfo("human", "time", ("0–1 s", "1–2 s", "2–3 s"))
+
+
+def find_root(path: Path) -> Path | None:
+    return next((p for p in (path, path / "AiR-D") if (p / "aggregated_maps").is_dir()), None)
+
+
+def read(path: Path, request: Request) -> list[Source] | None:
+    root = find_root(path)
+    if root is None:
+        return None
+    from air_eval.formats.answers import read_answers
+    from air_eval.formats.gaze.responses import find_responses
+
+    request.require_no_geometry(path)
+    request = replace(request, grid="stored")
+    responses = find_responses(root)
+    answers = read_answers(responses, request.catalog) if responses else None
+    sources = []
+    for group, folder in GROUPS.items():
+        name = f"{request.name or 'H'}-{group}"
+        whole = _shards(root / "aggregated_maps" / folder, request, required=group == "Tot")
+        if whole is None:
+            log.warning(f"{root}: {folder} has no map of the study's questions, so there is no {name}.")
+            continue
+        shards, left_out = [whole[0]], Counter(whole[1])
+        for frame in range(len(INFO.frame_labels)):
+            folders = (root / parent / f"{folder}_{frame}s" for parent in ("temporal_maps", "temporal_map"))
+            binned = next(filter(None, (_shards(f, request, required=False) for f in folders)), None)
+            shards.append(map(partial(partial, _as_frame, frame), binned[0] if binned else ()))
+        sources.append(Source(name, str(path), chain(*shards), INFO, answers, dict(left_out)))
+    return sources
+
+
+def _shards(
+    folder: Path, request: Request, *, required: bool
+) -> tuple[Iterator[Shard], dict[str, int]] | None:
+    if not required and not any(file.stem in request.catalog.rows for file in folder.glob("*.png")):
+        return None
+    if not folder.is_dir():
+        raise AirError(f"{folder}: is missing. Unpack the whole of AiR-D.")
+    return keyed_shards(read_arrays(folder), folder, request)
+
+
+def _as_frame(frame: int, shard: Shard) -> list[Maps]:
+    return [replace(maps, frame=frame) for maps in shard()]

@@ -1,0 +1,127 @@
+"""What an array's axes mean: a grid, weights on boxes, or frames of either. Doubt is a question to the user."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import isqrt
+from typing import Literal
+
+import numpy as np
+
+from air_eval.attention.maps import Maps
+from air_eval.errors import AirError
+from air_eval.formats.arrays.base import check_size
+from air_eval.limits import MAX_FRAMES
+
+Grid = tuple[int, int] | Literal["stored"] | None
+"""Rows and columns; or `stored`, to take the last two axes of every array as they are."""
+
+
+def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str]) -> np.ndarray:
+    """(n, frames, H, W) from n stacked arrays."""
+    shape = _checked_shape(values, ids)
+    while len(shape) > 3 and 1 in shape[:-2]:
+        shape = shape[: shape.index(1)] + shape[shape.index(1) + 1 :]
+    values = values.reshape(len(values), *shape)
+    if isinstance(grid, tuple):
+        if shape[-2:] != grid and shape[:2] == grid and len(shape) == 3:
+            return np.moveaxis(values, 3, 1)
+        cells = grid[0] * grid[1]
+        if len(shape) > 3 or not (shape[-2:] == grid or shape[-1] == cells or shape == (cells, 1)):
+            raise _question(ids, shape, f"which is not a {grid[0]}×{grid[1]} grid. Check --grid.")
+        return values.reshape(len(values), -1, *grid)
+    if len(shape) > 3:
+        raise _question(ids, shape, "with too many axes. Give (H, W) or (frames, H, W).")
+    if len(shape) == 1:
+        side = isqrt(shape[0])
+        if side**2 != shape[0] or not (side in (1, 7) or side > 10):
+            raise _question(
+                ids, shape, "which may be weights on boxes or a grid. Give --boxes FILE or --grid HxW."
+            )
+        return values.reshape(len(values), 1, side, side)
+    if grid is None and len(shape) == 2 and _may_be_frames(values):
+        raise _question(
+            ids,
+            shape,
+            "which may be one grid or a flat map for each step.\nFor one grid give --grid stored; for flat "
+            "maps, their --grid HxW or their --boxes FILE.",
+        )
+    if (
+        grid is None
+        and len(shape) == 3
+        and (shape[0] == shape[1] != shape[2] or shape[2] <= 4 < min(shape[:2]))
+    ):
+        raise _question(ids, shape, "whose frames may come first or last. Give the --grid HxW.")
+    return values.reshape(len(values), -1, *shape[-2:])
+
+
+def _may_be_frames(values: np.ndarray) -> bool:
+    """Whether (n, rows, columns) looks like rows of flat maps: by its shape, or since each row sums to 1."""
+    _, rows, columns = values.shape
+    few, many = sorted((rows, columns))
+    if many >= max(25, 3 * few) and isqrt(many) ** 2 == many and (rows < columns or columns == 1):
+        return True
+    return 1 < rows != columns > 1 and np.allclose(values[:16].sum(axis=2, dtype=np.float64), 1, atol=0.005)
+
+
+def as_weights(values: np.ndarray, counts: np.ndarray, boxes: np.ndarray, ids: Sequence[str]) -> np.ndarray:
+    """(n, frames, P) from n stacked arrays, for `counts` rows of the padded (n, P, 4) `boxes`.
+
+    Padding may be cut from either: boxes with no pixels, or weights of zero.
+    """
+    shape = _checked_shape(values, ids)
+    sides = [side for side in shape if side > 1]
+    if len(sides) > 2:
+        raise _question(ids, shape, "with too many axes for weights on boxes. Give (P,) or (frames, P).")
+    is_column = shape[1:] == (1,) and counts.max() > 1
+    weights = values.reshape(len(values), -1, shape[0] if is_column else shape[-1])
+    length = weights.shape[2]
+    mismatched = boxes[:, length:].any(axis=(1, 2))
+    if counts.min() < length:
+        mismatched |= (weights.any(axis=1) & (np.arange(length) >= counts[:, None])).any(axis=1)
+    if mismatched.any():
+        first = int(mismatched.argmax())
+        raise AirError(
+            f"question {ids[first]!r} has {length} weights (an array of shape {shape}), but its image has "
+            f"{counts[first]} boxes. Give the boxes that the model saw."
+        )
+    return weights[:, :, : boxes.shape[1]]
+
+
+def with_frames(whole: Maps, frames: np.ndarray) -> list[Maps]:
+    """A block of whole maps, then a block for each of its (n, frames, …) frames."""
+    if frames.shape[1] > MAX_FRAMES:
+        raise _question(whole.question_ids, frames.shape[1:], f"over the limit of {MAX_FRAMES:,} frames.")
+    return [
+        whole,
+        *(replace(whole, values=frames[:, frame], frame=frame) for frame in range(frames.shape[1])),
+    ]
+
+
+def averaged(
+    ids: list[str], frames: np.ndarray, boxes: np.ndarray | None, box_set: np.ndarray | None
+) -> list[Maps]:
+    """Blocks whose whole map is the mean of the frames. A single frame is just the map."""
+    if frames.shape[1] == 1:
+        return [Maps(ids, frames[:, 0], boxes, box_set)]
+    return with_frames(Maps(ids, frames.mean(axis=1, dtype=np.float64), boxes, box_set), frames)
+
+
+def distinct_sets(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct (P, 4) sets among n, and which of them each is."""
+    rows = np.ascontiguousarray(boxes).reshape(len(boxes), -1)
+    _, first, box_set = np.unique(
+        rows.view(f"V{rows[0].nbytes}")[:, 0], return_index=True, return_inverse=True
+    )
+    return boxes[first], box_set
+
+
+def _checked_shape(values: np.ndarray, ids: Sequence[str]) -> tuple[int, ...]:
+    shape = values.shape[1:]
+    if values.dtype.kind not in "fiub" or not shape or 0 in shape:
+        raise AirError(f"question {ids[0]!r} has no array of numbers. Is this a file of attention?")
+    check_size(shape)
+    return shape
+
+
+def _question(ids: Sequence[str], shape: tuple[int, ...], problem: str) -> AirError:
+    return AirError(f"question {ids[0]!r} has an array of shape {shape}, {problem}")

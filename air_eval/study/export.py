@@ -1,0 +1,63 @@
+"""`export`: a source's scores as a file for other tools."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from pandas import DataFrame
+
+from air_eval.errors import AirError
+from air_eval.formats import files
+from air_eval.formats.files import PathLike
+from air_eval.reporting.text import frame_to_csv
+from air_eval.study.study import StudyLike, open_study
+
+
+def export(
+    study: StudyLike,
+    source: str,
+    out: PathLike | None = None,
+    *,
+    format: Literal["att-score", "csv"] = "csv",
+    replace: bool = False,
+) -> DataFrame:
+    """A source's steps with their triplets, scores and performance, also written to `out` if given.
+
+    `att-score` is the AiR script's `{question id: [[operation, depth, "score"]]}`.
+    """
+    if format not in ("att-score", "csv"):
+        raise AirError(f"{format!r} is not a format. Choose att-score or csv.")
+    study = open_study(study)
+    scores = study.scores(source)
+    described = [
+        "question_id",
+        "image_id",
+        "step",
+        "depth",
+        "operation",
+        "attribute",
+        "category",
+        "no_region",
+    ]
+    steps = study.steps[described].take(scores["row"]).reset_index(drop=True)
+    steps = steps.join(scores[["air_e", *study.source(source).metrics]])
+    if (answers := study.answers(source)) is not None:
+        steps["performance"] = scores["question"].map(answers.set_index("question")["performance"])
+    if out is not None:
+        content, path = (
+            _att_score(steps) if format == "att-score" else frame_to_csv(steps).encode(),
+            Path(out),
+        )
+        if path.exists() and not replace and path.read_bytes() != content:
+            raise AirError(f"{out}: exists already. Give another --out, or --replace to overwrite it.")
+        with files.replacing(path) as temporary:
+            temporary.write_bytes(content)
+    return steps
+
+
+def _att_score(steps: DataFrame) -> bytes:
+    questions: dict[str, list[tuple[str, int, str]]] = {}
+    columns = (steps[name].tolist() for name in ("question_id", "operation", "depth", "air_e"))
+    for question_id, operation, depth, score in zip(*columns):
+        questions.setdefault(question_id, []).append((operation, depth, str(round(score, 3))))
+    return msgspec.json.encode(questions)

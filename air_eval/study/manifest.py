@@ -1,0 +1,76 @@
+"""`study.json`: what a study was made from, and what has been scored in it."""
+
+from typing import Literal
+
+import msgspec
+
+from air_eval.attention.maps import SourceInfo
+from air_eval.formats.source import PerformanceKind
+
+FORMAT_VERSION = 1
+MANIFEST = "study.json"
+Protocol = Literal["corrected", "released"]
+
+
+class InputFile(msgspec.Struct):
+    path: str
+    bytes: int
+
+
+class OperationCounts(msgspec.Struct):
+    steps: int = 0
+    stand_in: int = 0
+    """Steps whose regions include stand-ins for an absent category."""
+    no_region: int = 0
+
+
+class Summary(msgspec.Struct):
+    """What the decomposition found."""
+
+    questions: int = 0
+    left_out: dict[str, int] = {}
+    """Questions that are not in the study, by reason."""
+    operations: dict[str, OperationCounts] = {}
+    no_region: dict[str, int] = {}
+    """Steps that have no region, by reason."""
+
+
+class SourceRecord(msgspec.Struct):
+    """One scored source."""
+
+    name: str
+    origin: str
+    info: SourceInfo
+    scored: int
+    """Questions with a row in `scores/NAME.parquet`."""
+    left_out: dict[str, int]
+    performance: PerformanceKind | None = None
+    answered: int = 0
+    """Scored questions that have a performance."""
+    metrics: tuple[str, ...] = ()
+    """Columns beside `air_e`."""
+    frames: int = 0
+    uses_boxes: bool = False
+    maps_kept: int = 0
+    """Questions whose whole map is kept in the study."""
+    files: tuple[str, ...] = ()
+    """All that belongs to it, relative to the study."""
+
+
+class Manifest(msgspec.Struct):
+    format_version: int
+    made_with: str
+    """The version of air-eval that made the decomposition."""
+    protocol: Protocol
+    digest: str
+    """Identifies the questions, steps and regions. Every file of scores carries it."""
+    cooccurrence: str
+    """Which scenes gave the stand-ins."""
+    inputs: dict[str, list[InputFile]]
+    summary: Summary
+    images: str | None = None
+    """The folder of photos: absolute, or relative to the study if it lies within it."""
+    synthetic: bool = False
+    sources: dict[str, SourceRecord] = {}
+    published: dict[str, list[str]] = {}
+    """The files made from the scores, by folder. No other file there is ever replaced or removed."""

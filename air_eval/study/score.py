@@ -1,0 +1,190 @@
+"""`score`: attention, from files or from memory, to scores in a study."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from air_eval.analysis.scoring import score_block
+from air_eval.attention.maps import Maps, SourceInfo
+from air_eval.errors import AirError
+from air_eval.formats import files
+from air_eval.formats.arrays.base import as_array, from_mapping
+from air_eval.formats.attention import plain
+from air_eval.formats.attention.keyed import Request
+from air_eval.formats.attention.layouts import Grid
+from air_eval.formats.attention.readers import attention_files, read_attention
+from air_eval.formats.boxes import BoxFile, Proposals, place_stacked, read_proposals
+from air_eval.formats.files import PathLike
+from air_eval.formats.gaze.readers import looks_like_gaze
+from air_eval.formats.source import Source
+from air_eval.ragged import owners_of, ranges
+from air_eval.study.sources import KEEP_MAPS_MB, Scored, add_sources, scorer_of
+from air_eval.study.study import Study, StudyLike, open_study, operation_column
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Boxes = BoxFile | PathLike | Mapping[str, Any]
+
+
+def score(
+    study: StudyLike,
+    attention: PathLike | Sequence[PathLike] | Mapping[str, Any],
+    *,
+    name: str | None = None,
+    boxes: Boxes | None = None,
+    grid: Grid = None,
+    answers: Any = None,
+    metrics: Sequence[str] = (),
+    info: SourceInfo | None = None,
+    replace: bool = False,
+    keep_maps: float = KEEP_MAPS_MB,
+    scheduler: str | None = None,
+) -> Scored:
+    """Score attention on every step, and keep it in the study as a source.
+
+    `attention` is a file or folder, several of them, or `{question id: array or tensor}`. `boxes`
+    makes the arrays weights on each image's proposals; `grid` gives the rows and columns of flat ones.
+    `answers` is a file, a DataFrame or a mapping. `metrics` adds to AiR-E. `keep_maps` is how many
+    megabytes of each source's maps the study keeps. `scheduler` is the address of a Dask scheduler.
+    """
+    study = open_study(study)
+    if boxes is not None and grid is not None:
+        raise AirError("Give --boxes or --grid, not both.")
+    proposals = None if boxes is None else proposal_reader(study, boxes)
+    request = Request(
+        study.catalog, name, grid if grid is None or grid == "stored" else (grid[0], grid[1]), proposals
+    )
+    sources = _read(study, attention, request, answers)
+    if info:
+        sources = (dataclasses.replace(source, info=info) for source in sources)
+    if scheduler is None:
+        connection: Any = nullcontext()
+    else:
+        from air_eval.study.cluster import Cluster
+
+        connection = Cluster(scheduler, study)
+    with connection as cluster:
+        return add_sources(
+            study, sources, metrics=metrics, replace=replace, keep_maps=keep_maps, cluster=cluster
+        )
+
+
+def _read(study: Study, attention: Any, request: Request, answers: Any) -> Iterator[Source]:
+    if isinstance(attention, Mapping):
+        source = plain.from_arrays(
+            from_mapping(attention), request.name or "attention", "the arrays given", request
+        )
+        yield from _with_answers([source], answers, study)
+        return
+    given = [Path(attention)] if isinstance(attention, str | os.PathLike) else list(map(Path, attention))
+    paths = [file for path in given for file in ([path] if looks_like_gaze(path) else attention_files(path))]
+    if not paths:
+        raise AirError("Name a file of attention, or a --baseline.")
+    if len(paths) > 1 and answers is not None:
+        raise AirError("--answers would go to every one of these files. Score each with its own answers.")
+    for path, name in zip(paths, _names(paths, request.name)):
+        if looks_like_gaze(path):
+            from air_eval.study.gaze import gaze_sources
+
+            request.require_no_geometry(path)
+            yield from gaze_sources(study, path, name=name, answers=answers)
+        else:
+            yield from _with_answers(
+                read_attention(path, dataclasses.replace(request, name=name)), answers, study
+            )
+
+
+def _with_answers(sources: list[Source], answers: Any, study: Study) -> list[Source]:
+    if answers is None:
+        return sources
+    from air_eval.formats.answers import read_answers
+
+    graded = read_answers(answers, study.catalog)
+    return [dataclasses.replace(source, answers=graded) for source in sources]
+
+
+def _names(paths: list[Path], name: str | None) -> Sequence[str | None]:
+    """For a sweep: the files' stems behind `name`, with their folders where stems are alike."""
+    stems = [files.stem(path) for path in paths]
+    if len(set(stems)) < len(stems):
+        stems = [f"{path.resolve().parent.name}-{stem}" for path, stem in zip(paths, stems)]
+    elif len(paths) == 1 or name is None:
+        return [name] * len(paths)
+    return [f"{name}-{stem}" for stem in stems] if name else stems
+
+
+def proposal_reader(study: Study, boxes: Boxes) -> Callable[[np.ndarray], Proposals]:
+    """Reads the boxes of some images, and not again for a file of a sweep that has no others."""
+    file = boxes if isinstance(boxes, BoxFile) else BoxFile(boxes)
+    asked = np.zeros(len(study.catalog.image_names), bool)
+    latest: list[Proposals] = []
+
+    def photo_size(image_id: str) -> tuple[int, int]:
+        from PIL import Image
+
+        if (photo := study.photo(image_id)) is None:
+            raise AirError(
+                f"--box-size photo needs the photo of image {image_id!r}. Decompose with --images."
+            )
+        with Image.open(photo) as image:
+            return image.size
+
+    def read(images: np.ndarray) -> Proposals:
+        if not asked[images].all() or not latest[0].counts[images].any():
+            asked[:] = False
+            asked[images] = True
+            latest[:] = [read_proposals(file, study.catalog, images, photo_size)]
+        return latest[0]
+
+    return read
+
+
+def score_maps(
+    study: StudyLike,
+    question_ids: Sequence[str],
+    maps: Any,
+    boxes: Any = None,
+    *,
+    metrics: Sequence[str] = (),
+) -> "DataFrame":
+    """Score one batch and store nothing, as a training loop would. Open the study once, beforehand.
+
+    `maps` is an array or tensor of (n, H, W) grids, or of (n, P) weights on (n, P, 4) `boxes`, which
+    are x0, y0, x1, y1 in the scene's pixels or in 0–1. The rows follow the ids, which may repeat.
+    """
+    import pandas as pd
+
+    study, values = open_study(study), as_array(maps)
+    questions = study.codes(question_ids)
+    ids, plan = [study.catalog.ids[question] for question in questions.tolist()], study.plan
+    boxes = None if boxes is None else as_array(boxes)
+    fits = values.ndim == 3 if boxes is None else values.ndim == 2 and boxes.shape == (*values.shape, 4)
+    if not fits or len(values) != len(ids) or not values.size or values.dtype.kind not in "fiub":
+        raise AirError(
+            f"For {len(ids)} ids give ({len(ids)}, H, W) grids, or ({len(ids)}, P) weights with ({len(ids)}, P, 4) "
+            f"boxes. The maps are {values.shape}"
+            + ("." if boxes is None else f" and the boxes {boxes.shape}.")
+        )
+    block = Maps(ids, values)
+    if boxes is not None:
+        block = Maps(
+            ids, values, place_stacked(boxes, study.catalog.sizes[questions], ids), np.arange(len(ids))
+        )
+    names = list(dict.fromkeys(["air_e", *metrics]))
+    scorer = scorer_of(study, names)
+    scores = score_block(
+        block, questions, plan, study.catalog.sizes, scorer.metrics, empty_is_flat=scorer.empty_is_flat
+    )
+    counts = plan.step_counts[questions]
+    columns = {
+        "question_id": np.array(ids, object)[owners_of(counts)],
+        "step": ranges(0, counts),
+        "operation": operation_column(plan.operations[plan.step_rows(questions)]),
+    }
+    return pd.DataFrame(columns | dict(zip(names, scores.values.T)), copy=False)

@@ -1,0 +1,212 @@
+"""The files of one source, written as its shards are scored."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from air_eval.attention.maps import WHOLE
+from air_eval.columns import labels, texts, to_arrow
+from air_eval.errors import AirError
+from air_eval.formats.ids import Catalog
+from air_eval.formats.source import NOT_IN_STUDY, Answers, Source
+from air_eval.limits import MAX_NAME_BYTES
+from air_eval.ragged import ranges
+from air_eval.reasoning.plan import Plan
+from air_eval.reasoning.programs import OPERATIONS
+from air_eval.study.kept_maps import append_block
+from air_eval.study.manifest import SourceRecord
+from air_eval.study.shards import ScoredBlock
+
+FRAMES, ANSWERS = "frames", "answers"
+DIGEST_KEY = b"air_eval.digest"
+
+
+def _file_name(name: str) -> str:
+    """A source's name with all that could mean something to a file system percent-encoded."""
+    encoded = quote(name, safe=" +=,@()")
+    return encoded if encoded == encoded.strip(".") else encoded.replace(".", "%2E")
+
+
+def check_name(name: str) -> None:
+    if not name or name != name.strip() or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+        raise AirError(
+            f"{name[:100]!r} cannot name a source. Give a --name of 1 to {MAX_NAME_BYTES} bytes, on one line, "
+            "with no space at either end."
+        )
+
+
+def scores_file(name: str) -> str:
+    return f"scores/{_file_name(name)}.parquet"
+
+
+def table_file(name: str, key: str) -> str:
+    return f"sources/{_file_name(name)}/{key}.parquet"
+
+
+def maps_file(name: str) -> str:
+    return f"sources/{_file_name(name)}/maps.msgpack"
+
+
+def no_frames() -> pa.Table:
+    types = {"question": pa.int32(), "step": pa.int16(), "frame": pa.int16(), "air_e": pa.float64()}
+    return pa.schema(types).empty_table()
+
+
+class Tally:
+    """Gathers the scores of a source's whole maps, and counts what has none."""
+
+    def __init__(self, plan: Plan, catalog: Catalog, metrics: int, origin: str) -> None:
+        self._plan, self._catalog, self._origin = plan, catalog, origin
+        self.values = np.full((len(plan.operations), metrics), np.nan)
+        self.has_map, self.is_empty, self.is_signed = np.zeros((3, len(plan.step_counts)), bool)
+        self.unknown = 0
+
+    def add(self, block: ScoredBlock) -> None:
+        questions, values = block.questions.unpack(), block.values.unpack()
+        rows = self._plan.step_rows(questions)
+        if block.step is not None:
+            own = ranges(0, self._plan.step_counts[questions]) == block.step
+            rows, values = rows[own], values[own]
+        else:
+            repeated = self.has_map[questions] | (np.bincount(questions)[questions] > 1)
+            if repeated.any():
+                question_id = self._catalog.ids[questions[repeated.argmax()]]
+                raise AirError(f"{self._origin}: question {question_id!r} is given twice. Keep one.")
+            self.is_empty[questions] = block.is_empty.unpack()
+        self.values[rows] = values
+        self.has_map[questions] = True
+        self.is_signed[questions] |= block.is_signed.unpack()
+        self.unknown += block.unknown
+
+    def absorb(self, other: "Tally") -> bool:
+        """Take in another tally's questions, if the two agree on all that they share."""
+        mine, theirs = (np.repeat(tally.has_map, self._plan.step_counts) for tally in (self, other))
+        if not np.allclose(self.values[mine & theirs], other.values[mine & theirs], equal_nan=True):
+            return False
+        self.values[theirs] = other.values[theirs]
+        self.has_map |= other.has_map
+        return True
+
+
+class SourceWriter(ExitStack):
+    """A context manager. Frames and maps go straight to disk, so memory does not grow with them."""
+
+    def __init__(
+        self,
+        source: Source,
+        path_of: Callable[[str], Path],
+        plan: Plan,
+        catalog: Catalog,
+        id_column: pa.Array,
+        digest: str,
+        metrics: Sequence[str],
+        maps_budget: int,
+    ) -> None:
+        super().__init__()
+        self._source, self._path_of, self._plan, self._catalog = source, path_of, plan, catalog
+        self._ids, self._digest, self._metrics, self._maps_budget = id_column, digest, metrics, maps_budget
+        self.tally = Tally(plan, catalog, len(metrics), source.origin)
+        self._writers: dict[str, pq.ParquetWriter] = {}
+        self._maps: IO[bytes] | None = None
+        self._has_kept_map, self._has_frame = np.zeros((2, len(plan.step_counts)), bool)
+        self._frames, self._uses_boxes = 0, False
+
+    def keeps_maps(self) -> bool:
+        return (self._maps.tell() if self._maps else 0) < self._maps_budget
+
+    def add(self, block: ScoredBlock) -> None:
+        questions = block.questions.unpack()
+        self._uses_boxes |= block.uses_boxes
+        if block.frame == WHOLE:
+            self.tally.add(block)
+        elif len(questions):
+            self._frames = max(self._frames, block.frame + 1)
+            self._has_frame[questions] = True
+            columns = self._step_columns(questions)
+            columns["frame"] = to_arrow(np.full(len(columns["step"]), block.frame, np.int16))
+            self._write(
+                table_file(self._source.name, FRAMES), columns | self._metric_columns(block.values.unpack())
+            )
+        if block.kept and self.keeps_maps():
+            self._maps = self._maps or self.enter_context(
+                self._path_of(maps_file(self._source.name)).open("wb")
+            )
+            append_block(self._maps, block.kept)
+            self._has_kept_map[questions] |= block.frame == WHOLE
+
+    def finish(self, left_out: Counter[str]) -> SourceRecord:
+        """Write the scores and the answers. `left_out` holds what only the caller can count."""
+        source, tally = self._source, self.tally
+        questions = np.flatnonzero(tally.has_map)
+        if not len(questions):
+            raise AirError(f"{source.origin}: holds no map for any question of the study.")
+        rows, columns = self._plan.step_rows(questions), self._step_columns(questions)
+        named = {
+            "question_id": self._ids.take(columns["question"]),
+            "step": columns["step"],
+            "operation": texts(OPERATIONS).take(to_arrow(self._plan.operations[rows])),
+        }
+        scores = named | self._metric_columns(tally.values[rows]) | {"question": columns["question"]}
+        self._write(scores_file(source.name), scores)
+        for key, table in source.extras.items():
+            self._write(table_file(source.name, key), dict(zip(table.column_names, table.columns)))
+
+        left_out = left_out + Counter(source.left_out)
+        left_out[NOT_IN_STUDY] += tally.unknown
+        left_out["questions with frames but no whole map"] = int((self._has_frame & ~tally.has_map).sum())
+        answered = self._write_answers(source.answers, left_out) if source.answers else 0
+        return SourceRecord(
+            name=source.name,
+            origin=source.origin,
+            info=source.info,
+            scored=len(questions),
+            left_out=dict(+left_out),
+            performance=source.answers.kind if source.answers else None,
+            answered=answered,
+            metrics=tuple(self._metrics[1:]),
+            frames=self._frames,
+            uses_boxes=self._uses_boxes,
+            maps_kept=int(self._has_kept_map.sum()),
+            files=(*self._writers, *([maps_file(source.name)] if self._maps else [])),
+        )
+
+    def _write_answers(self, answers: Answers, left_out: Counter[str]) -> int:
+        questions = self._catalog.lookup(answers.question_ids).astype(np.int32)
+        columns = {
+            "question": to_arrow(questions),
+            "question_id": self._ids.take(to_arrow(questions)),
+            "performance": to_arrow(np.asarray(answers.performance, np.float64)),
+            "prediction": labels(answers.predictions or [None] * len(questions)),
+        }
+        self._write(table_file(self._source.name, ANSWERS), columns)
+        answered = int(self.tally.has_map[questions].sum())
+        left_out.update({f"answers: {reason}": count for reason, count in answers.left_out.items()})
+        left_out["answers: questions with no map"] = len(questions) - answered
+        return answered
+
+    def _step_columns(self, questions: np.ndarray) -> dict[str, pa.Array]:
+        counts = self._plan.step_counts[questions]
+        return {
+            "question": to_arrow(np.repeat(questions.astype(np.int32), counts)),
+            "step": to_arrow(ranges(0, counts).astype(np.int16)),
+        }
+
+    def _metric_columns(self, values: np.ndarray) -> dict[str, pa.Array]:
+        return dict(zip(self._metrics, map(to_arrow, values.T)))
+
+    def _write(self, name: str, columns: dict[str, pa.Array]) -> None:
+        table = pa.Table.from_arrays(
+            list(columns.values()), list(columns), metadata={DIGEST_KEY: self._digest}
+        )
+        if name not in self._writers:
+            repeating = [c for c in columns if c in ("step", "frame", "operation", "prediction", "subject")]
+            writer = pq.ParquetWriter(self._path_of(name), table.schema, use_dictionary=repeating)
+            self._writers[name] = self.enter_context(writer)
+        self._writers[name].write_table(table)

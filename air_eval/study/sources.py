@@ -1,0 +1,173 @@
+"""Adding sources to a study: scoring their shards and storing the result in one change."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from air_eval.analysis.metrics import find_metric
+from air_eval.errors import AirError, log
+from air_eval.formats.source import Source
+from air_eval.memory import without_garbage_collection
+from air_eval.progress import track
+from air_eval.ragged import reduce_rows
+from air_eval.reasoning.programs import OPERATIONS
+from air_eval.study.folder import Change, changing
+from air_eval.study.manifest import Manifest, SourceRecord
+from air_eval.study.shards import Scorer, score_on_threads
+from air_eval.study.source_files import SourceWriter, Tally, check_name
+from air_eval.study.study import Study
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from air_eval.study.cluster import Cluster
+
+KEEP_MAPS_MB = 512
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The outcome of scoring one or more sources."""
+
+    study: Study
+    sources: list[SourceRecord]
+    means: list[dict[str, Any]]
+    """The rows of `summary`."""
+
+    @cached_property
+    def summary(self) -> "DataFrame":
+        """A row for each source and metric: the mean over each operation's steps, and over all."""
+        import pandas as pd
+
+        return pd.DataFrame(self.means)
+
+    @cached_property
+    def scores(self) -> "DataFrame":
+        """source, question_id, step, operation, air_e and any other metrics."""
+        import pandas as pd
+
+        frames = {s.name: self.study.scores(s.name).drop(columns=["row", "question"]) for s in self.sources}
+        return pd.concat(frames, names=["source"]).reset_index(level=0).reset_index(drop=True)
+
+
+def scorer_of(study: Study, metrics: Sequence[str]) -> Scorer:
+    is_released = study.manifest.protocol == "released"
+    return Scorer(study.plan, study.catalog, tuple(map(find_metric, metrics)), empty_is_flat=is_released)
+
+
+@without_garbage_collection()
+def add_sources(
+    study: Study,
+    sources: Iterable[Source],
+    *,
+    metrics: Sequence[str] = (),
+    replace: bool = False,
+    keep_maps: float = KEEP_MAPS_MB,
+    cluster: "Cluster | None" = None,
+) -> Scored:
+    """Score sources and store all of them, or none.
+
+    A source takes the place of one of its name only if both come from the same file, or with `replace`.
+    """
+    metrics = list(dict.fromkeys(["air_e", *metrics]))
+    scorer = scorer_of(study, metrics)
+    records: dict[str, SourceRecord] = {}
+    means = []
+    with changing(study.folder) as change:
+        for source in sources:
+            check_name(source.name)
+            if source.name.casefold() in map(str.casefold, records):
+                raise AirError(
+                    f"{source.origin}: a second source would be named {source.name!r}. Rename its file."
+                )
+            identity = str(Path(source.origin).resolve()) if Path(source.origin).exists() else source.origin
+            _require_room(study.manifest, source.name, identity, replace)
+            record, tally = _score(study, change, scorer, source, metrics, keep_maps, cluster)
+            record.origin = identity
+            records[source.name] = record
+            means += _means(study, record, tally, metrics)
+        with change.last_look() as manifest:
+            manifest = study.require_current(manifest)
+            for record in records.values():
+                _require_room(manifest, record.name, record.origin, replace)
+            replaced = [manifest.sources[name] for name in records if name in manifest.sources]
+            manifest.sources |= records
+            study.commit(change, manifest, [name for record in replaced for name in record.files])
+    for record in replaced:
+        log.info(f"Replaced the earlier scores of {record.name}.")
+    if manifest.published:
+        log.info(
+            "The study's correlations and report predate these scores. Run `air correlate` and `air report`."
+        )
+    return Scored(study, list(records.values()), means)
+
+
+def _require_room(manifest: Manifest, name: str, origin: str, replace: bool) -> None:
+    for other in manifest.sources.values():
+        if other.name != name and other.name.casefold() == name.casefold():
+            raise AirError(
+                f"{name!r} differs from the source {other.name!r} only in case. Give another --name."
+            )
+        is_rerun = other.origin == origin and (Path(origin).exists() or other.info.kind == "baseline")
+        if other.name == name and not (replace or is_rerun):
+            raise AirError(
+                f"The study already has a source {name!r}, from {other.origin}.\n"
+                "Give another --name, or --replace to delete its scores."
+            )
+
+
+def _score(
+    study: Study,
+    change: Change,
+    scorer: Scorer,
+    source: Source,
+    metrics: list[str],
+    keep_maps: float,
+    cluster: "Cluster | None",
+) -> tuple[SourceRecord, Tally]:
+    run = cluster.score if cluster else score_on_threads
+    parts = study.plan, study.catalog, study.id_column, study.manifest.digest
+    with SourceWriter(source, change.file, *parts, metrics, int(keep_maps * 1e6)) as writer:
+        for blocks in track(
+            run(scorer, source.shards, source.origin, writer.keeps_maps), f"Scoring {source.name}"
+        ):
+            for block in blocks:
+                writer.add(block)
+        tally = writer.tally
+        has_score = reduce_rows(np.add, ~np.isnan(tally.values[:, 0]), study.plan.step_counts, 0) > 0
+        unscored = tally.has_map & ~has_score
+        left_out = Counter(
+            {
+                "questions of the study with no map": int((~tally.has_map).sum()),
+                "questions with an all-zero map, which has no score": int((unscored & tally.is_empty).sum()),
+                "questions with no region in any step, so no score": int((unscored & ~tally.is_empty).sum()),
+            }
+        )
+        for metric in scorer.metrics:
+            if not metric.takes_signed:
+                left_out[f"signed maps, for which {metric.label} is undefined"] = int(tally.is_signed.sum())
+        record = writer.finish(left_out)
+    if keep_maps and record.maps_kept < record.scored:
+        log.warning(
+            f"{source.name}: every question was scored, but only {record.maps_kept:,} maps were kept for pictures, "
+            "`shuffled` and `air similarity`. Raise --keep-maps for more."
+        )
+    return record, tally
+
+
+def _means(study: Study, record: SourceRecord, tally: Tally, metrics: list[str]) -> list[dict[str, Any]]:
+    rows = []
+    for metric, values in zip(metrics, tally.values.T):
+        scored = ~np.isnan(values)
+        operations = study.plan.operations[scored]
+        counts = np.bincount(operations, minlength=len(OPERATIONS)).tolist()
+        sums = np.bincount(operations, values[scored], len(OPERATIONS)).tolist()
+        pairs = zip((*OPERATIONS, "all"), [*sums, sum(sums)], [*counts, sum(counts)])
+        head = {"source": record.name, "metric": metric, "questions": record.scored, "steps": sum(counts)}
+        rows.append(head | {name: total / count if count else np.nan for name, total, count in pairs})
+    return rows

@@ -1,0 +1,237 @@
+"""A study: one decomposition, the sources scored on it, and what is made of them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from air_eval import __version__
+from air_eval.attention.maps import WHOLE, Maps
+from air_eval.columns import to_numpy
+from air_eval.errors import AirError
+from air_eval.formats import files
+from air_eval.formats.files import PathLike
+from air_eval.formats.ids import UNKNOWN, Catalog, few
+from air_eval.ragged import owners_of
+from air_eval.reasoning.plan import Plan
+from air_eval.reasoning.programs import OPERATIONS
+from air_eval.study import source_files
+from air_eval.study.decomposition_files import IMAGES, PLAN, QUESTIONS, STEPS, read_plan
+from air_eval.study.folder import Change, changing, read_manifest
+from air_eval.study.kept_maps import read_blocks
+from air_eval.study.manifest import Manifest, SourceRecord
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Study:
+    """Reads its files when they are first needed, and keeps the decomposition in memory from then on.
+
+    In its tables `question` is a row of `questions` and `row` is a row of `steps`, for quick joins.
+    """
+
+    def __init__(self, folder: PathLike, temporary: object = None) -> None:
+        self.folder = Path(folder)
+        self.path = None if temporary else self.folder
+        self._temporary = temporary
+        manifest = read_manifest(self.folder)
+        if manifest is None:
+            raise AirError(f"{folder}: is not a study. Make one with `air decompose`.")
+        self.manifest = manifest
+
+    def __repr__(self) -> str:
+        return f"<Study {self.path or 'in memory'}: {self.manifest.summary.questions:,} questions, {list(self.sources)}>"
+
+    @property
+    def sources(self) -> dict[str, SourceRecord]:
+        return self.manifest.sources
+
+    @property
+    def signature(self) -> str:
+        """What two studies must share for their numbers to be comparable."""
+        return f"air-eval:{__version__}|protocol:{self.manifest.protocol}|co-occurrence:{self.manifest.cooccurrence}"
+
+    @cached_property
+    def plan(self) -> Plan:
+        with files.reading(self.folder / PLAN, "a study's plan"):
+            return read_plan(self.folder / PLAN)
+
+    @cached_property
+    def id_column(self) -> pa.Array:
+        return self._table(QUESTIONS, ["question_id"]).column(0).combine_chunks()
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        questions, images = self._table(QUESTIONS, ["image", "answer"]), self._table(IMAGES)
+        sizes = np.column_stack([to_numpy(images["width"]), to_numpy(images["height"])]).astype(np.int64)
+        image_names = images["image_id"].to_pylist()
+        return Catalog(
+            self.id_column.to_pylist(), to_numpy(questions["image"]), image_names, sizes, questions["answer"]
+        )
+
+    @cached_property
+    def questions(self) -> "DataFrame":
+        """question_id, image_id, image, question, answer, type, width, height."""
+        width, height = self.catalog.sizes.T
+        return self._table(QUESTIONS).to_pandas().assign(width=width, height=height)
+
+    @cached_property
+    def steps(self) -> "DataFrame":
+        """The columns of `steps.parquet` with `n_regions` in place of the regions, and `question`."""
+        columns = [
+            name for name in pq.read_schema(self.folder / STEPS).names if name not in ("regions", "operation")
+        ]
+        steps = self._table(STEPS, columns).to_pandas()
+        steps.insert(0, "question", owners_of(self.plan.step_counts))
+        steps.insert(5, "operation", operation_column(self.plan.operations))
+        return steps.assign(n_regions=self.plan.regions_per_step)
+
+    def codes(self, question_ids: Iterable[object]) -> np.ndarray:
+        """The rows of `questions` for some ids, all of which must be in the study."""
+        ids = self.catalog.as_text(list(question_ids), "the ids given")
+        codes = self.catalog.lookup(ids)
+        if (codes == UNKNOWN).any():
+            unknown = [ids[position] for position in np.flatnonzero(codes == UNKNOWN)]
+            raise AirError(
+                f"The study has no question {few(unknown)}. Its ids are like {few(self.catalog.ids)}."
+            )
+        return codes
+
+    def regions(self, question_id: str) -> list[np.ndarray]:
+        """For each step, its (k, 4) regions as x0, y0, x1, y1 in the scene's pixels."""
+        offsets, boxes = self.plan.take(self.codes([question_id])).step_boxes()
+        return np.split(boxes, offsets[1:-1])
+
+    def source(self, name: str) -> SourceRecord:
+        if name not in self.sources:
+            known = f"It has {', '.join(self.sources)}." if self.sources else "Add one with `air score`."
+            raise AirError(f"The study has no source {name!r}. {known}")
+        return self.sources[name]
+
+    def scores(self, name: str) -> "DataFrame":
+        """row, question, question_id, step, operation, air_e and any other metrics. NaN: no score."""
+        record = self.source(name)
+        columns = ["question", "question_id", "step", "air_e", *record.metrics]
+        scores = self._with_rows(self._own_table(source_files.scores_file(name), columns))
+        scores.insert(4, "operation", operation_column(self.plan.operations[scores["row"]]))
+        return scores
+
+    def frame_scores(self, name: str) -> "DataFrame":
+        """row, question, step, frame (from 0), air_e and any other metrics. Empty without frames."""
+        table = self.extra(name, source_files.FRAMES)
+        return self._with_rows(source_files.no_frames() if table is None else table)
+
+    def answers(self, name: str) -> "DataFrame | None":
+        """question, question_id, performance, prediction."""
+        table = self.extra(name, source_files.ANSWERS)
+        return None if table is None else table.to_pandas()
+
+    def extra(self, name: str, key: str) -> pa.Table | None:
+        """A table that is kept with a source, such as `fixations`."""
+        file = source_files.table_file(name, key)
+        return self._own_table(file) if file in self.source(name).files else None
+
+    def maps(
+        self, name: str, question_ids: Iterable[str] | None = None, frames: bool = False
+    ) -> Iterator[Maps]:
+        """The kept maps of a source: the whole ones and, with `frames`, its frames too."""
+        file = source_files.maps_file(name)
+        if file not in self.source(name).files:
+            return
+        wanted = None if question_ids is None else self.catalog.lookup(list(question_ids))
+        with files.reading(self.folder / file, "a study's maps"):
+            for block in read_blocks(self.folder / file):
+                if block.frame != WHOLE and not frames:
+                    continue
+                if wanted is None:
+                    yield block.unpack(self.catalog.ids)
+                elif len(rows := np.flatnonzero(np.isin(block.questions.unpack(), wanted))):
+                    yield block.unpack(self.catalog.ids).take(rows)
+
+    def photo(self, image_id: str) -> Path | None:
+        """An image's photo, whose size may differ from its scene's."""
+        return self._photos.get(image_id)
+
+    @cached_property
+    def _photos(self) -> dict[str, Path]:
+        from air_eval.formats.photos import list_photos
+
+        if self.manifest.images is None or not (self.folder / self.manifest.images).is_dir():
+            return {}
+        return list_photos(self.folder / self.manifest.images)
+
+    def publish(self, folder: str, contents: Mapping[str, bytes]) -> None:
+        """Replace the files made earlier in a folder of the study, `""` being its top, with these."""
+        names = [Path(folder, name).as_posix() for name in contents]
+        with changing(self.folder) as change:
+            for name, content in zip(names, contents.values()):
+                change.file(name).write_bytes(content)
+            with change.last_look() as manifest:
+                manifest = self.require_current(manifest)
+                before = manifest.published.get(folder, [])
+                if foreign := [
+                    name for name in names if name not in before and (self.folder / name).exists()
+                ]:
+                    raise AirError(
+                        f"{self.folder / foreign[0]}: was not made by air. Move it, and run again."
+                    )
+                kept = [] if folder else before
+                manifest.published[folder] = sorted({*names, *kept})
+                self.commit(change, manifest, [name for name in before if name not in kept])
+
+    def require_current(self, manifest: Manifest | None) -> Manifest:
+        if manifest is None or manifest.digest != self.manifest.digest:
+            raise AirError(
+                f"{self.folder}: was decomposed again meanwhile, so nothing was written. Run again."
+            )
+        return manifest
+
+    def commit(self, change: Change, manifest: Manifest, remove: Iterable[str]) -> None:
+        change.commit(manifest, remove)
+        self.manifest = manifest
+
+    def _table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        with (
+            files.reading(self.folder / name, "a table of a study"),
+            pq.ParquetFile(self.folder / name) as file,
+        ):
+            return file.read(columns)
+
+    def _own_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        """A source's table, which must have been scored on this decomposition."""
+        table = self._table(name, columns)
+        if (table.schema.metadata or {}).get(source_files.DIGEST_KEY) != self.manifest.digest.encode():
+            raise AirError(
+                f"{self.folder / name}: belongs to another decomposition. Score that source again."
+            )
+        return table
+
+    def _with_rows(self, table: pa.Table) -> "DataFrame":
+        frame = table.to_pandas()
+        frame.insert(0, "row", self.plan.offsets["step_counts"][frame["question"]] + frame["step"])
+        return frame
+
+
+StudyLike = Study | PathLike
+
+
+def open_study(study: StudyLike) -> Study:
+    return study if isinstance(study, Study) else Study(study)
+
+
+def operation_column(codes: np.ndarray) -> object:
+    import pandas as pd
+
+    return pd.Categorical.from_codes(codes, dtype=_operation_type())
+
+
+@cache
+def _operation_type() -> object:
+    import pandas as pd
+
+    return pd.CategoricalDtype(OPERATIONS)

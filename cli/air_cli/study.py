@@ -1,0 +1,180 @@
+"""`air decompose`, `air score` and `air export`."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from air_cli.output import Json, print_json, print_table
+
+if TYPE_CHECKING:
+    from air_eval.study.sources import Scored
+
+app = typer.Typer()
+
+Protocol = StrEnum("Protocol", "corrected released")
+Baseline = StrEnum("Baseline", "uniform center proposals shuffled oracle")
+BoxFormat = StrEnum("BoxFormat", "xyxy xywh cxcywh")
+ExportFormat = StrEnum("ExportFormat", {"att_score": "att-score", "csv": "csv"})
+StudyFolder = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
+
+
+@app.command()
+def decompose(
+    study: StudyFolder,
+    questions: Annotated[Path, typer.Option(help="GQA's questions: JSON, .gz, zip, Parquet or a folder.")],
+    scene_graphs: Annotated[Path, typer.Option(help="GQA's scene graphs of the same split.")],
+    cooccurrence: Annotated[
+        Path | None,
+        typer.Option(
+            help="The training scene graphs.", show_default="train_sceneGraphs.json beside the others"
+        ),
+    ] = None,
+    images: Annotated[
+        Path | None, typer.Option(help="The photos, for pictures and pretrained models.")
+    ] = None,
+    protocol: Annotated[
+        Protocol, typer.Option(help="`released` gives the numbers of the AiR authors' script.")
+    ] = Protocol.corrected,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Delete scores of another decomposition.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Make a study: find each question's reasoning steps and their regions."""
+    import air_eval
+
+    made = air_eval.decompose(
+        study,
+        questions,
+        scene_graphs,
+        cooccurrence=cooccurrence,
+        images=images,
+        protocol=protocol.value,
+        replace=replace,
+    )
+    summary = made.manifest.summary
+    if as_json:
+        return print_json({"study": study, "signature": made.signature, "summary": summary})
+    rows = [
+        {
+            "operation": name,
+            "steps": counts.steps,
+            "with stand-ins": counts.stand_in,
+            "no region": counts.no_region,
+        }
+        for name, counts in summary.operations.items()
+    ]
+    rows.append(
+        {"operation": "all"} | {column: sum(row[column] for row in rows) for column in list(rows[0])[1:]}
+    )
+    print_table(rows, f"{summary.questions:,} questions decomposed into {study}")
+    _print_counts("Steps with no region", summary.no_region)
+    _print_counts("Questions left out", summary.left_out)
+    print(made.signature)
+
+
+@app.command()
+def score(
+    study: StudyFolder,
+    attention: Annotated[
+        list[Path] | None, typer.Argument(help="Files or folders of attention. Each becomes a source.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The source's name.", show_default="the file's stem")
+    ] = None,
+    boxes: Annotated[Path | None, typer.Option(help="Proposals by image, for weights on boxes.")] = None,
+    box_format: Annotated[BoxFormat, typer.Option(help="The four numbers of a box.")] = BoxFormat.xyxy,
+    box_size: Annotated[
+        str | None,
+        typer.Option(metavar="WxH|photo|scene", help="What the boxes are measured in, if not 0–1."),
+    ] = None,
+    grid: Annotated[
+        str | None,
+        typer.Option(metavar="HxW|stored", help="Rows and columns, where the shape does not tell."),
+    ] = None,
+    answers: Annotated[Path | None, typer.Option(help="The source's answers or probabilities.")] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(help="Also score mass, pointing or grounding. Repeatable.")
+    ] = None,
+    baseline: Annotated[Baseline | None, typer.Option(help="Score a baseline instead of a file.")] = None,
+    source: Annotated[str | None, typer.Option(help="The source behind shuffled or proposals.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="For shuffled.")] = 0,
+    keep_maps: Annotated[
+        float, typer.Option(min=0, help="Megabytes of maps that the study keeps a source.")
+    ] = 512,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Score on a Dask cluster.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace another source of this name.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Score attention on every reasoning step."""
+    import air_eval
+
+    if boxes is None and (box_size or box_format != BoxFormat.xyxy):
+        raise air_eval.AirError("--box-format and --box-size describe --boxes. Give that too.")
+    box_file = boxes and air_eval.BoxFile(
+        boxes, box_format.value, _sides(box_size, "--box-size", "photo", "scene")
+    )
+    shared = {"name": name, "boxes": box_file, "metrics": metric or (), "replace": replace}
+    if baseline:
+        if attention or answers or grid or scheduler:
+            raise air_eval.AirError("A --baseline takes no attention file, --answers, --grid or --scheduler.")
+        scored = air_eval.score_baseline(study, baseline.value, source=source, seed=seed, **shared)
+    elif source:
+        raise air_eval.AirError("--source goes with --baseline. To name a source, give --name.")
+    else:
+        shared |= {"grid": _sides(grid, "--grid", "stored"), "answers": answers, "keep_maps": keep_maps}
+        scored = air_eval.score(study, attention or [], scheduler=scheduler, **shared)
+    print_scored(scored, as_json)
+
+
+@app.command()
+def export(
+    study: StudyFolder,
+    source: Annotated[str, typer.Argument(help="The source's name.")],
+    out: Annotated[Path, typer.Option(help="The file to write.")],
+    file_format: Annotated[
+        ExportFormat, typer.Option("--format", help="`att-score` is what the AiR authors' script writes.")
+    ] = ExportFormat.csv,
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite a different file.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a source's step scores to a file."""
+    import air_eval
+
+    steps = air_eval.export(study, source, out, format=file_format.value, replace=replace)
+    result = {"out": out, "questions": steps["question_id"].nunique(), "steps": len(steps)}
+    if as_json:
+        return print_json(result)
+    print(f"Wrote {result['steps']:,} steps of {result['questions']:,} questions to {out}")
+
+
+def print_scored(scored: "Scored", as_json: bool) -> None:
+    if as_json:
+        return print_json(
+            {"signature": scored.study.signature, "sources": scored.sources, "means": scored.means}
+        )
+    print_table(scored.means, "Mean over scored steps")
+    for record in scored.sources:
+        answers = f", {record.answered:,} of them with an answer" if record.performance else ""
+        frames = f", in {record.frames} frames" if record.frames else ""
+        print(f"{record.name}: {record.scored:,} questions scored{answers}{frames}.")
+        _print_counts("Left out or without a value", record.left_out)
+
+
+def _print_counts(title: str, counts: dict[str, int]) -> None:
+    if counts:
+        print(f"{title}:", *(f"{count:>10,}  {reason}" for reason, count in counts.items()), sep="\n")
+
+
+def _sides(text: str | None, option: str, *words: str) -> Any:
+    """Two numbers written as `7x7`, or one of some words."""
+    if text is None or text in words:
+        return text
+    if not (match := re.fullmatch(r"([1-9]\d*)[xX×]([1-9]\d*)", text.strip())):
+        raise typer.BadParameter(
+            f"give two numbers such as 24x32, or {' or '.join(words)}", param_hint=option
+        )
+    return int(match[1]), int(match[2])
