@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError, log
-from air_eval.formats.columns import Table, is_null
+from air_eval.formats.cells import Table, is_null
 from air_eval.formats.ids import UNKNOWN, Catalog
 from air_eval.formats.source import Answers, PerformanceKind
 from air_eval.formats.tables import header_key, load_json, read_table
+from air_eval.memory import without_garbage_collection
 
 ID_COLUMNS = ("question_id", "qid", "id")
 COLUMNS = {
@@ -58,6 +59,7 @@ def is_consolidated(content: Any) -> bool:
     )
 
 
+@without_garbage_collection()
 def read_answers(source: Any, catalog: Catalog, origin: str = "answers") -> Answers:
     """Read a path, an `{id: answer | probability | flag}` mapping, records or a DataFrame."""
     source, origin = load_json(source, origin)

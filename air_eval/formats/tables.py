@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.columns import Table, all_are, no_column
+from air_eval.formats.cells import Table, all_are, no_column
 from air_eval.formats.files import read_bytes, reading, suffix
 
 Wanted = Mapping[str, Sequence[str]]

@@ -1,11 +1,16 @@
+import gzip
 import io
 import json
 import random
+import shlex
 import zipfile
 
 import pytest
 from gdown.exceptions import FileURLRetrievalError
+from typer.testing import CliRunner
 
+from air_cli.main import app
+from air_eval import open_study
 from air_eval.errors import AirError
 from air_eval.formats.fetch import datasets, transfer
 from air_eval.formats.fetch.datasets import fetch_air_d, fetch_gqa, fetch_shapes
@@ -16,9 +21,9 @@ ASKED = {"01": {"imageId": "11"}, "1": {"imageId": "22", "padding": NOISE[:100_0
 JPEG = b"\xff\xd8\xff photo"
 
 
-def zipped(members):
+def zipped(members, compression=zipfile.ZIP_DEFLATED):
     buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(buffer, "w", compression) as archive:
         for name, content in members.items():
             archive.writestr(name, content)
     return buffer.getvalue()
@@ -197,3 +202,38 @@ def test_shapes(host, tmp_path):
     fetch_shapes(tmp_path, mirror=host.url)
     assert len(listing(tmp_path)) == 24
     assert all((tmp_path / name).read_bytes() == host.files[name] for name in datasets.SHAPES_FILES)
+
+
+def test_the_printed_commands_lead_to_the_papers_human_rows(host, data, tmp_path, monkeypatch):
+    maps = {f"AiR-D/{p.relative_to(data / 'air_d')}": p.read_bytes() for p in (data / "air_d").rglob("*.png")}
+    ids = sorted({name[:-4].rpartition("/")[2] for name in maps})
+    questions = json.loads((data / "gqa/questions.json").read_text())
+    # The maps and questions are real; the accuracies are made up.
+    answers = json.dumps({"accuracy": {key: n % 10 / 10 for n, key in enumerate(ids)}})
+    scenes = {
+        "val_sceneGraphs.json": (data / "gqa/scene_graphs.json").read_bytes(),
+        "train_sceneGraphs.json": gzip.decompress((data / "gqa/val_scene_graphs.json.gz").read_bytes()),
+    }
+    host.files[SCENES] = zipped(scenes, zipfile.ZIP_STORED)
+    host.files[QUESTIONS] = zipped({VAL: json.dumps({key: questions[key] for key in ids})})
+    host.files["AiR-D.zip"] = zipped(maps)
+    host.files["air-fixations.zip"] = zipped(
+        {"air-fixations/fix/1/AL.mat": "", "air-fixations/consolidated_answers.json": answers}
+    )
+    monkeypatch.chdir(tmp_path)
+
+    def air(*arguments):
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    assert "air fetch air-d 'my data'" in air("fetch", "gqa", "my data", "--mirror", host.url)
+    commands = json.loads(air("fetch", "air-d", "my data", "--mirror", host.url, "--json"))["next"]
+    assert [command.split()[1] for command in commands] == ["decompose", "score", "correlate", "report"]
+    for command in commands:
+        air(*shlex.split(command)[1:])
+    study = open_study("study")
+    means = {name: round(float(study.scores(name)["air_e"].mean()), 3) for name in study.sources}
+    assert means == {"H-Tot": 3.434, "H-Cor": 3.171, "H-Inc": 1.704}
+    assert len(study.answers("H-Tot")) == len(ids)
+    assert "H-Inc" in (tmp_path / "study/report/table-1.md").read_text()

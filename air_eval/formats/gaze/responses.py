@@ -8,7 +8,7 @@ import numpy as np
 
 from air_eval.errors import AirError
 from air_eval.formats.answers import compare_answers, is_consolidated, read_answers
-from air_eval.formats.columns import Table, is_null
+from air_eval.formats.cells import Table, is_null
 from air_eval.formats.files import archive_of, zip_members
 from air_eval.formats.gaze.recording import match_trials
 from air_eval.formats.ids import UNKNOWN, Catalog

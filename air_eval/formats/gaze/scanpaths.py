@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from air_eval.formats.answers import compare_answers
-from air_eval.formats.columns import is_null
+from air_eval.formats.cells import is_null
 from air_eval.formats.files import open_binary, read_bytes, reading, suffix
 from air_eval.formats.gaze.recording import Recording, from_scanpaths, match_trials
 from air_eval.formats.ids import Catalog

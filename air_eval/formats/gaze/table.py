@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.columns import Table
+from air_eval.formats.cells import Table
 from air_eval.formats.files import stem
 from air_eval.formats.gaze.layout import FIRST_FIXATION, PER_SECOND, TableLayout
 from air_eval.formats.gaze.placement import FORMS, parse_placement

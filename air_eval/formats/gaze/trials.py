@@ -9,7 +9,7 @@ import numpy as np
 
 from air_eval.errors import AirError
 from air_eval.formats.answers import normalise_answer
-from air_eval.formats.columns import Table
+from air_eval.formats.cells import Table
 from air_eval.formats.gaze.layout import FIXATION_COLUMNS
 from air_eval.formats.ids import few
 

@@ -1,0 +1,49 @@
+"""The saliency field's measures of how like people's attention a map is.
+
+Both maps have one shape and are not all zero. Fixations are cells of it: `rows` and `columns`.
+"""
+
+import numpy as np
+
+EPSILON = 2.2204e-16
+"""The MIT/Tübingen benchmark's guard against the logarithm of zero."""
+
+MAP_METRICS = ("CC", "SIM", "KL")
+FIXATION_METRICS = ("NSS", "AUC")
+UNSIGNED_METRICS = ("SIM", "KL")
+"""These read a map as a probability distribution, which one with negative values is not."""
+
+_ROUNDING = 1e-12
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    """Zero mean and unit deviation; all zero for a flat map."""
+    mean = values.mean()
+    centred = values - mean
+    deviation = np.sqrt(np.vdot(centred, centred) / values.size)
+    centred *= 0 if deviation <= _ROUNDING * abs(mean) else 1 / deviation
+    return centred
+
+
+def map_similarity(model: np.ndarray, human: np.ndarray) -> dict[str, float]:
+    """Pearson's correlation CC, the histogram intersection SIM, and KL(human ‖ model) in nats."""
+    scores = {"CC": float(np.vdot(_standardised(model), _standardised(human)) / model.size)}
+    if model.min() < 0 or human.min() < 0:
+        return scores
+    # Cells that nobody looked at add nothing to either sum.
+    seen = human > 0
+    p, q = human[seen] / human.sum(), model[seen] / model.sum()
+    return scores | {
+        "SIM": float(np.minimum(p, q).sum()),
+        "KL": float(p @ np.log(EPSILON + p / (q + EPSILON))),
+    }
+
+
+def fixation_similarity(model: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> dict[str, float]:
+    """NSS, the mean standardised value at the fixations, and their AUC against all cells, ties halved."""
+    standard = _standardised(model)
+    # In single precision, cells that differ only by the rounding of an interpolation stay tied.
+    levels = standard.astype(np.float32)
+    ranked, fixated = np.sort(levels, axis=None), levels[rows, columns]
+    below = np.searchsorted(ranked, fixated, "left") + np.searchsorted(ranked, fixated, "right")
+    return {"NSS": float(standard[rows, columns].mean()), "AUC": float(below.mean() / (2 * model.size))}

@@ -1,0 +1,203 @@
+"""From raw fixations to the human sources H-Tot, H-Cor and H-Inc."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from air_eval import limits
+from air_eval.attention.fixations import NO_BIN, fixation_maps, time_bins
+from air_eval.attention.maps import SourceInfo
+from air_eval.columns import labels, to_arrow
+from air_eval.errors import AirError, log
+from air_eval.formats.gaze.layout import TableLayout
+from air_eval.formats.gaze.readers import describe, read_gaze
+from air_eval.formats.gaze.recording import Recording
+from air_eval.formats.ids import UNKNOWN, Catalog
+from air_eval.formats.source import Shard, Source
+from air_eval.memory import without_garbage_collection
+from air_eval.study.sources import KEEP_MAPS_MB, Scored, add_sources
+from air_eval.study.study import StudyLike, open_study
+
+FIXATIONS = "fixations"
+"""The key of the table of fixations that each source keeps."""
+BINS = (0.0, 1.0, 2.0, 3.0)
+SIGMA = 9.0
+SIZE = 256
+SHARD_CELLS = 1 << 24
+
+
+@dataclass(frozen=True)
+class _Drawing:
+    edges: tuple[float, ...]
+    size: int
+    sigma: float
+
+    def __post_init__(self) -> None:
+        edges = np.array(self.edges)
+        if len(edges) == 1 or len(edges) > limits.MAX_FRAMES + 1 or not (np.diff(edges) > 0).all():
+            raise AirError(f"--bins must be 2 to {limits.MAX_FRAMES + 1:,} rising times, such as 0,1,2,3.")
+        if self.size < 2 or self.size**2 > limits.MAX_CELLS:
+            raise AirError(
+                f"--size {self.size} must be from 2 to {int(limits.MAX_CELLS**0.5):,} cells a side."
+            )
+        if not 0 < self.sigma <= self.size:
+            raise AirError(f"--sigma {self.sigma:g} must be above 0 and at most the map's {self.size} cells.")
+        if self.size**2 * len(edges) > 64 * SHARD_CELLS:
+            raise AirError("One question's maps would pass 1 GB. Give a smaller --size or fewer --bins.")
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(f"{start:g}–{end:g} s" for start, end in pairwise(self.edges))
+
+
+def score_gaze(
+    study: StudyLike,
+    fixations: Any,
+    *,
+    name: str | None = None,
+    answers: Any = None,
+    layout: TableLayout | None = None,
+    bins: Sequence[float] = BINS,
+    until: float | None = None,
+    sigma: float = SIGMA,
+    size: int = SIZE,
+    simulated: bool = False,
+    metrics: Sequence[str] = (),
+    replace: bool = False,
+    keep_maps: float = KEEP_MAPS_MB,
+) -> Scored:
+    """Score raw gaze as `NAME-Tot`, `NAME-Cor` and `NAME-Inc`, where `name` is `H` by default.
+
+    `fixations` is AiR-D's folder or zip, scanpath JSON or its records, or tables that `layout`
+    describes. `answers` says what each person answered where the fixations do not. `bins` are edges
+    in seconds, and a fixation belongs to the bin in which it starts. The whole map has every
+    fixation that starts before `until` seconds. `sigma` is in cells of the `size` × `size` map.
+    """
+    study = open_study(study)
+    sources = gaze_sources(
+        study,
+        fixations,
+        name=name,
+        answers=answers,
+        layout=layout,
+        bins=bins,
+        until=until,
+        sigma=sigma,
+        size=size,
+        simulated=simulated,
+    )
+    return add_sources(study, sources, metrics=metrics, replace=replace, keep_maps=keep_maps)
+
+
+@without_garbage_collection()
+def gaze_sources(
+    study: StudyLike,
+    fixations: Any,
+    *,
+    name: str | None = None,
+    answers: Any = None,
+    layout: TableLayout | None = None,
+    bins: Sequence[float] = BINS,
+    until: float | None = None,
+    sigma: float = SIGMA,
+    size: int = SIZE,
+    simulated: bool = False,
+) -> list[Source]:
+    """The sources that `score_gaze` scores, with their maps not yet drawn."""
+    drawing = _Drawing(tuple(map(float, bins)), size, sigma)
+    catalog, origin = open_study(study).catalog, describe(fixations)
+    recording, accuracy = read_gaze(fixations, catalog, answers=answers, layout=layout, until=until)
+    drawing = _fitted(drawing, recording, origin)
+    settings = {"sigma": f"{sigma:g}", "size": str(size)}
+    if until is not None:
+        settings["until"] = f"{until:g} s"
+    if layout is not None:
+        settings["placement"] = str(layout.placement)
+    info = SourceInfo("human", "time", drawing.labels, simulated, settings=settings)
+    sources = []
+    for group, (members, left_out) in _groups(recording, origin).items():
+        rows = np.flatnonzero(members[recording.trial])
+        rows = rows[np.argsort(recording.questions[recording.trial[rows]], kind="stable")]
+        seen = np.unique(recording.questions[recording.trial[rows]])
+        left_out["questions with no fixation"] = len(np.unique(recording.questions[members])) - len(seen)
+        if len(rows):
+            shards = _shards(recording, rows, catalog, drawing)
+            kept = {FIXATIONS: _kept_fixations(recording, rows, catalog)}
+            sources.append(
+                Source(f"{name or 'H'}-{group}", origin, shards, info, accuracy, dict(+left_out), kept)
+            )
+    return sources
+
+
+def _fitted(drawing: _Drawing, recording: Recording, origin: str) -> _Drawing:
+    """Drop the bins where there are no times, and say if the bins miss fixations."""
+    start = recording.times[:, 0]
+    if not drawing.edges:
+        return drawing
+    if np.isnan(start).all():
+        log.warning(f"{origin}: no start times were found, so there are no time bins.")
+        return _Drawing((), drawing.size, drawing.sigma)
+    if drawing.edges[1] > 100 * max(start.max(), 1):
+        raise AirError(
+            f"--bins are in seconds, and the last fixation of {origin} starts at {start.max():g} s."
+        )
+    if outside := int((time_bins(start, drawing.edges) == NO_BIN).sum()):
+        log.warning(
+            f"{origin}: {outside:,} of {len(start):,} fixations start outside the time bins and are in "
+            "the whole maps only. Widen --bins, or leave late ones out with --until."
+        )
+    return drawing
+
+
+def _groups(recording: Recording, origin: str) -> dict[str, tuple[np.ndarray, Counter[str]]]:
+    """Each source's trials, and what it leaves out. As in AiR-D, Cor and Inc need both kinds of answer."""
+    questions, used = recording.questions, recording.questions != UNKNOWN
+    right, wrong = used & (recording.correct == 1), used & (recording.correct == 0)
+    groups = {"Tot": (used, recording.left_out.copy())}
+    mixed = np.intersect1d(questions[right], questions[wrong])
+    if not len(mixed):
+        answered = (right | wrong).any()
+        cause = "no question has both a right and a wrong answer" if answered else "no answers were found"
+        log.warning(f"{origin}: {cause}, so people are not split into Cor and Inc.")
+        return groups
+    left_out = recording.left_out + Counter(
+        {
+            "trials with no answer": int((used & ~right & ~wrong).sum()),
+            "questions without both kinds of answer": len(np.unique(questions[used])) - len(mixed),
+        }
+    )
+    split = np.isin(questions, mixed)
+    return groups | {"Cor": (right & split, left_out), "Inc": (wrong & split, left_out.copy())}
+
+
+def _shards(recording: Recording, rows: np.ndarray, catalog: Catalog, drawing: _Drawing) -> list[Shard]:
+    codes, firsts = np.unique(recording.questions[recording.trial[rows]], return_index=True)
+    offsets, frames = np.append(firsts, len(rows)), len(drawing.labels)
+    draw = partial(fixation_maps, frames=frames, size=drawing.size, sigma=drawing.sigma)
+    step = max(1, SHARD_CELLS // (drawing.size**2 * (1 + frames)))
+    shards: list[Shard] = []
+    for first in range(0, len(codes), step):
+        ids = [catalog.ids[code] for code in codes[first : first + step].tolist()]
+        bounds = offsets[first : first + step + 1]
+        own = rows[bounds[0] : bounds[-1]]
+        bins = time_bins(recording.times[own, 0], drawing.edges)
+        shards.append(partial(draw, ids, bounds - bounds[0], recording.positions[own], bins))
+    return shards
+
+
+def _kept_fixations(recording: Recording, rows: np.ndarray, catalog: Catalog) -> pa.Table:
+    trial = recording.trial[rows]
+    ids = [catalog.ids[code] for code in recording.questions.tolist()]
+    (x, y), (start, end) = recording.positions[rows].T, recording.times[rows].T
+    names = {"question_id": ids, "subject": recording.subjects}
+    numbers = {"x": x, "y": y, "start": start, "end": end, "correct": recording.correct[trial]}
+    return pa.table(
+        {key: labels(values).take(to_arrow(trial)) for key, values in names.items()}
+        | {key: to_arrow(values) for key, values in numbers.items()}
+    )

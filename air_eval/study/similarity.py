@@ -1,0 +1,117 @@
+"""How like people's attention a source's is, by the measures of saliency research."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from air_eval.analysis.similarity import (
+    FIXATION_METRICS,
+    MAP_METRICS,
+    UNSIGNED_METRICS,
+    fixation_similarity,
+    map_similarity,
+)
+from air_eval.analysis.statistics import mean_intervals
+from air_eval.attention.fixations import to_cells
+from air_eval.attention.maps import Maps
+from air_eval.attention.raster import render
+from air_eval.errors import AirError
+from air_eval.progress import track
+from air_eval.study.gaze import FIXATIONS, SIZE
+from air_eval.study.study import Study, StudyLike, open_study
+
+BATCH = 2048
+"""Questions whose maps are held at once."""
+
+
+@dataclass(frozen=True)
+class Similarity:
+    summary: pd.DataFrame
+    """A row a metric: `n` questions on `images` images, their `mean`, and its 95% interval `low`, `high`."""
+    questions: pd.DataFrame
+    """`question_id`, `image_id` and a column a metric, NaN where it is undefined."""
+    notes: list[str]
+
+
+def similarity(study: StudyLike, source: str, human: str = "H-Tot", *, seed: int = 0) -> Similarity:
+    """Compare two sources' whole maps at 256×256: CC, SIM and KL, and NSS and AUC on people's fixations."""
+    study = open_study(study)
+    scored = [study.scores(name)["question"].unique() for name in (source, human)]
+    shared = [study.catalog.ids[code] for code in np.intersect1d(*scored).tolist()]
+    if not shared:
+        raise AirError(f"{source} and {human} share no question.")
+    fixations = _fixated_cells(study, human)
+    rows, blank = [], 0
+    for question_id, model, people in track(_pairs(study, source, human, shared), "Comparing", len(shared)):
+        if not (model.any() and people.any()):
+            blank += 1
+            continue
+        row = {
+            "question_id": question_id,
+            "image_id": study.catalog.image_ids[study.catalog.rows[question_id]],
+        }
+        at_fixations = fixation_similarity(model, *fixations[question_id]) if question_id in fixations else {}
+        rows.append(row | map_similarity(model, people) | at_fixations)
+    left_out = {"have an all-zero map": blank, "have no kept whole map": len(shared) - len(rows) - blank}
+    notes = [f"{n:,} of {len(shared):,} shared questions {why}." for why, n in left_out.items() if n]
+    if not rows:
+        raise AirError(f"{source} and {human} cannot be compared: {' '.join(notes)}")
+    questions = pd.DataFrame(rows, columns=["question_id", "image_id", *MAP_METRICS, *FIXATION_METRICS])
+    questions = questions.sort_values("question_id", ignore_index=True)
+    if signed := int(questions[UNSIGNED_METRICS[0]].isna().sum()):
+        # A mean over the other questions would pass for the source's.
+        questions[list(UNSIGNED_METRICS)] = np.nan
+        notes.append(f"SIM and KL are undefined for signed maps, and {signed:,} questions have one.")
+    if not fixations:
+        notes.append(
+            f"NSS and AUC need fixations, and {human} has only maps. Score raw ones with `air gaze`."
+        )
+    notes += [f"{name} is simulated." for name in (source, human) if study.sources[name].info.simulated]
+    return Similarity(_summarise(questions, seed), questions, notes)
+
+
+def _fixated_cells(study: Study, human: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    table = study.extra(human, FIXATIONS)
+    if table is None:
+        return {}
+    kept = table.to_pandas()
+    rows, columns = (to_cells(kept[axis].to_numpy(), SIZE) for axis in "yx")
+    return {str(key): (rows[own], columns[own]) for key, own in kept.groupby("question_id").indices.items()}
+
+
+def _pairs(
+    study: Study, source: str, human: str, ids: list[str]
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    for first in range(0, len(ids), BATCH):
+        batch = ids[first : first + BATCH]
+        models = dict(_whole_maps(study, source, batch))
+        for question_id, people in _whole_maps(study, human, batch):
+            if question_id in models:
+                size = study.catalog.sizes[study.catalog.rows[question_id]]
+                yield question_id, _picture(*models[question_id], size), _picture(*people, size)
+
+
+def _whole_maps(study: Study, name: str, ids: list[str]) -> Iterator[tuple[str, tuple[Maps, int]]]:
+    for maps in study.maps(name, ids):
+        if maps.step is None:
+            yield from ((question_id, (maps, index)) for index, question_id in enumerate(maps.question_ids))
+
+
+def _picture(maps: Maps, index: int, scene_size: np.ndarray) -> np.ndarray:
+    values = maps.values[index]
+    if values.shape == (SIZE, SIZE):
+        return values.astype(float)
+    picture = render(maps, index, (scene_size[0], scene_size[1]), (SIZE, SIZE)).astype(float, copy=False)
+    # Rounding must not make a map signed.
+    return picture if (values < 0).any() else np.maximum(picture, 0)
+
+
+def _summarise(questions: pd.DataFrame, seed: int) -> pd.DataFrame:
+    metrics = [*MAP_METRICS, *FIXATION_METRICS]
+    long = questions.melt("image_id", metrics, "metric")
+    summary = mean_intervals(
+        long["value"], long["image_id"], pd.Categorical(long["metric"], metrics), seed=seed
+    )
+    return summary.rename_axis("metric").reset_index().astype({"metric": str})
