@@ -18,7 +18,14 @@ from air_eval.models.recipe import Recipe
 T = TypeVar("T")
 FeatureKind = Literal["object", "grid", "any", "pixels"]
 
-FAMILIES = ("air_eval.models.zoo", "air_eval.models.data.gqa", "air_eval.models.structured")
+FAMILIES = (
+    "air_eval.models.zoo",
+    "air_eval.models.data.gqa",
+    "air_eval.models.structured.presets",
+    "air_eval.models.data.shapes",
+    "air_eval.models.data.clevr",
+    "air_eval.models.data.vqa",
+)
 """The modules that register something when imported."""
 
 
@@ -35,10 +42,15 @@ class Entry:
     features: FeatureKind
     summary: str
 
+    def setting_names(self) -> tuple[str, ...]:
+        """Its own settings, then the recipe's."""
+        settings, recipe = next(iter(self.presets.values()))
+        return settings.__struct_fields__ + recipe.__struct_fields__
+
     def configure(self, preset: str, changes: Mapping[str, Any]) -> Preset:
         """A preset with some of its settings or recipe changed. Values may be text, as `--set` gives them."""
         settings, recipe = _look_up(self.presets, preset, f"preset of {self.name}")
-        known = dict.fromkeys(settings.__struct_fields__ + recipe.__struct_fields__)
+        known = dict.fromkeys(self.setting_names())
         for key in changes:
             _look_up(known, key, f"setting of {self.name}")
         return Preset(_changed(settings, changes), _changed(recipe, changes))

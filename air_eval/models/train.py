@@ -148,7 +148,8 @@ def describe(row: Row) -> str:
         f"{name.removesuffix('_loss')} {value:.3f}" for name, value in row.items() if name.endswith("_loss")
     ]
     accuracy = f", validation accuracy {row['accuracy']:.2%}" if "accuracy" in row else ""
-    return f"Epoch {row['epoch']:.2f}, step {row['step']:,}: loss {row['loss']:.3f} ({', '.join(terms)}){accuracy}"
+    when = f"Epoch {row['epoch']:.2f}, step {row['step']:,}"
+    return f"{when}: loss {row['loss']:.3f} ({', '.join(terms)}){accuracy}"
 
 
 def _fit_teacher(setup: Setup, human: Dataset, team: Team, quiet: bool) -> None:

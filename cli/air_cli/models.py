@@ -9,6 +9,7 @@ from air_cli.output import Json, print_json, print_table
 
 app = typer.Typer()
 
+GQA = "GQA in place of the synthetic world"
 Device = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Annotations = Annotated[
     list[Path] | None, typer.Option(help="Answer files, where the format keeps them apart.")
@@ -156,6 +157,72 @@ def predict(
             "accuracy": result.accuracy,
         }
         print_table([*by_type, total], caption=" ".join(notes))
+
+
+@app.command()
+def reproduce(
+    work: Annotated[Path, typer.Argument(help="The folder for the runs. Give it again to go on.")],
+    out: Annotated[Path | None, typer.Option(help="The report's folder. Default: WORK/report.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="How many runs of each model.")] = 3,
+    preset: Annotated[str | None, typer.Option(help="Default: small if synthetic, else paper.")] = None,
+    changes: Changes = None,
+    scenes: Annotated[int, typer.Option(min=10, help="Training scenes of the synthetic world.")] = 2000,
+    train_questions: Annotated[Path | None, typer.Option(rich_help_panel=GQA)] = None,
+    train_scene_graphs: Annotated[Path | None, typer.Option(rich_help_panel=GQA)] = None,
+    val_questions: Annotated[Path | None, typer.Option(rich_help_panel=GQA)] = None,
+    val_scene_graphs: Annotated[Path | None, typer.Option(rich_help_panel=GQA)] = None,
+    features: Annotated[
+        Path | None, typer.Option(help="Proposals of all splits.", rich_help_panel=GQA)
+    ] = None,
+    human: Annotated[Path | None, typer.Option(help="A study with H-Tot.", rich_help_panel=GQA)] = None,
+    test_questions: Annotated[
+        Path | None, typer.Option(help="Optional: test-dev.", rich_help_panel=GQA)
+    ] = None,
+    images: Annotated[Path | None, typer.Option(help="Optional: for Fig. 2.", rich_help_panel=GQA)] = None,
+    glove: Annotated[Path | None, typer.Option(help="Optional: word vectors.", rich_help_panel=GQA)] = None,
+    device: Device = "auto",
+    workers: Workers = 0,
+    as_json: Json = False,
+) -> None:
+    """Remake the supplement's Tables 5 and 6 and Fig. 2, on a synthetic world or on GQA."""
+    from air_eval.errors import AirError
+    from air_eval.models.experiments.plan import Inputs
+    from air_eval.models.experiments.reproduce import reproduce as remake
+    from air_eval.synthetic.world import WorldSize
+
+    needed = {
+        "train_questions": train_questions,
+        "train_scene_graphs": train_scene_graphs,
+        "val_questions": val_questions,
+        "val_scene_graphs": val_scene_graphs,
+        "features": features,
+        "human": human,
+    }
+    optional = {"test_questions": test_questions, "images": images, "glove": glove}
+    given = {name: path for name, path in (needed | optional).items() if path}
+    if given and (missing := [f"--{name.replace('_', '-')}" for name in needed if name not in given]):
+        raise AirError(f"For data of your own, also give {', '.join(missing)}.")
+    result = remake(
+        work,
+        Inputs(**given) if given else None,
+        out=out,
+        seeds=seeds,
+        preset=preset,
+        settings=parse_changes(changes),
+        world=WorldSize(train_scenes=scenes, val_scenes=max(5, scenes // 5)),
+        device=device,
+        workers=workers,
+    )
+    if as_json:
+        print_json({"report": result.path, "runs": result.runs.reset_index().to_dict("records")})
+        return
+    for table in (result.tables["table-5"], result.tables["table-6"]):
+        headings = [table.row_heading, *table.columns]
+        cells = [
+            [row.marked_label, *(table.text(c.value) for c in row.cells)] for row in table.blocks[0].rows
+        ]
+        print_table([dict(zip(headings, row)) for row in cells], table.title, " ".join(table.notes))
+    print(f"Wrote {result.path}.")
 
 
 def parse_changes(changes: list[str] | None) -> dict[str, str]:

@@ -8,6 +8,7 @@ from air_eval.models.batch import Batch, Output
 from air_eval.models.layers.counter import Counter
 from air_eval.models.layers.elementwise import Dropout
 from air_eval.models.layers.encoders import Question, RecurrentEncoder
+from air_eval.models.layers.linear import RegionLinear
 from air_eval.models.layers.pooling import masked_softmax
 from air_eval.models.layers.reasoning import StepAttention, mean_of_first
 from air_eval.models.model import Model, Settings, Shape, Share, Size
@@ -27,7 +28,7 @@ class BanSettings(Settings, frozen=True, kw_only=True):
 
 
 def _linear(inputs: int, outputs: int) -> nn.Module:
-    return weight_norm(nn.Linear(inputs, outputs), dim=None)  # type: ignore[arg-type]
+    return weight_norm(RegionLinear(inputs, outputs), dim=None)  # type: ignore[arg-type]
 
 
 def _layer(inputs: int, outputs: int, dropout: float) -> nn.Sequential:

@@ -12,8 +12,9 @@ from torch.utils import data
 
 from air_eval.models.batch import Batch
 from air_eval.models.data.dataset import Dataset
-from air_eval.models.data.ragged import offsets_of, padded, take_rows
+from air_eval.models.data.padding import padded, take_rows
 from air_eval.models.data.vocabulary import Vocabulary
+from air_eval.ragged import offsets_of
 
 
 class Order(NamedTuple):

@@ -1,8 +1,7 @@
 """GQA's questions as a dataset, from their files or from a study."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +10,11 @@ from air_eval.errors import AirError, log
 from air_eval.formats.gqa import read_questions
 from air_eval.models.data.dataset import DataFiles, Dataset, Images, rows_with_images
 from air_eval.models.data.programs import Programs
-from air_eval.models.data.ragged import offsets_of
 from air_eval.models.registry import register_dataset
+from air_eval.ragged import offsets_of
 from air_eval.reasoning.programs import Question
-
-if TYPE_CHECKING:
-    from air_eval.study.study import Study
+from air_eval.study.decompose import decompose
+from air_eval.study.study import Study
 
 Record = tuple[str, str | None, str | None, str | None]
 """Image id, question, answer and type."""
@@ -36,15 +34,13 @@ def load_gqa(files: DataFiles) -> Dataset:
     dataset = _dataset(records, store, origin)
     if files.scene_graphs is None:
         return dataset
-    from air_eval.study.decompose import decompose
-
     studies = [
         decompose(None, q, files.scene_graphs, cooccurrence=files.cooccurrence) for q in files.questions
     ]
     return replace(dataset, programs=programs_of(dataset.question_ids, studies))
 
 
-def study_dataset(study: "Study", images: Images, question_ids: Any = None) -> Dataset:
+def study_dataset(study: Study, images: Images, question_ids: Sequence[str] | None = None) -> Dataset:
     """A study's questions, or those of them in `question_ids`."""
     questions = study.questions
     if question_ids is not None:
@@ -55,7 +51,7 @@ def study_dataset(study: "Study", images: Images, question_ids: Any = None) -> D
     return _dataset(dict(zip(questions["question_id"], zip(*columns))), images, study.path or "the study")
 
 
-def programs_of(question_ids: list[str], studies: "list[Study]") -> Programs:
+def programs_of(question_ids: list[str], studies: list[Study]) -> Programs:
     """The studies' steps for these questions. A question that no study has gets an empty program."""
     ids, lengths, operations, counts, boxes = [], [], [], [], []
     for study in studies:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from air_eval.models.data.ragged import padded, take_rows
+from air_eval.models.data.padding import padded, take_rows
 from air_eval.models.layers.counter import overlap
 from air_eval.models.layers.pooling import normalised
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from air_eval.models.batch import Batch
 from air_eval.models.layers.elementwise import Dropout
 from air_eval.models.layers.fusions import Fusion
+from air_eval.models.layers.linear import RegionLinear
 from air_eval.models.layers.pooling import masked_softmax, pool
 
 
@@ -77,4 +78,4 @@ class MultiHeadAttention(Attention):
 
 def scorer(inputs: int, hidden: int, activation: nn.Module, glimpses: int = 1) -> nn.Sequential:
     """The two layers from a fused region to its scores."""
-    return nn.Sequential(nn.Linear(inputs, hidden), activation, nn.Linear(hidden, glimpses))
+    return nn.Sequential(RegionLinear(inputs, hidden), activation, nn.Linear(hidden, glimpses))

@@ -8,11 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from air_eval.models.layers.elementwise import Dropout, Tanh
+from air_eval.models.layers.linear import RegionLinear
 
 
 def projection(inputs: int, outputs: int, dropout: float) -> nn.Sequential:
     """tanh(W dropout(x))"""
-    return nn.Sequential(Dropout(dropout), nn.Linear(inputs, outputs), Tanh())
+    return nn.Sequential(Dropout(dropout), RegionLinear(inputs, outputs), Tanh())
 
 
 class Fusion(nn.Module):
@@ -45,7 +46,7 @@ class Product(Fusion):
     def __init__(self, x_size: int, y_size: int, size: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.size = size
-        self.left = nn.Sequential(Dropout(dropout), nn.Linear(x_size, size))
+        self.left = nn.Sequential(Dropout(dropout), RegionLinear(x_size, size))
         self.right = nn.Linear(y_size, size)
 
 
@@ -59,7 +60,7 @@ class Tucker(Fusion):
         self.size, self.rank = size, rank
         self.left = nn.Sequential(
             SideBySide([projection(x_size, inner, dropout) for _ in range(glimpses)]),
-            nn.Linear(glimpses * inner, rank * size),
+            RegionLinear(glimpses * inner, rank * size),
         )
         self.right = nn.Sequential(projection(y_size, inner, dropout), nn.Linear(inner, rank * size))
 
@@ -82,7 +83,7 @@ class Factorized(Fusion):
     ) -> None:
         super().__init__()
         self.size, self.rank, self.norm, self.softness = size, rank, norm, softness
-        self.left, self.right = nn.Linear(x_size, rank * size), nn.Linear(y_size, rank * size)
+        self.left, self.right = RegionLinear(x_size, rank * size), nn.Linear(y_size, rank * size)
         self.dropout = Dropout(dropout)
 
     def join(self, left: Tensor, right: Tensor) -> Tensor:

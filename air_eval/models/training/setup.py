@@ -48,7 +48,7 @@ def set_up(
     entry = find_model(name)
     words = Vocabulary.of_words(data.questions)
     vectors = read_glove(Path(glove), words.codes) if glove else {}
-    if vectors and "word_size" in entry.configure(preset, changes).settings.__struct_fields__:
+    if vectors and "word_size" in entry.setting_names():
         changes = {"word_size": len(next(iter(vectors.values()))), **changes}
     settings, recipe = entry.configure(preset, changes)
 
@@ -100,8 +100,8 @@ def _check(
     kinds = ("object", "grid") if entry.features == "any" else (entry.features,)
     if data.images.kind not in kinds and not (entry.features == "grid" and data.images.grid):
         raise AirError(
-            f"{data.images.path}: holds {data.images.kind} features, and {entry.name} takes {' or '.join(kinds)}"
-            " features. `air models` lists what each model takes."
+            f"{data.images.path}: holds {data.images.kind} features, and {entry.name} takes"
+            f" {' or '.join(kinds)} features. `air models` lists what each model takes."
         )
     if model.needs_programs and data.programs is None:
         raise AirError(f"{entry.name} learns from the steps' regions. Give GQA's training --scene-graphs.")
@@ -113,9 +113,15 @@ def _check(
         )
     if validation is not None and not validation.answer_counts():
         raise AirError("None of the validation questions has an answer. Validate on a split that has them.")
-    if human is not None and validation is not None:
-        if shared := len(set(human.question_ids).intersection(validation.question_ids)):
-            log.warning(f"{shared:,} validation questions have human maps that {entry.name} learns from.")
+    if validation and (seen := len(_asked(data) & _asked(validation))):
+        log.warning(f"{seen:,} validation questions are also training questions. Check --questions.")
+    if human and validation and (shared := len(set(human.question_ids) & set(validation.question_ids))):
+        log.warning(f"{shared:,} validation questions have human maps that {entry.name} learns from.")
+
+
+def _asked(data: Dataset) -> set[tuple[str, str, str]]:
+    """Ids alone will not do: CLEVR numbers each split from 0."""
+    return set(zip(data.question_ids, data.image_ids, data.questions))
 
 
 def _initialise_words(model: Model, words: Vocabulary, vectors: Mapping[str, np.ndarray]) -> None:
@@ -123,8 +129,8 @@ def _initialise_words(model: Model, words: Vocabulary, vectors: Mapping[str, np.
     for table in (module.weight.data for module in model.modules() if isinstance(module, Words)):
         if table.shape[1] != known.shape[1]:
             raise AirError(
-                f"The GloVe vectors have {known.shape[1]} numbers, and the model's words have {table.shape[1]}."
-                " Leave word_size unset, or give another file."
+                f"The GloVe vectors have {known.shape[1]} numbers, and the model's words have"
+                f" {table.shape[1]}. Leave word_size unset, or give another file."
             )
         table *= known.square().mean().sqrt()  # the words that GloVe lacks start at its scale
         table[words.look_up(vectors).tolist()] = known

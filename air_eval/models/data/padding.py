@@ -1,10 +1,6 @@
-"""Rows of different lengths, stored end to end."""
+"""Padding some of many rows of different lengths."""
 
 import numpy as np
-
-
-def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def take_rows(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

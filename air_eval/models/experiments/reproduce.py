@@ -1,0 +1,140 @@
+"""Remaking the supplement's Tables 5 and 6 and its Fig. 2."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pandas as pd
+from filelock import FileLock
+
+from air_eval.errors import AirError
+from air_eval.formats.files import PathLike, list_folder, read_json, replacing
+from air_eval.models.experiments.figure import side_by_side
+from air_eval.models.experiments.plan import AIR_M, FIGURE_2, TABLE_5, TABLE_6, Inputs, synthetic_inputs
+from air_eval.models.experiments.runs import Runner
+from air_eval.models.experiments.tables import Tables, runs_frame
+from air_eval.models.registry import find_model
+from air_eval.reporting.style import figure_files
+from air_eval.reporting.table import Table
+from air_eval.reporting.text import frame_to_csv, table_files, to_markdown
+from air_eval.study.decompose import decompose
+from air_eval.study.study import Study, open_study
+from air_eval.synthetic.world import WorldSize
+
+PLAN, RUNS = "plan.json", "runs.csv"
+SYNTHETIC = "The data is synthetic: these figures test the method, and say nothing of its accuracy on GQA."
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    path: Path
+    runs: pd.DataFrame
+    """A row for each run: its accuracies, its AiR-E, and that by operation."""
+    tables: dict[str, Table]
+
+
+def reproduce(
+    work: PathLike,
+    inputs: Inputs | None = None,
+    *,
+    out: PathLike | None = None,
+    seeds: int = 3,
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    world: WorldSize | None = None,
+    device: str = "auto",
+    workers: int = 0,
+) -> Reproduction:
+    """Train UpDown under every supervision in the folder `work`, and write the tables and figure to `out`.
+
+    Without `inputs`, a synthetic world is made and the small preset used. Called again, it goes on where it
+    stopped; called in several processes at once, they share the runs.
+    """
+    work, settings, synthetic = Path(work), dict(settings or {}), inputs is None
+    out, world = Path(out or work / "report"), world or WorldSize()
+    preset = preset or ("small" if synthetic else "paper")
+    _check_options(preset, settings, seeds, out)
+    data = asdict(world) if inputs is None else {k: v and str(v.resolve()) for k, v in asdict(inputs).items()}
+    work.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(work / ".lock")
+    with lock:
+        _agree(work, {"preset": preset, "settings": {k: str(v) for k, v in settings.items()}, "data": data})
+        inputs = inputs or synthetic_inputs(work, world)
+        study = _study(work / "study", inputs, synthetic)
+
+    runner = Runner(work / "runs", inputs, study, preset, settings, device, workers, quiet=synthetic)
+    results = runner.run_all([(variant, seed) for seed in range(seeds) for variant in TABLE_5 + TABLE_6])
+    runs, study = runs_frame(results, range(seeds)), open_study(work / "study")
+
+    epochs = find_model(AIR_M.model).configure(preset, {k: v for k, v in settings.items() if k == "epochs"})
+    changed = "".join(f", {key} = {value}" for key, value in settings.items() if key != "epochs")
+    notes = [SYNTHETIC] * synthetic + [
+        f"Preset {preset}{changed}; {epochs.recipe.epochs} epochs; {len(study.questions):,} validation questions."
+    ]
+    simulated = open_study(inputs.human).source("H-Tot").info.simulated
+    tables = Tables(runs, range(seeds), notes, simulated, study.signature).all()
+    title = f"Attention under each supervision, seed 0{' (synthetic data)' * synthetic}"
+    figure = side_by_side(study, {variant.label: variant.run(0) for variant in FIGURE_2}, title)
+    files = {RUNS: frame_to_csv(runs.reset_index()).encode(), "README.md": _page(tables).encode()}
+    for stem, table in tables.items():
+        files |= table_files(stem, table)
+    with lock:
+        for name, content in (files | figure_files("figure-2", figure)).items():
+            with replacing(out / name) as temporary:
+                temporary.write_bytes(content)
+    return Reproduction(out, runs, tables)
+
+
+def _check_options(preset: str, settings: Mapping[str, Any], seeds: int, out: Path) -> None:
+    """Fail now, and not after hours of training."""
+    if seeds < 1:
+        raise AirError("Give at least one seed.")
+    if "phi" in settings:
+        raise AirError("Table 6 varies phi itself. Leave it out of --set.")
+    entries = [find_model(variant.model) for variant in TABLE_5]
+    for key, value in settings.items():
+        owner = next((e for e in entries if key in e.setting_names()), find_model(AIR_M.model))
+        owner.configure(preset, {key: value})
+    if out.exists() and not (out / RUNS).exists() and (out.is_file() or list_folder(out)):
+        raise AirError(f"{out}: holds files that are not this report's. Give --out a new folder.")
+
+
+def _agree(work: Path, plan: dict[str, Any]) -> None:
+    """Record what the folder is for, so that runs of different experiments never share a table."""
+    path = work / PLAN
+    if path.exists():
+        before = read_json(path, dict[str, Any], "an experiment's plan")
+        if key := next((key for key in plan if before.get(key) != plan[key]), None):
+            raise AirError(
+                f"{work}: was started with other {key}; see its {PLAN}. Give those, or a new folder."
+            )
+    elif list_folder(work):
+        raise AirError(f"{work}: is not empty, and holds no experiment. Give a new folder.")
+    else:
+        with replacing(path) as temporary:
+            temporary.write_bytes(msgspec.json.format(msgspec.json.encode(plan)))
+
+
+def _study(folder: Path, inputs: Inputs, synthetic: bool) -> Study:
+    if (folder / "study.json").exists():
+        return open_study(folder)
+    return decompose(
+        folder,
+        inputs.val_questions,
+        inputs.val_scene_graphs,
+        cooccurrence=inputs.train_scene_graphs,
+        images=inputs.images,
+        synthetic=synthetic,
+    )
+
+
+def _page(tables: Mapping[str, Table]) -> str:
+    parts = ["# Attention supervision\n", f"Made by `air reproduce`. `{RUNS}` has every run's figures.\n"]
+    parts += map(to_markdown, tables.values())
+    parts.append(
+        "**Fig. 2.** The first question of each of the commonest programs, chosen without looking at any model."
+        " Under each map is that model's answer.\n\n![Attention under each supervision](figure-2.png)\n"
+    )
+    return "\n".join(parts)
