@@ -31,8 +31,8 @@ def map_similarity(model: np.ndarray, human: np.ndarray) -> dict[str, float]:
     if model.min() < 0 or human.min() < 0:
         return scores
     # Cells that nobody looked at add nothing to either sum.
-    seen = human > 0
-    p, q = human[seen] / human.sum(), model[seen] / model.sum()
+    seen = np.flatnonzero(human > 0)
+    p, q = human.take(seen) / human.sum(), model.take(seen) / model.sum()
     return scores | {
         "SIM": float(np.minimum(p, q).sum()),
         "KL": float(p @ np.log(EPSILON + p / (q + EPSILON))),

@@ -17,7 +17,7 @@ from air_eval.memory import without_garbage_collection
 ID_COLUMNS = ("question_id", "qid", "id")
 COLUMNS = {
     "id": ID_COLUMNS,
-    # Beside a prediction, `answer` is the right answer, so it comes late; `text` may be the question.
+    # Beside a prediction, `answer` is the right answer, so it comes late.
     "prediction": (
         *("prediction", "pred", "predicted", "predicted_answer", "pred_answer", "model_answer"),
         *("response", "output", "answer", "text"),
@@ -103,6 +103,10 @@ def _keyed_table(source: Any, origin: str) -> Table:
 
 def _grade_table(table: Table, catalog: Catalog) -> Answers:
     ids = table.labels("id")
+    if header_key(table.names.get("prediction")) == "answer" and "text" in map(header_key, table.header):
+        raise AirError(
+            f"{table.origin}: either `answer` or `text` could be the model's. Name that one `prediction`."
+        )
     predictions = table.text("prediction") if "prediction" in table else None
     marks: dict[PerformanceKind, np.ndarray] = {}
     if "probability" in table:

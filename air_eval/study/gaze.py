@@ -19,7 +19,7 @@ from air_eval.formats.gaze.layout import TableLayout
 from air_eval.formats.gaze.readers import describe, read_gaze
 from air_eval.formats.gaze.recording import Recording
 from air_eval.formats.ids import UNKNOWN, Catalog
-from air_eval.formats.source import Shard, Source
+from air_eval.formats.source import Answers, Shard, Source
 from air_eval.memory import without_garbage_collection
 from air_eval.study.sources import KEEP_MAPS_MB, Scored, add_sources
 from air_eval.study.study import StudyLike, open_study
@@ -130,7 +130,15 @@ def gaze_sources(
             shards = _shards(recording, rows, catalog, drawing)
             kept = {FIXATIONS: _kept_fixations(recording, rows, catalog)}
             sources.append(
-                Source(f"{name or 'H'}-{group}", origin, shards, info, accuracy, dict(+left_out), kept)
+                Source(
+                    f"{name or 'H'}-{group}",
+                    origin,
+                    shards,
+                    info,
+                    _among(accuracy, seen, catalog),
+                    dict(+left_out),
+                    kept,
+                )
             )
     return sources
 
@@ -174,6 +182,15 @@ def _groups(recording: Recording, origin: str) -> dict[str, tuple[np.ndarray, Co
     )
     split = np.isin(questions, mixed)
     return groups | {"Cor": (right & split, left_out), "Inc": (wrong & split, left_out.copy())}
+
+
+def _among(accuracy: Answers | None, questions: np.ndarray, catalog: Catalog) -> Answers | None:
+    """Only some questions' accuracy, since the others are already counted as left out."""
+    if accuracy is None:
+        return None
+    kept = np.flatnonzero(np.isin(catalog.lookup(accuracy.question_ids), questions))
+    ids = [accuracy.question_ids[row] for row in kept.tolist()]
+    return Answers("share", ids, accuracy.performance[kept]) if ids else None
 
 
 def _shards(recording: Recording, rows: np.ndarray, catalog: Catalog, drawing: _Drawing) -> list[Shard]:

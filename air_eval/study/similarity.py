@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,12 +21,16 @@ from air_eval.attention.fixations import to_cells
 from air_eval.attention.maps import Maps
 from air_eval.attention.raster import render
 from air_eval.errors import AirError
+from air_eval.parallel import in_parallel
 from air_eval.progress import track
 from air_eval.study.gaze import FIXATIONS, SIZE
 from air_eval.study.study import Study, StudyLike, open_study
 
-BATCH = 2048
-"""Questions whose maps are held at once."""
+BATCH = 256
+"""Questions whose maps a worker holds at once."""
+
+Cells = dict[str, tuple[np.ndarray, np.ndarray]]
+"""The rows and columns of each question's fixations."""
 
 
 @dataclass(frozen=True)
@@ -43,17 +50,10 @@ def similarity(study: StudyLike, source: str, human: str = "H-Tot", *, seed: int
     if not shared:
         raise AirError(f"{source} and {human} share no question.")
     fixations = _fixated_cells(study, human)
-    rows, blank = [], 0
-    for question_id, model, people in track(_pairs(study, source, human, shared), "Comparing", len(shared)):
-        if not (model.any() and people.any()):
-            blank += 1
-            continue
-        row = {
-            "question_id": question_id,
-            "image_id": study.catalog.image_ids[study.catalog.rows[question_id]],
-        }
-        at_fixations = fixation_similarity(model, *fixations[question_id]) if question_id in fixations else {}
-        rows.append(row | map_similarity(model, people) | at_fixations)
+    batches = [shared[first : first + BATCH] for first in range(0, len(shared), BATCH)]
+    compared = in_parallel(partial(_compare, study, source, human, fixations), batches)
+    outcomes = list(chain.from_iterable(track(compared, "Comparing", len(batches))))
+    rows, blank = list(filter(None, outcomes)), outcomes.count(None)
     left_out = {"have an all-zero map": blank, "have no kept whole map": len(shared) - len(rows) - blank}
     notes = [f"{n:,} of {len(shared):,} shared questions {why}." for why, n in left_out.items() if n]
     if not rows:
@@ -72,7 +72,7 @@ def similarity(study: StudyLike, source: str, human: str = "H-Tot", *, seed: int
     return Similarity(_summarise(questions, seed), questions, notes)
 
 
-def _fixated_cells(study: Study, human: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _fixated_cells(study: Study, human: str) -> Cells:
     table = study.extra(human, FIXATIONS)
     if table is None:
         return {}
@@ -81,16 +81,24 @@ def _fixated_cells(study: Study, human: str) -> dict[str, tuple[np.ndarray, np.n
     return {str(key): (rows[own], columns[own]) for key, own in kept.groupby("question_id").indices.items()}
 
 
-def _pairs(
-    study: Study, source: str, human: str, ids: list[str]
-) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    for first in range(0, len(ids), BATCH):
-        batch = ids[first : first + BATCH]
-        models = dict(_whole_maps(study, source, batch))
-        for question_id, people in _whole_maps(study, human, batch):
-            if question_id in models:
-                size = study.catalog.sizes[study.catalog.rows[question_id]]
-                yield question_id, _picture(*models[question_id], size), _picture(*people, size)
+def _compare(
+    study: Study, source: str, human: str, fixations: Cells, ids: list[str]
+) -> list[dict[str, Any] | None]:
+    """A row for each question of which both maps were kept; None where one is all zero."""
+    models, catalog = dict(_whole_maps(study, source, ids)), study.catalog
+    rows: list[dict[str, Any] | None] = []
+    for question_id, human_map in _whole_maps(study, human, ids):
+        if question_id not in models:
+            continue
+        code = catalog.rows[question_id]
+        model, people = (_picture(*held, catalog.sizes[code]) for held in (models[question_id], human_map))
+        if not (model.any() and people.any()):
+            rows.append(None)
+            continue
+        at_fixations = fixation_similarity(model, *fixations[question_id]) if question_id in fixations else {}
+        names = {"question_id": question_id, "image_id": catalog.image_ids[code]}
+        rows.append(names | map_similarity(model, people) | at_fixations)
+    return rows
 
 
 def _whole_maps(study: Study, name: str, ids: list[str]) -> Iterator[tuple[str, tuple[Maps, int]]]:
@@ -101,7 +109,7 @@ def _whole_maps(study: Study, name: str, ids: list[str]) -> Iterator[tuple[str, 
 
 def _picture(maps: Maps, index: int, scene_size: np.ndarray) -> np.ndarray:
     values = maps.values[index]
-    if values.shape == (SIZE, SIZE):
+    if values.shape == (SIZE, SIZE) and maps.centre_sigma is None:
         return values.astype(float)
     picture = render(maps, index, (scene_size[0], scene_size[1]), (SIZE, SIZE)).astype(float, copy=False)
     # Rounding must not make a map signed.

@@ -120,6 +120,7 @@ def test_integer_ids_are_taken_where_they_cannot_be_mistaken():
         ("a.csv", "id,answer\n", "no questions"),
         ("a.csv", "key,answer\n7,no\n", "Its columns: key, answer"),
         ("a.csv", "id,confidence\n7,0.9\n", "no column named prediction"),
+        ("a.jsonl", '{"question_id": "7", "text": "no", "answer": "none"}', "`answer` or `text`"),
         ("a.csv", "id,answer,Answer\n7,a,b\n", "two columns"),
         ("a.csv", "id,probability\n7,0,5\n", "line 2: 3 cells"),
         ("a.csv", "id,correct\n\n7,maybe\n", "line 3.*'maybe'"),

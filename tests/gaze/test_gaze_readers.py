@@ -77,7 +77,8 @@ def air_d(tmp_path):
     return folder
 
 
-def test_air_d_as_a_folder_and_as_a_zip(air_d, catalog):
+def test_air_d_as_a_folder_and_as_a_zip(air_d, catalog, monkeypatch):
+    monkeypatch.setattr("air_eval.formats.gaze.air_d.BATCH", 2)
     archive = shutil.make_archive(air_d.parent / "download/fixations", "zip", air_d.parent, air_d.name)
     for path in (air_d, air_d / "fix", archive):
         assert looks_like_gaze(path)
@@ -260,9 +261,20 @@ def test_a_row_for_each_gaze_sample_is_one_fixation(catalog):
     table = frame().assign(duration=lambda t: t.end - t.start, GazeEventType="Fixation").drop(columns="end")
     samples = [table.assign(start=(table.start + lag) * 1000) for lag in (0, 8, 16)]
     saccades = table.assign(GazeEventType="Saccade", x=None)
+    lost = saccades[5:].assign(subject="AR", GazeEventType="EyesNotFound")
     layout = TableLayout("pixels", time_unit="us", duration_unit="ms")
-    left_out = {"rows that are not fixations": 6, "rows that repeat a fixation": 12}
-    assert read(pd.concat([*samples, saccades]), catalog, layout=layout) == (EXPECTED, ACCURACY, left_out)
+    left_out = {"empty trials": 1, "rows that are not fixations": 7, "rows that repeat a fixation": 12}
+    assert read(pd.concat([*samples, saccades, lost]), catalog, layout=layout) == (
+        EXPECTED,
+        ACCURACY,
+        left_out,
+    )
+
+
+def test_a_file_that_is_one_trial(catalog):
+    table = frame().loc[5:, ["subject", "x", "y", "start", "end"]]
+    layout = TableLayout("pixels", trials=[{"question_id": "123", "correct": True}])
+    assert read(table, catalog, layout=layout) == (EXPECTED[5:], {"123": 1.0}, {})
 
 
 def test_fixations_before_the_image_and_after_until(catalog):

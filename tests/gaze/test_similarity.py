@@ -65,7 +65,8 @@ def watched(make_study):
     return study, cells
 
 
-def test_a_study_gives_what_scipy_gives_on_stretched_grids(watched):
+def test_a_study_gives_what_scipy_gives_on_stretched_grids(watched, monkeypatch):
+    monkeypatch.setattr("air_eval.study.similarity.BATCH", 3)
     study, cells = watched
     grids = dict(zip(cells, np.random.default_rng(1).random((8, 4, 8)) + 0.1))
     score(study, grids, name="model")

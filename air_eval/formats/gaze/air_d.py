@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,11 @@ import numpy as np
 from air_eval.formats.files import is_stray, list_folder, reading
 from air_eval.formats.gaze.recording import Recording, from_scanpaths, match_trials
 from air_eval.formats.ids import UNKNOWN, Catalog
+from air_eval.parallel import in_parallel
 from air_eval.progress import track
+
+BATCH = 512
+"""Files that a worker parses at a time."""
 
 
 def recognises(path: object) -> bool:
@@ -53,24 +58,27 @@ def read(path: Path, catalog: Catalog) -> Recording:
             names, load = sorted(filter(_is_zipped_trial, archive.namelist())), archive.read
         question_ids = [name.split("/")[-2] for name in names]
         questions = match_trials(question_ids, catalog, path)
-        scanpaths = [
-            None if code == UNKNOWN else _scanpath(load(name))
-            for name, code in track(zip(names, questions.tolist()), "Reading fixations", len(names))
-        ]
+        contents = (b"" if code == UNKNOWN else load(name) for name, code in zip(names, questions.tolist()))
+        batches = in_parallel(_parser(), iter(lambda: list(islice(contents, BATCH)), []))
+        scanpaths = list(track(chain.from_iterable(batches), "Reading fixations", len(names)))
     subjects = [name.rpartition("/")[2].rpartition(".")[0] for name in names]
     unanswered = np.full(len(names), np.nan)
     return from_scanpaths(question_ids, questions, subjects, unanswered, scanpaths, catalog.sizes[questions])
 
 
-def _scanpath(content: bytes) -> np.ndarray | None:
+def _parser() -> Callable[[list[bytes]], list[np.ndarray | None]]:
+    """Parses files to rows of x, y, start and end. SciPy is imported here once, not by every worker."""
     from scipy.io.matlab import MatReadError, loadmat
 
-    try:
-        fields = loadmat(io.BytesIO(content), variable_names=("xy", "t"))
-        # As floats at once: `t` is unsigned, and its differences would wrap.
-        xy, times = np.asarray(fields["xy"], float), np.asarray(fields["t"], float)
-    except (MatReadError, LookupError, ValueError, TypeError, OSError, NotImplementedError, zlib.error):
-        return None
-    if not xy.size and not times.size:
-        return np.empty((0, 4))
-    return np.hstack([xy, times]) if xy.shape == times.shape and xy.shape[1:] == (2,) else None
+    def parse(content: bytes) -> np.ndarray | None:
+        try:
+            fields = loadmat(io.BytesIO(content), variable_names=("xy", "t"))
+            # As floats at once: `t` is unsigned, and its differences would wrap.
+            xy, times = np.asarray(fields["xy"], float), np.asarray(fields["t"], float)
+        except (MatReadError, LookupError, ValueError, TypeError, OSError, NotImplementedError, zlib.error):
+            return None
+        if not xy.size and not times.size:
+            return np.empty((0, 4))
+        return np.hstack([xy, times]) if xy.shape == times.shape and xy.shape[1:] == (2,) else None
+
+    return lambda contents: list(map(parse, contents))

@@ -104,7 +104,7 @@ def tidy(recording: Recording, catalog: Catalog, origin: str, until: float | Non
         questions=np.where(used, recording.questions, UNKNOWN),
         left_out=recording.left_out + Counter({reason: int(mask.sum()) for reason, mask in trials.items()}),
     )
-    recording = recording.keeping(np.isfinite(recording.positions).all(1), "fixations with no position")
+    recording = recording.keeping(np.isfinite(recording.positions.sum(1)), "fixations with no position")
     recording = _in_time(recording, origin, until)
     recording = _on_image(recording, catalog, origin)
     if not len(recording.trial):

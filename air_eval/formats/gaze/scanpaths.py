@@ -38,7 +38,7 @@ class Scanpath(msgspec.Struct, gc=False):
 
 def recognises(source: Any) -> bool:
     if isinstance(source, list | tuple):
-        return bool(source) and isinstance(source[0], dict) and np.ndim(source[0].get("X")) == 1
+        return bool(source) and isinstance(source[0], dict) and np.ndim(source[0].get("X", 0)) == 1
     if not isinstance(source, Path) or suffix(source) != ".json":
         return False
     with reading(source, "JSON"), open_binary(source) as file:

@@ -32,11 +32,6 @@ def read(source: Any, catalog: Catalog, layout: TableLayout, listed: Table | Non
     if layout.placement is None:
         raise AirError(f"{table.origin}: does not say where the image was. Give --placement: {FORMS}.")
     _require_named(layout, [table] if listed is None else [table, listed])
-    left_out: Counter[str] = Counter()
-    if "event" in table:
-        rows = [row for row, kind in enumerate(table.keys("event", blank=True)) if kind.lower() == "fixation"]
-        left_out["rows that are not fixations"] = len(table) - len(rows)
-        table = table.take(rows)
     trials = find_trials(table, listed, stem(source) if isinstance(source, Path) else "1")
     asked = trials.having("question")
     if asked is None:
@@ -52,9 +47,7 @@ def read(source: Any, catalog: Catalog, layout: TableLayout, listed: Table | Non
         return (trials.having(role) or asked).numbers(role)
 
     start = table.numbers("start") if "start" in table else np.full(len(table), np.nan)
-    rows_in_order = np.lexsort((start, trials.of_row))
-    order = rows_in_order[trials.of_row[rows_in_order] != NO_TRIAL]
-    left_out["fixations outside every trial"] = len(table) - len(order)
+    order, left_out = _fixation_rows(table, trials, start)
     trial, start = trials.of_row[order], start[order]
     boxes = parse_placement(layout.placement).boxes(catalog.sizes[questions], lambda n: per_trial(f"box {n}"))
     boxes[(boxes[:, 2:] <= 0).any(1)] = np.nan
@@ -91,6 +84,21 @@ def _require_named(layout: TableLayout, tables: list[Table]) -> None:
     for name in layout.named().values():
         if header_key(name) not in found:
             raise tables[0].lacks([name])
+
+
+def _fixation_rows(table: Table, trials: Trials, start: np.ndarray) -> tuple[np.ndarray, Counter[str]]:
+    """The rows that are some trial's fixations, by trial and time; and counts of the others."""
+    rows = np.lexsort((start, trials.of_row))
+    if "event" in table:
+        rows = rows[
+            np.array([kind.lower() == "fixation" for kind in table.keys("event", blank=True)], bool)[rows]
+        ]
+    kept = rows[trials.of_row[rows] != NO_TRIAL]
+    others = {
+        "rows that are not fixations": len(table) - len(rows),
+        "fixations outside every trial": len(rows) - len(kept),
+    }
+    return kept, Counter(others)
 
 
 def _ends(table: Table, layout: TableLayout, order: np.ndarray, start: np.ndarray) -> np.ndarray:

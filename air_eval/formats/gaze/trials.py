@@ -1,7 +1,7 @@
 """Which trial each row of a fixation table belongs to, and what is known of each trial."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -69,6 +69,8 @@ def _joined(found: Trials, own: Table, listed: Table) -> Trials:
     """Look each trial up in the table of trials, by subject and by trial or question."""
     shared = [role for role in ("trial", "question") if role in own and role in listed][:1]
     roles = ["subject"] * ("subject" in listed) + shared
+    if not roles and "trial" not in own and len(listed) == 1:
+        return replace(found, tables=[listed.take([0] * len(own)), own])
     if not roles or ("trial" in own and not shared):
         raise AirError(
             f"{listed.origin}: nothing joins it to {own.origin}. Give both a trial column, "
@@ -113,7 +115,7 @@ def _by_time(fixations: Table, listed: Table, subjects: list[str]) -> Trials:
         if not len(own):
             continue
         own = own[np.argsort(onset[own])]
-        for before, after in pairwise(own):
+        for before, after in pairwise(own.tolist()):
             if onset[after] < offset[before]:
                 raise AirError(
                     f"{listed.where(after)}: this trial starts before the one before it has ended."
