@@ -17,7 +17,7 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     batch_size: Size
     """Over all processes together."""
     rate: Positive
-    optimizer: Literal["adam", "adamw", "adamax"] = "adam"
+    optimizer: Literal["adam", "adamw", "adamax", "muon"] = "adam"
     weight_decay: Weight = 0.0
     clip: Positive | None = None
     """The largest norm of the gradient."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -109,7 +108,7 @@ def list_settings(name: str) -> pd.DataFrame:
 
 
 def _import_families() -> None:
-    for module in filter(find_spec, FAMILIES):
+    for module in FAMILIES:
         import_module(module)
 
 

@@ -2,12 +2,10 @@
 
 from typing import Literal
 
-from torch import nn
-
 from air_eval.models.backbones.composed import BackboneSettings, Parts, recurrent_encoder
-from air_eval.models.layers.attention import Attention, SoftAttention, scorer
+from air_eval.models.layers.attention import Attention, BilinearAttention, SoftAttention, scorer
 from air_eval.models.layers.elementwise import Tanh
-from air_eval.models.layers.fusions import LowRank, Product
+from air_eval.models.layers.fusions import LowRank
 from air_eval.models.model import Shape
 from air_eval.models.recipe import SMALL, Recipe
 from air_eval.models.registry import Preset
@@ -20,11 +18,11 @@ class UpDownSettings(BackboneSettings, frozen=True, kw_only=True):
 
 
 def updown_attention(
-    channels: int, query_size: int, width: int, dropout: float, kind: Scorer = "deep"
-) -> SoftAttention:
+    channels: int, query_size: int, width: int, dropout: float, kind: Scorer
+) -> SoftAttention | BilinearAttention:
     """w·tanh(P(tanh(Vv) * tanh(Hq))) as the authors released it, or w·(Vv * Hq) as their Eq. 4 prints it."""
     if kind == "bilinear":
-        return SoftAttention(channels, Product(channels, query_size, width, dropout), nn.Linear(width, 1))
+        return BilinearAttention(channels, query_size, width, dropout)
     fusion = LowRank(channels, query_size, width, dropout, y_dropout=0)
     return SoftAttention(channels, fusion, scorer(width, width, Tanh()))
 

@@ -41,16 +41,48 @@ class SoftAttention(Attention):
         self.size, self.glimpses = channels, glimpses
         self.fusion, self.score = fusion, score
 
-    def maps(self, queries: Tensor, image_of: Tensor, batch: Batch) -> Tensor:
-        """(M, glimpses, N) for M queries, each about the image that `image_of` names."""
+    def forward(self, question: Tensor, batch: Batch) -> Look:
+        return _look(self._maps(question, batch.image_of, batch), batch)
+
+    def for_steps(self, states: Tensor, used: Tensor, batch: Batch) -> Tensor:
+        """(B, S, N) maps of (B, S, d) queries. Where the CPU mask `used` is False: zeros, and no work."""
+        places = used.flatten().nonzero()[:, 0].to(states.device)
+        queries = states.flatten(0, 1).index_select(0, places)
+        maps = self._maps(queries, batch.image_of[places // used.shape[1]], batch)[:, 0]
+        return (
+            maps.new_zeros(used.numel(), maps.shape[1]).index_copy(0, places, maps).unflatten(0, used.shape)
+        )
+
+    def _maps(self, queries: Tensor, image_of: Tensor, batch: Batch) -> Tensor:
         regions = self.fusion.left(batch.images).index_select(0, image_of)
         scores = self.score(self.fusion.join(regions, self.fusion.right(queries)[:, None]))
         return masked_softmax(scores.mT, batch.present.index_select(0, image_of))
 
+
+class BilinearAttention(Attention):
+    """softmax_i(w·(V v_i * H q)), Eq. 4 of the AiR supplement.
+
+    It is computed as (Vᵀ(w * Hq))·v_i, which projects one vector instead of every region.
+    """
+
+    def __init__(self, channels: int, query_size: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.size = channels
+        self.dropout = Dropout(dropout)
+        self.regions = nn.Linear(channels, width, bias=False)
+        self.query = nn.Linear(query_size, width, bias=False)
+        self.score = nn.Linear(width, 1, bias=False)
+
     def forward(self, question: Tensor, batch: Batch) -> Look:
-        maps = self.maps(question, batch.image_of, batch)
-        context = pool(maps, batch.per_question(batch.images)).flatten(1)
-        return Look(context, maps.mean(1), maps if self.glimpses > 1 else None)
+        return _look(self._maps(question[:, None], batch), batch)
+
+    def for_steps(self, states: Tensor, used: Tensor, batch: Batch) -> Tensor:
+        return self._maps(states, batch) * used.to(states.device)[..., None]
+
+    def _maps(self, queries: Tensor, batch: Batch) -> Tensor:
+        wanted = (self.query(queries) * self.score.weight) @ self.regions.weight
+        images = batch.per_question(self.dropout(batch.images))
+        return masked_softmax(wanted @ images.mT, batch.per_question(batch.present))
 
 
 class MultiHeadAttention(Attention):
@@ -74,6 +106,11 @@ class MultiHeadAttention(Attention):
         maps = masked_softmax(wanted @ images.mT, batch.per_question(batch.present))
         context = torch.einsum("bhc,hdc->bhd", pool(maps, images), self.value.weight.unflatten(0, heads))
         return Look(context.flatten(1) + self.value.bias, maps.mean(1), maps)
+
+
+def _look(maps: Tensor, batch: Batch) -> Look:
+    context = pool(maps, batch.per_question(batch.images)).flatten(1)
+    return Look(context, maps.mean(1), maps if maps.shape[1] > 1 else None)
 
 
 def scorer(inputs: int, hidden: int, activation: nn.Module, glimpses: int = 1) -> nn.Sequential:

@@ -40,16 +40,6 @@ class LowRank(Fusion):
         self.right = projection(y_size, size, dropout if y_dropout is None else y_dropout)
 
 
-class Product(Fusion):
-    """Px * Qy, as in Eq. 4 of the AiR supplement."""
-
-    def __init__(self, x_size: int, y_size: int, size: int, dropout: float = 0.0) -> None:
-        super().__init__()
-        self.size = size
-        self.left = nn.Sequential(Dropout(dropout), RegionLinear(x_size, size))
-        self.right = nn.Linear(y_size, size)
-
-
 class Tucker(Fusion):
     """MUTAN's Σ_r A_r tanh(Px) * B_r tanh(Qy). Where x is several glimpses, each has its own P."""
 

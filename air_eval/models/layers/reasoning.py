@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from air_eval.models.batch import Batch
-from air_eval.models.layers.attention import Attention, Look, SoftAttention
+from air_eval.models.layers.attention import Attention, BilinearAttention, Look, SoftAttention
 from air_eval.models.layers.pooling import first, normalised, pool
 from air_eval.reasoning.programs import OPERATIONS
 
@@ -88,19 +88,17 @@ class StepAttention(Attention):
 
     frame_kind = "step"
 
-    def __init__(self, planner: Planner, attention: SoftAttention, single: bool = False) -> None:
+    def __init__(
+        self, planner: Planner, attention: SoftAttention | BilinearAttention, single: bool = False
+    ) -> None:
         super().__init__()
         self.size = attention.size
         self.planner, self.attention, self.single = planner, attention, single
 
     def step_maps(self, plan: Plan, batch: Batch) -> Tensor:
-        """(B, S, N), zero past each question's last step. No attention is computed for those places."""
+        """(B, S, N), zero past each question's last step."""
         slots = int(plan.supervised.max())
-        used = first(plan.supervised, slots).flatten().nonzero()[:, 0].to(plan.states.device)
-        states = plan.states[:, :slots].flatten(0, 1).index_select(0, used)
-        maps = self.attention.maps(states, batch.image_of[used // slots], batch)[:, 0]
-        padded = maps.new_zeros(len(batch) * slots, maps.shape[1]).index_copy(0, used, maps)
-        return padded.unflatten(0, (-1, slots))
+        return self.attention.for_steps(plan.states[:, :slots], first(plan.supervised, slots), batch)
 
     def forward(self, question: Tensor, batch: Batch) -> Look:
         plan = self.planner(question, batch)

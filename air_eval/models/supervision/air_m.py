@@ -5,7 +5,7 @@ from typing import Literal
 from torch import Tensor
 from torch.nn import functional
 
-from air_eval.models.backbones.updown import updown_attention
+from air_eval.models.backbones.updown import Scorer, updown_attention
 from air_eval.models.batch import Batch
 from air_eval.models.layers.pooling import first
 from air_eval.models.layers.reasoning import Planner, StepAttention
@@ -18,7 +18,7 @@ class AirMSettings(ThetaSettings, frozen=True, kw_only=True):
     step_size: Size = 256
     step_width: Size = 1024
     """The width of the steps' attention."""
-    scorer: Literal["deep", "bilinear"] = "deep"
+    scorer: Scorer = "bilinear"
     equations: Literal["paper", "released"] = "paper"
 
 
