@@ -1,14 +1,10 @@
 """Heat maps and regions over a photo, or over a plain ground where there is none."""
 
-from pathlib import Path
-
 import numpy as np
 from matplotlib import colormaps, patheffects
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
-from PIL import Image, ImageOps
-
-from air_eval.errors import log
+from PIL import Image
 
 HEAT_COLOURS = "inferno"
 HEAT_OPACITY = 0.6
@@ -24,19 +20,6 @@ def fit(scene_size: Size, longest_side: int) -> Size:
     width, height = scene_size
     scale = longest_side / max(width, height)
     return max(round(width * scale), 1), max(round(height * scale), 1)
-
-
-def load_photo(path: Path | None, size: Size) -> Image.Image | None:
-    """The photo in RGB, stretched to `size` whatever its own. One that cannot be read gives a warning."""
-    if path is None:
-        return None
-    try:
-        with Image.open(path) as photo:
-            photo.draft("RGB", size)
-            return ImageOps.exif_transpose(photo).convert("RGB").resize(size, Image.Resampling.BICUBIC)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        log.warning("%s: cannot be read as a photo (%s), so a plain ground is drawn.", path, error)
-        return None
 
 
 def heat_levels(heat: np.ndarray) -> np.ndarray:

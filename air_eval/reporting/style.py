@@ -1,4 +1,4 @@
-"""The look that all figures share. They are drawn without pyplot, so no window or global state is involved."""
+"""The look that all figures share. They are drawn without pyplot, so no window opens."""
 
 import io
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib import cycler, font_manager
 from matplotlib.figure import Figure
+from matplotlib.textpath import text_to_path
 
 from air_eval.reporting.escape import code_point, one_line
 
@@ -55,6 +56,18 @@ def _glyphs() -> frozenset[int]:
 def drawable(text: str) -> str:
     """A user's text on one line, with code points in place of the characters that the font lacks."""
     return "".join(c if ord(c) in _glyphs() else code_point(c) for c in one_line(text))
+
+
+def shortened(text: str, longest: int = 36) -> str:
+    """A drawable label that loses its middle if it is long, since names tend to differ at their ends."""
+    text, half = drawable(text), longest // 2
+    return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
+
+
+def text_width(text: str, points: float) -> float:
+    """How wide one line of drawable text is, in inches."""
+    font = font_manager.FontProperties("DejaVu Sans", size=points)
+    return float(text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]) / 72
 
 
 @paper_style()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral
 
 import pandas as pd
@@ -32,10 +33,16 @@ class Row:
     """What a reader must know about the row, such as `simulated`."""
     apart: bool = False
     """Set off from the rows above it by a rule, and in italics, as baselines are."""
+    part: str = ""
+    """Which of its label's several rows this is, such as `0–1 s`."""
+
+    @property
+    def full_label(self) -> str:
+        return f"{self.label}, {self.part}" if self.part else self.label
 
     @property
     def marked_label(self) -> str:
-        return marked(self.label, self.marks)
+        return marked(self.full_label, self.marks)
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,15 @@ class Table:
     @property
     def has_intervals(self) -> bool:
         return any(cell.has_interval for block in self.blocks for row in block.rows for cell in row.cells)
+
+    @cached_property
+    def text_columns(self) -> list[bool]:
+        """For each column, whether it holds text, and so is aligned left."""
+        rows = [row.cells for block in self.blocks for row in block.rows]
+        return [
+            any(isinstance(cells[i].value, str) and cells[i].value for cells in rows)
+            for i in range(len(self.columns))
+        ]
 
     def text(self, value: float | str | None) -> str:
         """A value as it is shown."""

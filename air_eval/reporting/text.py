@@ -1,6 +1,6 @@
 """Writing a table as Markdown, LaTeX and CSV."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -23,9 +23,7 @@ def _rows(table: Table) -> Iterator[tuple[list[str], Row, str]]:
 
 def _holds_text(table: Table) -> list[bool]:
     """For each heading, whether its column is text, and so aligned left."""
-    columns = zip(*(row.cells for _, row, _ in _rows(table)))
-    are_text = [any(isinstance(cell.value, str) for cell in cells) for cells in columns]
-    return [True] * (len(_headings(table)) - len(are_text)) + are_text
+    return [True] * (1 + table.has_block_labels) + table.text_columns
 
 
 def to_markdown(table: Table, *, intervals: bool = False) -> str:
@@ -72,7 +70,7 @@ def _latex_rows(table: Table, intervals: bool) -> Iterator[str]:
 
 
 def to_latex(table: Table, *, intervals: bool = False) -> str:
-    """A `table` float to `\\input`. It needs booktabs, and shrinks to the line's width if graphicx is loaded."""
+    """A `table` float to `\\input`. It needs booktabs, and shrinks to fit if graphicx is loaded."""
     footer = " ".join([*table.notes, f"Signature: {table.signature}" if table.signature else ""])
     lines = [
         r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit.",
@@ -95,6 +93,18 @@ def to_latex(table: Table, *, intervals: bool = False) -> str:
     return "\n".join(lines) + "\n"
 
 
+def latex_document(stems: Iterable[str]) -> str:
+    """A document that sets the tables in the files `stem.tex`, one to a page."""
+    lines = [
+        r"\documentclass{article}",
+        r"\usepackage{booktabs,graphicx}",
+        r"\begin{document}",
+        *(rf"\input{{{stem}}}\clearpage" for stem in stems),
+        r"\end{document}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
 def frame_to_csv(frame: pd.DataFrame) -> str:
     """CSV with every digit, in which no text can run as a formula. No value is an empty field."""
 
@@ -103,7 +113,7 @@ def frame_to_csv(frame: pd.DataFrame) -> str:
 
     safe = frame.rename(columns=defuse)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].map(defuse)
+        safe[name] = pd.Series([*map(defuse, safe[name].tolist())], safe.index, object)
     # The writer quotes a field with a bare carriage return only if the line ending holds one.
     return safe.to_csv(index=False, lineterminator="\r\n")
 
@@ -114,7 +124,7 @@ def to_frame(table: Table) -> pd.DataFrame:
     for block in table.blocks:
         for row in block.rows:
             record: dict[str, Any] = {"block": block.label} if table.has_block_labels else {}
-            record[table.row_heading] = row.label
+            record[table.row_heading] = row.full_label
             record |= {column: cell.value for column, cell in zip(table.columns, row.cells)}
             for column, cell in zip(table.columns, row.cells):
                 if cell.has_interval or cell.details:

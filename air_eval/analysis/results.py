@@ -1,0 +1,104 @@
+"""A source's scores and answers, lined up with a study's steps by position: nothing is joined on text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from air_eval.attention.maps import SourceInfo
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The distinct pairs of a question and an operation: the points of a correlation."""
+
+    of_step: np.ndarray
+    question: np.ndarray
+    operation: pd.Categorical
+
+
+@dataclass(frozen=True)
+class StepIndex:
+    """What steps can be grouped by. `question` points into the per-question fields, `image` and `type`."""
+
+    question: np.ndarray
+    operation: pd.Categorical
+    depth: np.ndarray
+    region_area: np.ndarray
+    """The largest region's share of the image."""
+    has_region: np.ndarray
+    image: np.ndarray
+    type: pd.Categorical
+
+    @property
+    def n_questions(self) -> int:
+        return len(self.image)
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        width = len(self.operation.categories)
+        of_step, keys = pd.factorize(self.question.astype(np.int64) * width + self.operation.codes)
+        return Pairs(
+            of_step, keys // width, pd.Categorical.from_codes(keys % width, dtype=self.operation.dtype)
+        )
+
+    def questions_with(self, steps: np.ndarray) -> np.ndarray:
+        """Which questions hold any of the steps, given as a mask or as rows."""
+        return np.bincount(self.question[steps], minlength=self.n_questions) > 0
+
+
+@dataclass(frozen=True)
+class Results:
+    """One source. Arrays span the whole study, with NaN where the source has nothing."""
+
+    name: str
+    info: SourceInfo
+    scores: Mapping[str, np.ndarray]
+    """Per step, by metric."""
+    questions: np.ndarray
+    """Per question: whether the source attends to it."""
+    performance: np.ndarray
+    """Per question."""
+    performance_kind: str | None = None
+
+    @property
+    def family(self) -> str:
+        return self.name.partition("-")[0] or self.name
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.info.kind == "baseline"
+
+    @property
+    def marks(self) -> list[str]:
+        """What must be said wherever the source's numbers are shown."""
+        info = self.info
+        flags = {"baseline": self.is_baseline, "simulated": info.simulated, "supervised": info.supervised}
+        return [mark for mark, applies in flags.items() if applies]
+
+    def frame_label(self, frame: int) -> str:
+        labels = self.info.frame_labels
+        return labels[frame] if frame < len(labels) else f"{self.info.frame_kind} {frame + 1}"
+
+
+def spread(values: object, positions: object, length: int) -> np.ndarray:
+    """An array of NaN with `values` at `positions`."""
+    dense = np.full(length, np.nan)
+    dense[np.asarray(positions)] = np.asarray(values)
+    return dense
+
+
+def attended_questions(index: StepIndex, rows: np.ndarray, air_e: np.ndarray) -> np.ndarray:
+    """The questions that have a map, less those whose map is empty: they have regions but no score."""
+    scored = index.questions_with(np.isfinite(air_e))
+    return scored | (index.questions_with(rows) & ~index.questions_with(index.has_region))
+
+
+def group_means(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
+    """Each group's mean over the values that are not NaN; NaN where it has none."""
+    known = np.isfinite(values)
+    counts = np.bincount(groups[known], minlength=n_groups)
+    sums = np.bincount(groups[known], values[known], minlength=n_groups)
+    return np.divide(sums, counts, out=np.full(n_groups, np.nan), where=counts > 0)

@@ -1,0 +1,153 @@
+"""One question as a figure, with a column per step and a row per source, and as an animation over time."""
+
+import io
+import math
+import textwrap
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from air_eval.reporting.overlay import PLAIN_GROUND, draw_regions, draw_scene, overlay
+from air_eval.reporting.style import COLOURS, GREY, drawable, paper_style, shortened
+from air_eval.reporting.table import marked
+from air_eval.reporting.views import FrameView, QuestionView, SourceView, StepView
+
+FRAME_MILLISECONDS = 1000
+
+# In inches.
+_TILE, _GAP, _LABELS, _LINE = 1.7, 0.05, 1.45, 0.14
+
+
+def _wrapped(text: str, width: int, lines: int) -> str:
+    return textwrap.fill(drawable(text), width, max_lines=lines, placeholder=" …")
+
+
+def _score(value: float) -> str:
+    return "no score" if math.isnan(value) else f"{value:z.2f}"
+
+
+def _tile_size(question: QuestionView, longest: float) -> tuple[float, float]:
+    width, height = question.size
+    scale = longest / max(width, height)
+    return width * scale, height * scale
+
+
+def _draw_tile(axes: Axes, question: QuestionView, heat: np.ndarray | None, step: StepView | None) -> None:
+    ground = question.photo or Image.new("RGB", (1, 1), PLAIN_GROUND)
+    draw_scene(axes, ground if heat is None else overlay(question.photo, heat), question.size)
+    if step:
+        draw_regions(axes, step.regions, dashed=step.stand_in)
+
+
+class _Sheet:
+    """A figure on which things are placed in inches from the top left, under the question's text."""
+
+    def __init__(self, question: QuestionView, width: float, body: float, footnote: str) -> None:
+        heading = _wrapped(question.heading, int(width * 11.5), 4)
+        footnote = _wrapped(footnote, int(width * 21), 6)
+        self.top = 0.3 + 0.17 * heading.count("\n")
+        self._size = (width, self.top + body + 0.22 + 0.1 * footnote.count("\n"))
+        self.figure = Figure(figsize=self._size, layout="none")
+        self.write(0.08, 0.07 - self.top, heading, size=9, weight="bold")
+        self.write(0.08, body + 0.05, footnote, size=5.5, color=GREY)
+
+    def write(self, left: float, top: float, text: str, **style: object) -> None:
+        width, height = self._size
+        self.figure.text(left / width, 1 - (self.top + top) / height, text, va="top").set(**style)
+
+    def axes(self, left: float, top: float, wide: float, tall: float) -> Axes:
+        width, height = self._size
+        return self.figure.add_axes(
+            (left / width, 1 - (self.top + top + tall) / height, wide / width, tall / height)
+        )
+
+
+@paper_style()
+def steps_figure(question: QuestionView, footnote: str) -> Figure:
+    """The regions alone on top; under them each source's heat map, with its AiR-E for the step."""
+    wide, tall = _tile_size(question, _TILE)
+    across, down, header = max(wide, 1.3) + _GAP, max(tall, 0.75) + _GAP, 4 * _LINE
+    width = max(_LABELS + across * len(question.steps) + _GAP, 4)
+    legend = (
+        f"Numbers are AiR-E. Each map runs from its own minimum (dark) to its maximum (bright). {footnote}"
+    )
+    sheet = _Sheet(question, width, header + down * (len(question.sources) + 1), legend)
+    badge = {"facecolor": "black", "alpha": 0.75, "linewidth": 0, "pad": 2}
+    for column, step in enumerate(question.steps):
+        left, letters = _LABELS + column * across, int(across * 15)
+        sheet.write(left, 0.04, f"{column}  {step.operation}", weight="bold")
+        sheet.write(left, 0.04 + _LINE, _wrapped(step.arguments, letters, 2 if step.remark else 3), size=7)
+        sheet.write(
+            left, 3 * _LINE, _wrapped(step.remark, letters + 6, 1), size=6, color=GREY, style="italic"
+        )
+        _draw_tile(sheet.axes(left, header, wide, tall), question, None, step)
+        for row, source in enumerate(question.sources, start=1):
+            axes = sheet.axes(left, header + row * down, wide, tall)
+            _draw_tile(axes, question, source.heat(column), step)
+            text = _score(source.scores[column]) + (
+                "" if source.heat(column) is not None else ", no map kept"
+            )
+            axes.annotate(text, (0, 0), (3, 4), "axes fraction", "offset points", color="white", bbox=badge)
+    sheet.write(0.08, header, "Regions", weight="bold")
+    for row, source in enumerate(question.sources, start=1):
+        name = _wrapped(source.name, 17, 3)
+        sheet.write(0.08, header + row * down, name, weight="bold")
+        about = "\n".join(_wrapped(line, 23, 2) for line in (", ".join(source.marks), source.outcome) if line)
+        sheet.write(0.08, header + row * down + _LINE * (name.count("\n") + 1), about, size=7, color=GREY)
+    return sheet.figure
+
+
+def _draw_moment(
+    sheet: _Sheet, top: float, tall: float, question: QuestionView, source: SourceView, frame: FrameView
+) -> None:
+    """One frame: its map with the regions of the step that it fits best, and each step's score."""
+    best = int(np.nanargmax(frame.scores)) if np.isfinite(frame.scores).any() else None
+    sheet.write(0.08, top, f"{marked(shortened(source.name), source.marks)}: {shortened(frame.label)}")
+    tile = sheet.axes(0.08, top + 0.17, *_tile_size(question, 2.1))
+    _draw_tile(tile, question, frame.heat, None if best is None else question.steps[best])
+
+    axes = sheet.axes(4.25, top + 0.17, 2.2, tall - 0.3)
+    positions = np.arange(len(question.steps))
+    colours = [COLOURS[1] if position == best else "#B5B5B5" for position in positions]
+    axes.barh(positions, np.nan_to_num(frame.scores), 0.6, color=colours)
+    for position, score in zip(positions, frame.scores):
+        axes.annotate(
+            _score(score), (np.fmax(score, 0), position), (3, 0), textcoords="offset points", va="center"
+        )
+    everything = np.nan_to_num(np.concatenate([f.scores for s in question.sources for f in s.frames]))
+    axes.set(
+        xlim=(min(everything.min(), 0), max(everything.max(), 1) * 1.25), ylim=(len(positions) - 0.5, -0.5)
+    )
+    axes.set_yticks(
+        positions, [_wrapped(f"{s.operation} {s.arguments}", 28, 2) for s in question.steps], size=7
+    )
+    axes.set_xlabel("AiR-E", labelpad=0, size=7)
+    axes.tick_params(labelsize=7, pad=1.5)
+    axes.axvline(0, color="black", lw=0.6)
+
+
+@paper_style()
+def steps_animation(question: QuestionView, footnote: str) -> bytes:
+    """A GIF of the sources that have frames. Those with fewer than the others hold each for longer."""
+    sources = [source for source in question.sources if source.frames]
+    length = max(len(source.frames) for source in sources)
+    tall = max(_tile_size(question, 2.1)[1], 0.3 + 0.25 * len(question.steps))
+    legend = f"Outlined: the regions of the step that scores highest at this moment. {footnote}"
+    pictures = []
+    for moment in range(length):
+        sheet = _Sheet(question, 6.6, len(sources) * (tall + 0.27), legend)
+        for row, source in enumerate(sources):
+            frame = source.frames[moment * len(source.frames) // length]
+            _draw_moment(sheet, row * (tall + 0.27), tall, question, source, frame)
+        sheet.figure.set_dpi(120)
+        canvas = FigureCanvasAgg(sheet.figure)
+        canvas.draw()
+        pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+    buffer = io.BytesIO()
+    pictures[0].save(
+        buffer, "GIF", save_all=True, append_images=pictures[1:], duration=FRAME_MILLISECONDS, loop=0
+    )
+    return buffer.getvalue()

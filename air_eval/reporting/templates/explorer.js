@@ -1,0 +1,183 @@
+// The list of questions and the viewer. Users' text only ever becomes text nodes.
+const PAGE_LENGTH = 20;
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const photos = new Map(data.photos);
+const viewer = byId("viewer");
+let matches = [];
+let position = 0;
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children);
+  return node;
+}
+
+function shape(tag, attributes) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  return node;
+}
+
+// The photo and the map are stretched over the scene's own size, in which the regions are given.
+function scene(question, heat, step) {
+  const [width, height] = question.size;
+  const picture = shape("svg", { viewBox: `0 0 ${width} ${height}`, "aria-hidden": true });
+  const stretched = { width, height, preserveAspectRatio: "none" };
+  const photo = photos.get(question.image);
+  picture.append(photo ? shape("image", { ...stretched, href: photo }) : shape("rect", { width, height, class: "ground" }));
+  if (heat) picture.append(shape("image", { ...stretched, href: heat, class: "heat" }));
+  if (step?.standIn) picture.classList.add("stand-in");
+  for (const line of ["rim", "region"]) {
+    for (const [x, y, x1, y1] of step?.regions ?? []) {
+      picture.append(shape("rect", { x, y, width: x1 - x, height: y1 - y, class: line }));
+    }
+  }
+  return picture;
+}
+
+const sourceOf = (question, name) => question.sources.find((source) => source.name === name);
+const formatted = (score) => (score === null ? "no score" : score.toFixed(2).replace(/^-(?=0\.00)/, ""));
+const textOf = (question) => question.text || `Question ${question.id}`;
+const outcomeClass = (source) => (source.right === null ? "" : source.right ? "right" : "wrong");
+
+function meanScore(source) {
+  const scores = source?.scores.filter((score) => score !== null) ?? [];
+  return scores.length ? scores.reduce((sum, score) => sum + score) / scores.length : null;
+}
+
+function entryFor(question) {
+  const source = sourceOf(question, byId("source").value);
+  const mean = meanScore(source);
+  const human = source?.name === data.human ? null : meanScore(sourceOf(question, data.human));
+  return { question, source, mean, human };
+}
+
+// Lowest key first. A question whose key is undefined does not belong in that order.
+const SORT_KEYS = {
+  worst: ({ mean }) => mean ?? Number.MAX_VALUE,
+  best: ({ mean }) => (mean === null ? Number.MAX_VALUE : -mean),
+  lucky: ({ source, mean }) => (source.right && mean !== null ? mean : undefined),
+  gap: ({ mean, human }) => (mean !== null && human !== null ? mean - human : undefined),
+  id: () => 0,
+};
+const SORT_NEEDS = {
+  lucky: " that this source answered correctly",
+  gap: ` on which both this source and ${data.human} have a score`,
+};
+
+function passes({ question, source }) {
+  const [operation, type, outcome] = ["operation", "type", "outcome"].map((id) => byId(id).value);
+  const steps = question.steps.map((step) => step.arguments);
+  const haystack = [question.id, question.image, question.text, question.answer, ...steps].join(" ").toLowerCase();
+  return (
+    source !== undefined &&
+    byId("search").value.toLowerCase().split(/\s+/).every((word) => haystack.includes(word)) &&
+    (!operation || question.steps.some((step) => step.operation === operation)) &&
+    (!type || question.type === type) &&
+    (!outcome || String(source.right) === outcome)
+  );
+}
+
+function listItem({ question, source, mean, human }, index) {
+  const program = question.steps.map((step) => step.operation).join(" → ");
+  const about = element("span", "note", `${question.id} · ${program} `, element("span", outcomeClass(source), source.outcome && `· ${source.outcome}`));
+  const numbers = element("span", "numbers", element("b", "", formatted(mean)), element("span", "note", human === null ? "AiR-E" : `humans ${formatted(human)}`));
+  const button = element("button", "", scene(question, source.heats[0]), element("span", "", textOf(question), about), numbers);
+  button.addEventListener("click", () => open(index));
+  return element("li", "", button);
+}
+
+function extendList(length) {
+  const list = byId("list");
+  const start = list.children.length;
+  list.append(...matches.slice(start, length).map((entry, offset) => listItem(entry, start + offset)));
+  byId("more").hidden = list.children.length >= matches.length;
+}
+
+function focusItem(index) {
+  if (index < 0 || index >= matches.length) return;
+  extendList(index + 1);
+  byId("list").children[index].firstChild.focus();
+}
+
+function refresh() {
+  const order = byId("sort").value;
+  const key = SORT_KEYS[order];
+  matches = data.questions.map(entryFor).filter((entry) => passes(entry) && key(entry) !== undefined);
+  matches.sort((a, b) => key(a) - key(b) || a.question.id.localeCompare(b.question.id, "en", { numeric: true }));
+  const count = `${matches.length || "No"} question${matches.length === 1 ? "" : "s"}`;
+  byId("status").textContent = `${count}${SORT_NEEDS[order] ?? ""}, of ${data.questions.length} on this page. The score is the mean over a question's steps.`;
+  byId("list").replaceChildren();
+  extendList(PAGE_LENGTH);
+}
+
+function sourceStrip(question, source) {
+  const marks = source.marks.flatMap((mark) => [" ", element("span", "mark", mark)]);
+  const label = element("div", "", element("b", "", source.name), ...marks, element("span", `note ${outcomeClass(source)}`, source.outcome));
+  const tiles = question.steps.map((step, index) => {
+    const heat = source.heats[source.heats.length > 1 ? index : 0];
+    const score = formatted(source.scores[index]) + (heat ? "" : ", no map kept");
+    return element("div", "tile", scene(question, heat, step), element("span", "", score));
+  });
+  return element("div", "strip", label, ...tiles);
+}
+
+function open(index) {
+  if (index < 0 || index >= matches.length) return;
+  position = index;
+  const { question, source: chosen } = matches[index];
+  byId("viewer-title").textContent = textOf(question);
+  const facts = [question.answer && `Answer: ${question.answer}`, question.type, `id ${question.id}`, `${index + 1} of ${matches.length}`];
+  byId("viewer-about").textContent = facts.filter(Boolean).join(" · ");
+  const heads = question.steps.map((step, number) =>
+    element("div", "", element("b", "", `${number} ${step.operation}`), step.arguments, element("span", "note", step.remark)));
+  const sources = [chosen, ...question.sources.filter((source) => source !== chosen)];
+  const steps = byId("steps");
+  steps.style.setProperty("--steps", question.steps.length);
+  steps.replaceChildren(element("div", "strip heads", element("div", ""), ...heads), ...sources.map((source) => sourceStrip(question, source)));
+  byId("previous").disabled = index === 0;
+  byId("next").disabled = index === matches.length - 1;
+  if (!viewer.open) viewer.showModal();
+  if (document.activeElement.disabled || !viewer.contains(document.activeElement)) steps.focus();
+  steps.scrollTo(0, 0);
+}
+
+function fill(id, values) {
+  byId(id).append(...values.map((value) => new Option(value, value)));
+}
+
+const distinct = (values) => [...new Set(values)].filter(Boolean).sort();
+fill("source", data.sources);
+fill("operation", distinct(data.questions.flatMap((question) => question.steps.map((step) => step.operation))));
+fill("type", distinct(data.questions.map((question) => question.type)));
+byId("sort").querySelector("[value=gap]").disabled = data.human === null;
+
+document.querySelector(".controls").addEventListener("input", refresh);
+byId("more").addEventListener("click", () => {
+  const first = byId("list").children.length;
+  extendList(first + PAGE_LENGTH);
+  focusItem(first);
+});
+byId("list").addEventListener("keydown", (event) => {
+  const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (!move) return;
+  event.preventDefault();
+  focusItem([...byId("list").children].indexOf(event.target.closest("li")) + move);
+});
+byId("previous").addEventListener("click", () => open(position - 1));
+byId("next").addEventListener("click", () => open(position + 1));
+byId("close").addEventListener("click", () => viewer.close());
+viewer.addEventListener("close", () => focusItem(position));
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  const move = { n: 1, p: -1 }[event.key.toLowerCase()];
+  if (viewer.open && move) {
+    open(position + move);
+  } else if (!viewer.open && event.key === "/" && event.target !== byId("search")) {
+    event.preventDefault();
+    byId("search").focus();
+  }
+});
+refresh();

@@ -1,0 +1,74 @@
+"""All that there is to see of one question: what the step figure, the animation and the explorer draw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from air_eval.reporting.overlay import Size
+
+
+@dataclass(frozen=True)
+class StepView:
+    operation: str
+    attribute: str
+    category: str
+    depth: int
+    regions: np.ndarray
+    """(k, 4) x0, y0, x1, y1 in the scene's pixels."""
+    stand_in: bool
+    no_region: str
+    """Why the step has no region; empty if it has one."""
+
+    @property
+    def arguments(self) -> str:
+        return ", ".join(filter(None, (self.attribute, self.category)))
+
+    @property
+    def remark(self) -> str:
+        return self.no_region or ("absent: stand-in regions" if self.stand_in else "")
+
+
+@dataclass(frozen=True)
+class FrameView:
+    label: str
+    heat: np.ndarray
+    scores: np.ndarray
+    """Per step."""
+
+
+@dataclass(frozen=True)
+class SourceView:
+    name: str
+    marks: Sequence[str]
+    scores: np.ndarray
+    """Per step."""
+    heats: Sequence[np.ndarray | None]
+    """One map for all steps, or one for each. None where the study has not kept it."""
+    frames: Sequence[FrameView]
+    outcome: str
+    """How the source answered, in words; empty if that is unknown."""
+    right: bool | None
+
+    def heat(self, step: int) -> np.ndarray | None:
+        return self.heats[step if len(self.heats) > 1 else 0]
+
+
+@dataclass(frozen=True)
+class QuestionView:
+    question_id: str
+    image_id: str
+    text: str
+    answer: str
+    type: str
+    size: Size
+    """The scene's, which the regions refer to."""
+    photo: Image.Image | None
+    steps: Sequence[StepView]
+    sources: Sequence[SourceView]
+
+    @property
+    def heading(self) -> str:
+        question = self.text or f"Question {self.question_id}"
+        return f"{question}  Answer: {self.answer}" if self.answer else question

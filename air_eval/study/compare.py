@@ -1,0 +1,33 @@
+"""`air compare`: is one source's attention better than another's, on the same steps?"""
+
+import pandas as pd
+
+from air_eval.analysis.statistics import ALL
+from air_eval.analysis.summaries import Summaries
+from air_eval.errors import AirError
+from air_eval.study.results import load_index, load_named, require_metric
+from air_eval.study.study import StudyLike, open_study
+
+
+def compare(
+    study: StudyLike, first: str, second: str, *, metric: str = "air_e", seed: int = 0
+) -> pd.DataFrame:
+    """The paired difference of two sources for each operation and for `all`, on the steps that both score.
+
+    Columns: `operation`; `n` steps on so many `images`; the means `first` and `second`; their `difference`
+    with its 95% interval `low`, `high`; `p`, and `p_holm` adjusted over the operations. Either source
+    may be `center` or `proposals` without having been scored. `attrs` holds the signature and marks.
+    """
+    study = open_study(study)
+    summaries = Summaries(load_index(study), seed)
+    pair = load_named(study, summaries.index, [first, second])
+    for source in pair:
+        require_metric(metric, [source])
+    table = summaries.difference(pair[0], pair[1], metric)
+    if not table.loc[ALL, "n"]:
+        raise AirError(
+            f"{first!r} and {second!r} share no step with a score. Score both on the same questions."
+        )
+    table = table.rename_axis("operation").reset_index()
+    table.attrs = {"signature": study.signature, "marks": {source.name: source.marks for source in pair}}
+    return table

@@ -1,0 +1,51 @@
+"""The report's account of its inputs: each source, and everything that was left out."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+import numpy as np
+
+from air_eval.analysis.results import Results, StepIndex
+from air_eval.reporting.result_tables import PERFORMANCE, counted
+from air_eval.reporting.table import Block, Cell, Row, Table
+from air_eval.study.study import Study
+
+
+def _without_folders(text: str) -> str:
+    """The report gets sent around, so it says nothing of its maker's disk."""
+    return PurePath(text).name if PurePath(text).is_absolute() else text
+
+
+def sources_table(study: Study, sources: Sequence[Results]) -> Table:
+    rows = []
+    for source in sources:
+        record, info = study.sources.get(source.name), source.info
+        frames = f"{record.frames} ({info.frame_kind})" if record and record.frames else None
+        settings = "; ".join(f"{key}: {_without_folders(value)}" for key, value in info.settings.items())
+        performance = PERFORMANCE.get(source.performance_kind or "")
+        origin = _without_folders(record.origin) if record else "made for this report"
+        values = [int(source.questions.sum()), info.kind, origin, frames, performance, settings or None]
+        rows.append(Row(source.name, [Cell(value) for value in values], source.marks, source.is_baseline))
+    columns = ["questions", "kind", "from", "frames", "performance", "settings"]
+    return Table("What each source is.", "Source", columns, [Block("", rows)], "Sources", (), study.signature)
+
+
+def _reasons(label: str, counts: dict[str, int]) -> list[Row]:
+    return [Row(label, [Cell(reason), Cell(int(count))]) for reason, count in counts.items() if count]
+
+
+def left_out_table(study: Study, index: StepIndex, sources: Sequence[Results]) -> Table:
+    summary = study.manifest.summary
+    rows = _reasons("Study", {f"questions: {why}": count for why, count in summary.left_out.items()})
+    rows += _reasons(
+        "Study", {f"steps with no region: {why}": count for why, count in summary.no_region.items()}
+    )
+    for source in sources:
+        if record := study.sources.get(source.name):
+            unscored = source.questions[index.question] & index.has_region & np.isnan(source.scores["air_e"])
+            rows += _reasons(
+                source.name, record.left_out | {"steps with a region but no score": unscored.sum()}
+            )
+    caption = f"What is in no mean, of {counted(index.n_questions, 'question')} and what was read for them."
+    rows = rows or [Row("Study", [Cell("nothing"), Cell(0)])]
+    return Table(caption, "From", ["what", "count"], [Block("", rows)], "Left out", (), study.signature)

@@ -1,0 +1,151 @@
+"""`air report`: a study's tables, figures and explorer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from air_eval.analysis.families import Family, families
+from air_eval.analysis.metrics import METRICS
+from air_eval.analysis.results import Results
+from air_eval.analysis.selection import reference_human, select_questions
+from air_eval.analysis.summaries import Summaries
+from air_eval.reporting.explorer import (
+    MAP_SIDE,
+    MOST_MAPS,
+    MOST_QUESTIONS,
+    PHOTO_SIDE,
+    Page,
+    Picture,
+    render_page,
+)
+from air_eval.reporting.figures import operations_figure, spatiotemporal_figure
+from air_eval.reporting.result_tables import SYNTHETIC, ResultTables, counted
+from air_eval.reporting.style import figure_files
+from air_eval.reporting.table import Table
+from air_eval.reporting.text import latex_document, table_files, to_frame
+from air_eval.study.inventory import left_out_table, sources_table
+from air_eval.study.results import load_all, load_index, require_sources, right_answers
+from air_eval.study.study import Study, StudyLike, open_study
+from air_eval.study.views import footnote, question_views
+
+FOLDER = "report"
+_FIGURES = {
+    "spatiotemporal": "Mean AiR-E by step depth and by time bin or glimpse; a single map makes one row. "
+    "Each panel is on the questions of its family's tables.",
+    "operations": "Mean AiR-E by operation with 95% intervals. Grey lines are baselines.",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    path: Path | None
+    """Of `index.html`; None for a study in memory."""
+    contents: pd.DataFrame
+    """Each family's two table numbers, and how many sources and questions they hold."""
+    notes: list[str]
+    """Who was left out of a family's tables, and why."""
+    tables: dict[str, pd.DataFrame] = field(repr=False)
+    """What each CSV file holds, by its stem, such as `table-1`."""
+    files: dict[str, bytes] = field(repr=False)
+
+
+def _result_tables(
+    layout: ResultTables, found: Sequence[Family], sources: Sequence[Results]
+) -> dict[str, Table]:
+    tables = {}
+    for family in found:
+        for make in (layout.scores, layout.correlations):
+            number = len(tables) + 1
+            tables[f"table-{number}"] = make(family, f"Table {number}")
+    tables["all-sources"] = layout.all_sources(sources)
+    for metric in METRICS:
+        if metric != "air_e" and any(metric in source.scores for source in sources):
+            tables[f"metric-{metric}"] = layout.metric(sources, metric)
+    return tables
+
+
+def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
+    warnings = [SYNTHETIC] * study.manifest.synthetic
+    if simulated := [source.name for source in sources if source.info.simulated]:
+        warnings.append(f"Simulated, not recorded: {', '.join(simulated)}.")
+    if study.manifest.protocol == "released":
+        warnings.append(
+            "Under the released protocol a step with no region scores a constant, which is in the means."
+        )
+    return warnings
+
+
+def report(study: StudyLike, *, seed: int = 0, questions: int | None = None) -> Report:
+    """Make every table, both figures and the explorer, and write them to `report/` in a study on disk.
+
+    `questions` is the most that the explorer lists. By default it is 400, or fewer with over 15 sources.
+    """
+    study = open_study(study)
+    require_sources(study)
+    index = load_index(study)
+    sources = load_all(study, index)
+    found = families(sources)
+    right = {source.name: right_answers(study, source) for source in sources}
+    layout = ResultTables(Summaries(index, seed), study.signature, study.manifest.synthetic)
+    frames = cache(lambda name: study.frame_scores(name) if name in study.sources else pd.DataFrame())
+
+    sections = {
+        "results": _result_tables(layout, found, sources),
+        "breakdowns": layout.breakdowns(sources, right),
+        "sources": {
+            "sources": sources_table(study, sources),
+            "left-out": left_out_table(study, index, sources),
+        },
+    }
+    over_time = layout.over_time(found, lambda source: frames(source.name))
+    sections["breakdowns"]["spatiotemporal"] = over_time
+    tables = {stem: table for section in sections.values() for stem, table in section.items()}
+    files = {
+        name: content for stem, table in tables.items() for name, content in table_files(stem, table).items()
+    }
+    files["tables.tex"] = latex_document(sections["results"]).encode()
+    panels = {block.label: tables[f"table-{2 * i + 1}"] for i, block in enumerate(over_time.blocks)}
+    files |= figure_files("spatiotemporal", spatiotemporal_figure(over_time, footnote(study)))
+    files |= figure_files("operations", operations_figure(panels, footnote(study)))
+
+    limit = max(min(MOST_QUESTIONS, MOST_MAPS // len(sources)), 1) if questions is None else questions
+    codes, total = select_questions(index, sources, right, limit, seed)
+    human = reference_human(sources)
+    counts = {
+        "question": index.n_questions,
+        "step": len(index.question),
+        "image": len(np.unique(index.image)),
+        "source": len(study.sources),
+    }
+    page = Page(
+        name=study.path.resolve().name if study.path else "Study",
+        signature=study.signature,
+        facts=[counted(count, noun) for noun, count in counts.items()],
+        warnings=_warnings(study, sources),
+        sections=sections,
+        figures=[Picture(files[f"{stem}.png"], caption) for stem, caption in _FIGURES.items()],
+        questions=question_views(study, sources, right, codes, photo_side=PHOTO_SIDE, map_side=MAP_SIDE),
+        total_questions=total,
+        source_names=[source.name for source in sorted(sources, key=lambda s: s.info.kind != "model")],
+        human=human.name if human else None,
+    )
+    files["index.html"] = render_page(page)
+    if study.path:
+        study.publish(FOLDER, files)
+    contents = [
+        (family.name, 2 * i + 1, 2 * i + 2, len(family.sources), int(family.questions.sum()))
+        for i, family in enumerate(found)
+    ]
+    return Report(
+        study.path / FOLDER / "index.html" if study.path else None,
+        pd.DataFrame(
+            contents, columns=["family", "score_table", "correlation_table", "sources", "questions"]
+        ),
+        [f"{family.name}: {note}" for family in found for note in family.notes],
+        {stem: to_frame(table).infer_objects() for stem, table in tables.items()},
+        files,
+    )

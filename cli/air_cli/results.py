@@ -1,0 +1,78 @@
+"""`air correlate` and `air compare`."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+from air_cli.output import Json, format_cell, print_json, print_table
+from air_cli.study import StudyFolder
+
+app = typer.Typer()
+
+Metric = Annotated[str, typer.Option(help="air_e, or a metric that was scored: mass, pointing, grounding.")]
+Seed = Annotated[int, typer.Option(min=0, help="Of the resamples behind the intervals.")]
+
+
+def _p(value: float) -> str:
+    return "<.001" if value < 0.001 else format_cell(value)
+
+
+def _uncertainty(row: Mapping[Any, Any]) -> dict[str, str]:
+    interval = "–" if math.isnan(row["low"]) else f"[{row['low']:z.3f}, {row['high']:z.3f}]"
+    return {"95% interval": interval, "p": _p(row["p"]), "Holm p": _p(row["p_holm"])}
+
+
+@app.command()
+def correlate(study: StudyFolder, metric: Metric = "air_e", seed: Seed = 0, as_json: Json = False) -> None:
+    """Correlate attention with task performance, for each source and operation."""
+    import air_eval
+    from air_eval.reporting.result_tables import PERFORMANCE
+    from air_eval.study.correlate import correlations_file
+
+    table = air_eval.correlate(study, metric=metric, seed=seed)
+    if as_json:
+        return print_json(table.to_dict("records"))
+    for (source, marks, kind), own in table.groupby(["source", "marks", "performance"], sort=False):
+        rows = [
+            {key: row[key] for key in ("operation", "n", "r")}
+            | _uncertainty(row)
+            | {"Spearman ρ": row["rho"]}
+            for row in own.to_dict("records")
+        ]
+        print_table(rows, f"{source}{f' ({marks})' if marks else ''}: {metric} against {PERFORMANCE[kind]}")
+    if len(table):
+        print(
+            "n counts questions. A dash: under 3 questions or no variance; for an interval, under 5 images."
+        )
+        print(table["signature"].iloc[0])
+    print(f"Wrote {study / correlations_file(metric)}")
+
+
+@app.command()
+def compare(
+    study: StudyFolder,
+    first: Annotated[str, typer.Argument(help="A source's name.")],
+    second: Annotated[str, typer.Argument(help="Another, or center or proposals.")],
+    metric: Metric = "air_e",
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Give the paired difference of two sources for each operation, with its interval and p."""
+    import air_eval
+
+    table = air_eval.compare(study, first, second, metric=metric, seed=seed)
+    records = table.to_dict("records")
+    if as_json:
+        about = {"first": first, "second": second, "metric": metric, **table.attrs}
+        return print_json(about | {"operations": records})
+    rows = [
+        {key: row[key] for key in ("operation", "n", "first", "second", "difference")} | _uncertainty(row)
+        for row in records
+    ]
+    labels = [
+        f"{n} ({', '.join(marks)})" if (marks := table.attrs["marks"][n]) else n for n in (first, second)
+    ]
+    caption = "n counts the steps that both score. A dash: no such step; for a test, under 5 images."
+    print_table(rows, f"{metric} of {labels[0]} minus {labels[1]}", f"{caption}\n{table.attrs['signature']}")
