@@ -1,5 +1,6 @@
 """What each family of models must supply, and the reading of a batch of questions that they share."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from air_eval.errors import AirError
+from air_eval.formats.answers import normalise_answer
 from air_eval.models.pretrained.geometry import Layout
 from air_eval.models.pretrained.recorder import Extra, Recorder
 
@@ -52,7 +54,6 @@ class Reading:
 class Adapter(ABC, Generic[Seen, Asked]):
     """A transformers model with its processor."""
 
-    model_class: ClassVar[str] = "AutoModelForImageTextToText"
     processor_class: ClassVar[str]
     attention_implementation: ClassVar[str] = "sdpa"
     default_instruction: ClassVar[str] = ""
@@ -71,6 +72,21 @@ class Adapter(ABC, Generic[Seen, Asked]):
         self.resolution, self.bfloat16_vision = resolution, bfloat16_vision
         self.instruction = self.default_instruction if instruction is None else instruction
         self.image_options = {} if resolution is None else self._resolution_options(resolution)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """All that decides the model's output. `weights` is a digest of a sample of every parameter."""
+        digest = hashlib.sha256()
+        for weight in self.model.parameters():
+            sample = weight.detach().flatten()[:: weight.numel() // 256 + 1]
+            digest.update(sample.float().cpu().numpy().tobytes())
+        return {
+            "model": self.model.name_or_path or type(self.model).__name__,
+            "weights": digest.hexdigest()[:12],
+            "precision": "mixed" if self.bfloat16_vision else str(self.model.dtype).removeprefix("torch."),
+            "resolution": str(self.resolution or "default"),
+            "instruction": self.instruction,
+        }
 
     @torch.no_grad()
     def encode(self, photo: Image) -> Encoded[Seen]:
@@ -108,13 +124,18 @@ class Adapter(ABC, Generic[Seen, Asked]):
         return [
             Reading(
                 image.layout,
-                text.strip().removesuffix(".").lower(),
+                normalise_answer(text),
                 probabilities[row],
                 generic=image.generic,
                 **{name: array[row] for name, array in arrays.items()},
             )
             for row, text in enumerate(texts)
         ]
+
+    @torch.no_grad()
+    def probability(self, image: Encoded[Seen], question: str, answer: str | None) -> float:
+        """The probability of one answer, without the work of finding the model's own."""
+        return self._probabilities(self._ask(image.seen, [question], ())[0], [answer])[0]
 
     def _probabilities(self, asked: Asked, answers: Sequence[str | None]) -> list[float]:
         """The probability of saying each answer, in any of its spellings, and then stopping."""

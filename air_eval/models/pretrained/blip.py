@@ -20,7 +20,6 @@ class Questions(NamedTuple):
 
 
 class Blip(Adapter[Tensor, Questions]):
-    model_class = "BlipForQuestionAnswering"
     processor_class = "BlipProcessor"
     attention_implementation = "eager"  # the only one that BLIP has
 

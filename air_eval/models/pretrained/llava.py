@@ -3,9 +3,6 @@
 from typing import Any
 
 import numpy as np
-from transformers.image_processing_utils import get_patch_output_size, select_best_resolution
-from transformers.image_utils import ChannelDimension
-from transformers.models.llava_next.modeling_llava_next import unpad_image
 
 from air_eval.errors import AirError
 from air_eval.models.pretrained.decoder import Decoder
@@ -54,6 +51,10 @@ class LlavaNext(Decoder):
     processor_class = "LlavaNextProcessor"
 
     def _layout(self, size: tuple[int, int], inputs: Any) -> Layout:
+        from transformers.image_processing_utils import get_patch_output_size, select_best_resolution
+        from transformers.image_utils import ChannelDimension
+        from transformers.models.llava_next.modeling_llava_next import unpad_image
+
         config = self.model.config
         patch, shape = config.vision_config.patch_size, size[::-1]
         side = config.vision_config.image_size // patch

@@ -1,17 +1,13 @@
 """Finding the adapter for a hub name, a folder, or a model in memory."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
-import transformers
-from safetensors import SafetensorError
 
 from air_eval.errors import AirError
 from air_eval.formats.files import PathLike
-
+from air_eval.models.hub import load_weights, loading
 from air_eval.models.pretrained.adapter import Adapter
 from air_eval.models.pretrained.blip import Blip
 from air_eval.models.pretrained.idefics import Idefics
@@ -52,7 +48,9 @@ def load_pretrained(
     if precision not in PRECISIONS:
         raise AirError(f"There is no precision {precision!r}. Choose from: {', '.join(PRECISIONS)}.")
     target = pick_device(device)
-    with _loading(name):
+    with loading(name):
+        import transformers
+
         config, _ = transformers.PreTrainedConfig.get_config_dict(name)
         if not config:
             raise FileNotFoundError("it has no config.json")
@@ -63,20 +61,14 @@ def load_pretrained(
             backend="pil",  # the same pixels with torchvision as without
             trust_remote_code=False,
         )
-        model, report = getattr(transformers, architecture).from_pretrained(
+        model = load_weights(
+            getattr(transformers, architecture),
             name,
-            dtype=PRECISIONS[precision],
-            attn_implementation=family.attention_implementation,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-    if missing := sorted(report["missing_keys"]):
-        raise AirError(
-            f"{name}: {len(missing)} weights are missing, such as {missing[0]}, and would be random. "
-            f"Use a complete {architecture}."
+            PRECISIONS[precision],
+            attn_implementation=family.attention_implementation,  # a config could name a hub kernel
         )
     return family(
-        model.requires_grad_(False).to(target),
+        model.to(target),
         processor,
         resolution=resolution,
         instruction=instruction,
@@ -92,8 +84,20 @@ def adapt(
     return family(model, processor, resolution=resolution, instruction=instruction)
 
 
+def as_adapter(model: Adapter | PathLike, **options: Any) -> Adapter:
+    """Load `model` with these options of `load_pretrained`, unless it is loaded already."""
+    options = {name: value for name, value in options.items() if value is not None}
+    if not isinstance(model, Adapter):
+        return load_pretrained(model, **options)
+    if options:
+        raise AirError(f"The model is loaded already. Give {', '.join(options)} when loading it.")
+    return model
+
+
 def images_only(processor_class: str) -> Any:
     """A processor class without its video half, which cannot be loaded without torchvision."""
+    import transformers
+
     base = getattr(transformers, processor_class)
     parts = [part for part in base.get_attributes() if part != "video_processor"]
     return type(processor_class, (base,), {"get_attributes": classmethod(lambda _: parts)})
@@ -107,17 +111,3 @@ def _family(name: str, architectures: list[str]) -> type[Adapter]:
         f"{name} is a {architectures[0]}, which is not supported; a model's own code is never run.\n"
         f"Supported are: {', '.join(ADAPTERS)}."
     )
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except AirError:
-        raise
-    except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise AirError(
-            f"{name}: cannot be loaded ({cause}).\n"
-            "Give a checkpoint of `air train`, a Hugging Face name, or a folder written by save_pretrained."
-        ) from error

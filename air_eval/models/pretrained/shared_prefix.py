@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
 
 from air_eval.errors import AirError
 
@@ -94,6 +93,9 @@ _running: ContextVar[Prefix | Continuation] = ContextVar("running")
 @contextmanager
 def running(language_model: Any, part: Prefix | Continuation) -> Iterator[None]:
     """Hand the language model's attention to `part` for one forward pass."""
+    from transformers import AttentionInterface
+
+    AttentionInterface.register(IMPLEMENTATION, _attention)
     config = language_model.config
     before, token = config._attn_implementation, _running.set(part)
     config._attn_implementation = IMPLEMENTATION
@@ -115,6 +117,3 @@ def _attention(
             f"{options['sliding_window']}, which is not supported. Use a lower --resolution."
         )
     return part.attend(query, key, value, scaling).transpose(1, 2).contiguous(), None
-
-
-AttentionInterface.register(IMPLEMENTATION, _attention)

@@ -1,0 +1,200 @@
+"""Does the model use a step's regions? Hide them, and separately as much area elsewhere."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from air_eval.analysis.statistics import correlations, mean_intervals, paired_differences
+from air_eval.errors import AirError, log
+from air_eval.formats.files import PathLike
+from air_eval.formats.photos import read_photo
+from air_eval.models.pretrained.adapter import Adapter, Reading
+from air_eval.models.pretrained.hiding import elsewhere, hidden, paint
+from air_eval.models.pretrained.journal import open_journal
+from air_eval.models.pretrained.loading import as_adapter
+from air_eval.models.pretrained.methods import DEFAULT_METHOD, METHODS, Method
+from air_eval.models.pretrained.photos import Photo, gather_photos, step_scores
+from air_eval.models.pretrained.results import describe, refuse_existing, write_files
+from air_eval.progress import track
+from air_eval.reporting.table import Block, Cell, Row, Table
+from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
+from air_eval.study.study import Study, StudyLike, open_study
+
+FILES = ("causal.csv", "causal.md", "causal.tex", "causal-steps.csv")
+PROBABILITIES = ("intact", "regions_hidden", "elsewhere_hidden")
+
+
+class Trial(msgspec.Struct):
+    """One step, with the probability of the right answer on each of three versions of the photo."""
+
+    question_id: str
+    step: int
+    air_e: float
+    area: float
+    intact: float
+    regions_hidden: float
+    elsewhere_hidden: float
+
+
+@dataclass(frozen=True)
+class CausalCheck:
+    steps: pd.DataFrame
+    """The fields of `Trial`, image_id and operation. `area` is the share of the photo that was hidden."""
+    summary: pd.DataFrame
+    """Per operation: n, the three mean probabilities, `effect` (elsewhere − regions) with low, high and p,
+    and Pearson's `r` between a step's AiR-E and its effect, with r_low and r_high."""
+    left_out: dict[str, int]
+    """Questions, by reason."""
+    steps_left_out: dict[str, int]
+    settings: dict[str, str]
+    signature: str
+
+    def files(self) -> dict[str, bytes]:
+        rows = [
+            Row(
+                row.operation,
+                [
+                    *map(Cell, (row.n, row.intact, row.regions_hidden, row.elsewhere_hidden)),
+                    Cell(row.effect, row.low, row.high),
+                    Cell(row.r, row.r_low, row.r_high),
+                ],
+            )
+            for row in self.summary.itertuples()
+        ]
+        table = Table(
+            "Mean probability of the right answer with a step's regions hidden, and with as much area "
+            "hidden elsewhere.",
+            "Operation",
+            ["Steps", "Intact", "Regions hidden", "Elsewhere hidden", "Effect", "r"],
+            [Block("", rows)],
+            notes=[
+                "The effect is elsewhere minus regions; r is its correlation with the step's AiR-E. "
+                "The 95% intervals resample photos.",
+                f"Steps left out: {_counts(self.steps_left_out)}.",
+                describe(self.settings),
+            ],
+            signature=self.signature,
+        )
+        texts = (
+            frame_to_csv(self.summary),
+            to_markdown(table, intervals=True),
+            to_latex(table, intervals=True),
+            frame_to_csv(self.steps),
+        )
+        return {name: text.encode() for name, text in zip(FILES, texts)}
+
+
+def causal_check(
+    model: Adapter | PathLike,
+    study: StudyLike,
+    out: PathLike | None = None,
+    *,
+    method: str | None = None,
+    seed: int = 0,
+    limit: int | None = None,
+    replace: bool = False,
+    **loading: Any,
+) -> CausalCheck:
+    """How the probability of the right answer changes when regions are hidden.
+
+    `method` makes the map whose AiR-E is set against that change, `seed` places the area elsewhere, and
+    `loading` goes to `load_pretrained`. With `out`, the tables are written to that folder, and an
+    interrupted run resumes.
+    """
+    method = method or DEFAULT_METHOD
+    if method not in METHODS:
+        raise AirError(f"The causal check has no method {method!r}. Choose from: {', '.join(METHODS)}.")
+    study, folder = open_study(study), None if out is None else Path(out)
+    refuse_existing([folder / name for name in FILES] if folder else [], replace)
+    photos, left_out = gather_photos(study, limit, need_regions=True)
+    adapter = as_adapter(model, **loading)
+    settings = adapter.settings | {"method": method, "seed": str(seed)}
+    trials = _Trials(adapter, study, METHODS[method], seed)
+    with open_journal(folder and folder / "causal", settings, replace) as journal:
+        outcomes = [
+            outcome
+            for photo in track(photos, "Hiding regions")
+            for outcome in journal.remember(
+                photo.key_with_regions(study), list[Trial | str], partial(trials.on_photo, photo)
+            )
+        ]
+        skipped = dict(Counter(outcome for outcome in outcomes if isinstance(outcome, str)))
+        done = [msgspec.structs.asdict(outcome) for outcome in outcomes if isinstance(outcome, Trial)]
+        if not done:
+            raise AirError(f"No step could be checked ({_counts(skipped)}). Use more questions.")
+        if skipped:
+            log.warning("Left out steps: %s.", _counts(skipped))
+        steps = study.steps[["question_id", "image_id", "step", "operation"]].merge(pd.DataFrame(done))
+        check = CausalCheck(steps, _summarise(steps), left_out, skipped, settings, study.signature)
+        if folder:
+            write_files(folder, check.files())
+    return check
+
+
+class _Trials:
+    def __init__(self, adapter: Adapter, study: Study, method: Method, seed: int) -> None:
+        self.adapter, self.study, self.method, self.seed = adapter, study, method, seed
+        self.steps = study.steps.groupby("question_id")
+
+    def on_photo(self, photo: Photo) -> list[Trial | str]:
+        """For each step of the photo's questions, its trial or the reason why it has none."""
+        readings = photo.read(self.adapter, self.method.extras)
+        return [outcome for pair in enumerate(readings) for outcome in self._on_question(photo, *pair)]
+
+    def _on_question(self, photo: Photo, index: int, intact: Reading) -> Iterator[Trial | str]:
+        question_id, picture = photo.question_ids[index], read_photo(photo.path)
+        scene_size = np.tile(self.study.catalog.sizes[self.study.catalog.rows[question_id]], 2)
+        # Only what the model sees counts, or a centre crop would hide the control for free.
+        visible = paint(intact.layout.visible, picture.size)
+        masks = [
+            paint(boxes / scene_size, picture.size) & visible for boxes in self.study.regions(question_id)
+        ]
+        steps = list(self.steps.get_group(question_id).itertuples())
+        free = visible & ~np.any([mask & (not step.stand_in) for mask, step in zip(masks, steps)], axis=0)
+        rng = np.random.default_rng([self.seed, zlib.crc32(question_id.encode())])
+        scores = step_scores(self.study, question_id, self.method.maps(intact)[0])
+
+        def probability(mask: np.ndarray) -> float:
+            image = self.adapter.encode(hidden(picture, mask))
+            return self.adapter.probability(image, photo.questions[index], photo.answers[index])
+
+        tried: dict[bytes, tuple[float, float]] = {}
+        for step, mask, score in zip(steps, masks, scores.tolist()):
+            area = int(mask.sum())
+            if photo.answers[index] is None:
+                yield "no right answer"
+            elif step.stand_in:
+                yield "absent object"
+            elif area == 0:
+                yield "no region in view"
+            elif area > free.sum():
+                yield "too little room elsewhere"
+            else:
+                if (key := mask.tobytes()) not in tried:
+                    tried[key] = probability(mask), probability(elsewhere(area, free, rng))
+                yield Trial(question_id, step.step, score, area / mask.size, intact.probability, *tried[key])
+
+
+def _summarise(steps: pd.DataFrame) -> pd.DataFrame:
+    images, operations = steps["image_id"], steps["operation"]
+    control, treated = steps["elsewhere_hidden"], steps["regions_hidden"]
+    effects = paired_differences(control, treated, images, operations, total=True)
+    means = {
+        name: mean_intervals(steps[name], images, operations, total=True)["mean"] for name in PROBABILITIES
+    }
+    r = pd.concat(correlations(steps["air_e"], control - treated, images, by) for by in (operations, None))
+    summary = effects[["n"]].assign(**means, effect=effects["difference"], **effects[["low", "high", "p"]])
+    summary = summary.assign(r=r["r"], r_low=r["low"], r_high=r["high"])
+    return summary[summary["n"] > 0].rename_axis("operation").reset_index()
+
+
+def _counts(reasons: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()) or "none"

@@ -1,0 +1,27 @@
+"""Writing results without overwriting earlier ones unasked."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from air_eval.errors import AirError
+from air_eval.formats.files import replacing
+
+
+def refuse_existing(paths: Iterable[Path], replace: bool) -> None:
+    """Called before the model runs, so that a refusal costs no work."""
+    for path in paths:
+        if path.exists() and not replace:
+            raise AirError(f"{path} exists already. Give --replace to overwrite it, or another --out.")
+        if path.parent.is_file():
+            raise AirError(f"{path.parent} is a file, where a folder is needed. Give another --out.")
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        with replacing(folder / name) as temporary:
+            temporary.write_bytes(content)
+
+
+def describe(settings: Mapping[str, str]) -> str:
+    """The settings in a sentence, for a table's notes."""
+    return "; ".join(f"{name}: {value}" for name, value in settings.items() if value).rstrip(".") + "."

@@ -1,0 +1,245 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from typer.testing import CliRunner
+
+from air_cli.main import app
+from air_eval.errors import AirError
+from air_eval.formats.features.store import ImageFeatures
+from air_eval.formats.features.writer import write_features
+from air_eval.formats.photos import read_photo
+from air_eval.models.data.loading import load_dataset
+from air_eval.models.pretrained import extraction
+from air_eval.models.pretrained.adapter import Reading
+from air_eval.models.pretrained.attend import attend
+from air_eval.models.pretrained.geometry import Layout, View, token_grid
+from air_eval.models.pretrained.loading import adapt, load_pretrained
+from air_eval.models.pretrained.methods import DEFAULT_METHOD, METHODS
+from air_eval.models.train import train
+from air_eval.study.score import score, score_maps
+from air_eval.study.study import open_study
+from tests.pretrained import tiny
+
+
+def air(*arguments):
+    result = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
+    return json.loads(result.stdout)
+
+
+def saved(name, folder):
+    for part in tiny.build(name):
+        part.save_pretrained(folder)
+    return folder
+
+
+def stored_maps(study, path):
+    score(study, path)
+    return {
+        one: values for maps in study.maps(path.stem) for one, values in zip(maps.question_ids, maps.values)
+    }
+
+
+def counting(adapter, stop_at=None):
+    """Note each photo that is encoded, and be interrupted at one of them."""
+    encoded, encode = [], adapter.encode
+
+    def noting(photo):
+        if len(encoded) == stop_at:
+            raise KeyboardInterrupt
+        encoded.append(photo)
+        return encode(photo)
+
+    adapter.encode = noting
+    return encoded
+
+
+@pytest.mark.parametrize("name", tiny.BUILDERS)
+def test_from_a_folder_to_scores(name, study, tmp_path):
+    out = tmp_path / "maps.npz"
+    result = air(
+        "attend", saved(name, tmp_path / "model"), study.path, "--out", out, "--layers", "--limit", 2
+    )
+    assert result["left_out"] == {"beyond the limit": 11, "no question text": 1, "no photo": 1}
+    air("score", study.path, out)
+    study = open_study(study.path)
+    info = study.sources["maps"].info
+    assert (info.settings["method"], info.supervised) == (DEFAULT_METHOD, False)
+    assert (info.frame_kind, info.frame_labels) == ("layer", ("layer 0", "layer 1", "layer 2"))
+    adapter = adapt(*tiny.build(name))
+    image = adapter.encode(read_photo(study.photo("i1")))
+    (reading,) = adapter.read(image, ["What color is the cup?"], ["red"], ["generic"])
+    whole, layers = METHODS[DEFAULT_METHOD].maps(reading)
+    expected = score_maps(study, ["0cup1"] * 4, np.array([whole, *layers]))["air_e"]
+    row = "question == 1"
+    actual = [
+        *study.scores("maps").query(row)["air_e"],
+        *study.frame_scores("maps").query(row).sort_values(["frame", "step"])["air_e"],
+    ]
+    np.testing.assert_allclose(actual, expected, atol=1e-3)
+    assert study.answers("maps").query(row)["performance"].item() == pytest.approx(
+        reading.probability, rel=1e-3
+    )
+
+
+def test_the_methods_formulas_and_that_a_sink_goes():
+    # Token 0 is a sink under any prompt. The question moves one head of layer 0 to token 1.
+    generic = np.full((2, 2, 4), [0.7, 0.1, 0.1, 0.1])
+    heads = generic.copy()
+    heads[0, 0] = [0.5, 0.4, 0.05, 0.05]
+    reading = Reading(Layout((View(token_grid(1, 4)),), 4), "", 0.0, heads, generic)
+    maps = {name: METHODS[name].maps(reading)[0][0] for name in ("mean", "relative", "contrast")}
+    np.testing.assert_allclose(maps["mean"], [0.65, 0.175, 0.0875, 0.0875])
+    np.testing.assert_allclose(maps["relative"], [0.65 / 0.7, 1.75, 0.875, 0.875])
+    np.testing.assert_allclose(maps["contrast"], [0, (0.4 * np.log(4) - 0.3) / 4, 0, 0])
+
+
+@pytest.mark.parametrize("method", ["gradient", "heads"])
+def test_an_interrupted_run_resumes_and_no_photo_is_encoded_twice(method, study, tmp_path, monkeypatch):
+    monkeypatch.setattr(extraction, "CHOOSING_QUESTIONS", 5)
+    out, whole = tmp_path / "resumed.npz", tmp_path / "whole.npz"
+    counting(adapter := adapt(*tiny.build("idefics3-tiles")), stop_at=4)
+    with pytest.raises(KeyboardInterrupt):
+        attend(adapter, study, out, method=method)
+    assert not out.exists()
+    with pytest.raises(AirError, match=f"has method '{method}', not 'mean'"):
+        attend(adapter, study, out, method="mean")
+    with torch.no_grad():
+        adapter.model.lm_head.weight += 1
+    with pytest.raises(AirError, match="has weights"):
+        attend(adapter, study, out, method=method)
+    encoded = counting(adapter := adapt(*tiny.build("idefics3-tiles")))
+    attend(adapter, study, out, method=method)
+    assert len(encoded) == 2
+    assert not list(tmp_path.glob("*.partial"))
+    assert attend(adapter, study, whole, method=method, batch_size=1).questions == 13
+    assert len(encoded) == 2 + 6
+    resumed = stored_maps(study, out)
+    for question_id, values in stored_maps(study, whole).items():
+        np.testing.assert_allclose(resumed[question_id], values, atol=2e-3 * values.max())
+
+
+def test_a_photo_that_changed_is_not_resumed(study, tmp_path):
+    counting(adapter := adapt(*tiny.build("blip")), stop_at=5)
+    with pytest.raises(KeyboardInterrupt):
+        attend(adapter, study, tmp_path / "maps.npz")
+    Image.new("RGB", (100, 60)).save(study.photo("i0"))
+    encoded = counting(adapter := adapt(*tiny.build("blip")))
+    attend(adapter, study, tmp_path / "maps.npz")
+    assert len(encoded) == 2
+
+
+def test_heads_are_chosen_on_the_other_photos_only(study, tmp_path):
+    adapter = adapt(*tiny.build("blip"))
+    attend(adapter, study, tmp_path / "heads.npz", method="heads", heads=1)
+    actual = stored_maps(study, tmp_path / "heads.npz")
+    assert study.sources["heads"].info.supervised
+    grids, means, rows = {}, {}, study.questions[:12]
+    for row in rows.itertuples():
+        (reading,) = adapter.read(
+            adapter.encode(read_photo(study.photo(row.image_id))), [row.question], [None]
+        )
+        grids[row.question_id] = reading.heads[..., 1:].reshape(-1, 6, 6)
+        scores = score_maps(study, [row.question_id] * 12, grids[row.question_id])
+        means[row.question_id] = scores["air_e"].to_numpy().reshape(12, 2).mean(axis=1)
+    chosen = set()
+    for row in rows.itertuples():
+        others = rows.loc[rows["image_id"] != row.image_id, "question_id"]
+        chosen.add(head := np.mean([means[other] for other in others], axis=0).argmax())
+        expected = grids[row.question_id][head]
+        np.testing.assert_allclose(actual[row.question_id], expected / expected.sum(), atol=1e-4)
+    assert len(chosen) > 1  # or this could not tell leaving a photo out from choosing once
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "best"}, "no method 'best'"),
+        ({"heads": 2}, "--heads belongs to"),
+        ({"method": "heads", "heads": 13}, "has 12 heads"),
+        ({"method": "heads", "limit": 1}, "two photos"),
+        ({"features": "store"}, "no checkpoint"),
+        ({"precision": "mixed"}, "loaded already"),
+        ({"batch_size": 0}, "at least 1"),
+    ],
+)
+def test_options_that_do_not_fit(options, message, study, tmp_path):
+    with pytest.raises(AirError, match=message):
+        attend(adapt(*tiny.build("blip")), study, tmp_path / "maps.npz", **options)
+
+
+def test_results_are_not_overwritten_unasked(study, tmp_path):
+    adapter, out = adapt(*tiny.build("blip")), tmp_path / "maps.npz"
+    out.write_text("mine")
+    with pytest.raises(AirError, match="--replace"):
+        attend(adapter, study, out)
+    assert out.read_text() == "mine"
+    attend(adapter, study, out, limit=1, replace=True)
+    assert list(stored_maps(study, out)) == ["0cup0"]
+
+
+def test_a_models_own_code_is_never_run(tmp_path):
+    folder, trace = saved("llava-crop", tmp_path / "model"), tmp_path / "ran"
+    (folder / "own.py").write_text(f"open({str(trace)!r}, 'w')")
+    config = json.loads((folder / "config.json").read_text())
+    config["auto_map"] = dict.fromkeys(["AutoConfig", "AutoModel", "AutoProcessor"], "own.Own")
+    (folder / "config.json").write_text(json.dumps(config))
+    load_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(config | {"model_type": "own", "architectures": ["Own"]}))
+    with pytest.raises(AirError, match=r"(?s)Own, which is not supported.*BlipForQuestionAnswering"):
+        load_pretrained(folder)
+    assert not trace.exists()
+
+
+def test_models_that_cannot_be_loaded(tmp_path, monkeypatch):
+    with pytest.raises(AirError, match=r"no config\.json"):
+        load_pretrained(tmp_path)
+    weights = saved("blip", tmp_path) / "model.safetensors"
+    save_file(
+        {name: one for name, one in load_file(weights).items() if "crossattention" not in name}, weights
+    )
+    with pytest.raises(AirError, match="crossattention"):
+        load_pretrained(tmp_path)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(AirError, match=r"air-eval\[vlm\]"):
+        load_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("precision", ["mixed", "bfloat16"])
+@pytest.mark.parametrize("name", ["blip", "idefics3-tiles", "llava-next", "qwen3-vl"])
+def test_lower_precision_stays_close(name, precision, study, tmp_path):
+    def read(adapter):
+        image = adapter.encode(read_photo(study.photo("i0")))
+        return adapter.read(image, ["Is there a cup?"], ["yes"], ["gradient", "rollout"])[0].heads.ravel()
+
+    exact, rounded = (
+        read(adapt(*tiny.build(name))),
+        read(load_pretrained(saved(name, tmp_path), precision=precision)),
+    )
+    assert 0.95 < np.corrcoef(exact, rounded)[0, 1] < 1
+
+
+def test_a_checkpoint_goes_to_its_own_code(study, tmp_path):
+    rng, asked = np.random.default_rng(0), study.questions[:12]
+    images = (ImageFeatures(f"i{image}", rng.random((2, 3, 8))) for image in range(6))
+    store = write_features(tmp_path / "grid.safetensors", images).path
+    questions = {
+        row.question_id: {"imageId": row.image_id, "question": row.question, "answer": "red", "semantic": []}
+        for row in asked.itertuples()
+    }
+    data = load_dataset(questions, store)
+    run = train("mfb-s-soft", data, tmp_path / "run", preset="small", settings={"epochs": 0}, quiet=True)
+    out = tmp_path / "maps.npz"
+    with pytest.raises(AirError, match="--method is for pretrained models"):
+        attend(run.checkpoint, study, out, method="mean")
+    assert (
+        air("attend", tmp_path / "run", study.path, "--out", out, "--features", store, "--limit", 5)[
+            "questions"
+        ]
+        == 5
+    )
+    assert stored_maps(study, out)["0cup0"].shape == (2, 3)
