@@ -102,7 +102,7 @@ def _records(
     content: VqaQuestions, annotations: Mapping[int, Annotation], images: Images, path: object
 ) -> Iterator[tuple]:
     questions = content.questions
-    # One way of naming for the whole file, so that a missing COCO photo never gets Visual Genome's of its number.
+    # One naming for the whole file, so a missing COCO photo never gets Visual Genome's of its number.
     names = [content.image_names(question.image_id) for question in questions]
     image_ids = next(
         (way for way in zip(*names) if any(name in images for name in way)), [n[0] for n in names]

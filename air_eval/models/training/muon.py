@@ -11,7 +11,7 @@ _ADAM_SHARE = 1 / 3
 
 
 class Muon(torch.optim.Optimizer):
-    """Thin matrices, such as a few output scores, count among the rest, which learn at a third of the rate."""
+    """Thin matrices, such as output scores, count among the rest, which learn at a third of the rate."""
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float, fused: bool) -> None:
         parameters = list(parameters)
@@ -22,7 +22,9 @@ class Muon(torch.optim.Optimizer):
         if matrices:
             self._parts.append((torch.optim.Muon(matrices, lr, weight_decay, ns_steps=4), 1.0))
         if rest:
-            self._parts.append((torch.optim.AdamW(rest, lr, weight_decay=weight_decay, fused=fused), _ADAM_SHARE))
+            self._parts.append(
+                (torch.optim.AdamW(rest, lr, weight_decay=weight_decay, fused=fused), _ADAM_SHARE)
+            )
 
     def step(self, closure: Any = None) -> Any:
         for part, share in self._parts:

@@ -1,0 +1,130 @@
+"""The effective receptive field: which pixels one feature position responds to (Zhu et al. 2017, §4.3)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.ndimage import gaussian_filter
+from torch import Tensor
+
+from air_eval.errors import AirError
+from air_eval.formats.files import PathLike, replacing, suffix
+from air_eval.formats.photos import list_photos, read_photo
+from air_eval.models.features.resnet import load_resnet
+from air_eval.models.training.devices import pick_device
+from air_eval.progress import track
+
+LAYERS = ("layer3", "layer4")
+SHARES = (0.5, 0.95)
+_BATCH = 4
+_FIGURE_TYPES = (".png", ".pdf", ".svg")
+
+
+@dataclass(frozen=True)
+class ReceptiveFields:
+    maps: dict[str, np.ndarray]
+    """By layer, (size, size): the smoothed mean over the photos, summing to 1."""
+    photos: int
+    available: int
+    """The photos in the folder."""
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """For each `layer`, the smallest share of the image that holds 50% and 95% of the field."""
+        rows = [
+            [layer, *(area_holding(field, share) for share in SHARES)] for layer, field in self.maps.items()
+        ]
+        return pd.DataFrame(rows, columns=["layer", *(f"area_{share * 100:.0f}" for share in SHARES)])
+
+
+def pixel_influence(
+    network: Callable[[Tensor], Tensor],
+    pixels: Tensor,
+    channels: int = 32,
+    position: tuple[int, int] | None = None,
+) -> Tensor:
+    """Eq. 19 for each of (n, 3, H, W) images, as (n, H, W): ‖Σ_channels (∂y/∂pixel)²‖ over RGB.
+
+    `network` gives (n, C, h, w) features and must treat images apart, as one in `eval()` mode does.
+    The channels are evenly spaced. `position` is the feature's (row, column), by default the centre.
+    """
+    with torch.enable_grad():
+        pixels = pixels.detach().requires_grad_()
+        features = network(pixels)
+        _, count, height, width = features.shape
+        row, column = position or (height // 2, width // 2)
+        if row not in range(height) or column not in range(width):
+            raise AirError(
+                f"The layer has {height}×{width} positions, counted from 0, and so no {row},{column}."
+            )
+        used = min(channels, count)
+        total = torch.zeros_like(pixels)
+        for channel in range(used):
+            response = features[:, channel * count // used, row, column].sum()
+            total += torch.autograd.grad(response, pixels, retain_graph=True)[0].square()
+    # In float32 the norm's fourth powers of small gradients would underflow.
+    return total.cpu().double().norm(dim=1)
+
+
+def area_holding(field: np.ndarray, share: float) -> float:
+    """The smallest share of the pixels that holds this share of the field."""
+    held = np.cumsum(np.sort(field, axis=None)[::-1])
+    return float((np.searchsorted(held, share * held[-1]) + 1) / field.size)
+
+
+def effective_receptive_field(
+    images: PathLike,
+    layers: Sequence[str] = LAYERS,
+    *,
+    resnet: str = "microsoft/resnet-50",
+    size: int = 224,
+    channels: int = 32,
+    position: tuple[int, int] | None = None,
+    sigma: float = 4.0,
+    limit: int = 100,
+    out: PathLike | None = None,
+    replace: bool = False,
+    device: str = "auto",
+) -> ReceptiveFields:
+    """The fields of a pretrained ResNet's layers over up to `limit` evenly spaced photos of a folder.
+
+    `out` gets the figure.
+    """
+    if min(size, channels, limit) < 1 or not 0 <= sigma <= size:
+        raise AirError("--size, --channels and --limit must be 1 or more, and --sigma from 0 to the size.")
+    if out is not None and Path(out).suffix.lower() not in _FIGURE_TYPES:
+        raise AirError(f"{out}: the figure's name must end in {', '.join(_FIGURE_TYPES)}.")
+    if out is not None and Path(out).exists() and not replace:
+        raise AirError(f"{out}: exists already. Give --replace to overwrite it, or another --out.")
+    paths = list(list_photos(images).values())
+    count = min(limit, len(paths))
+    chosen = [paths[index * len(paths) // count] for index in range(count)]
+    target = pick_device(device)
+    # Loading all first finds a misspelt layer before minutes of work.
+    trunks = {
+        layer: load_resnet(resnet, layer) for layer in ([layers] if isinstance(layers, str) else layers)
+    }
+    maps = {}
+    for layer, trunk in trunks.items():
+        trunk.to(target, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        total = np.zeros((size, size))
+        for start in track(range(0, count, _BATCH), layer):
+            pixels = torch.stack([trunk.prepare(read_photo(p), size) for p in chosen[start : start + _BATCH]])
+            total += pixel_influence(trunk, pixels.to(target), channels, position).sum(0).numpy()
+        if not total.any():
+            raise AirError(
+                f"{layer}: no chosen channel responds to these photos. Give more --channels or photos."
+            )
+        maps[layer] = gaussian_filter(total / total.sum(), sigma)
+    fields = ReceptiveFields(maps, count, len(paths))
+    if out is not None:
+        from air_eval.reporting.receptive_fields import receptive_field_figure
+        from air_eval.reporting.style import figure_bytes
+
+        caption = f"{resnet}, {count:,} photos at {size}×{size}, up to {channels} channels, σ = {sigma:g}"
+        with replacing(Path(out)) as temporary:
+            temporary.write_bytes(figure_bytes(receptive_field_figure(maps, caption), suffix(Path(out))[1:]))
+    return fields

@@ -1,0 +1,35 @@
+"""The 48 changes of a SHAPES image and its query that keep the answer: 8 of the grid × 6 of the colours."""
+
+from itertools import permutations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from air_eval.synthetic.shapes import COLOURS, GRID, RELATIONS, parse, phrase
+
+
+class Symmetry(NamedTuple):
+    """Cells move whole, so a triangle stays upright."""
+
+    cells: np.ndarray
+    """(9,) for each cell of the new image, row by row, the old cell that it shows."""
+    channels: tuple[int, ...]
+    """For each new colour channel, the old one."""
+
+    def rewrite(self, query: str) -> str:
+        """The query that asks the same of the new image."""
+        centre = GRID * GRID // 2
+        neighbours = {name: centre + GRID * down + right for name, (down, right) in RELATIONS.items()}
+        names = {cell: name for name, cell in neighbours.items()}
+        new = {names[self.cells[cell]]: name for name, cell in neighbours.items()}
+        new |= {COLOURS[old]: colour for colour, old in zip(COLOURS, self.channels)}
+        subject, relations, landmark = parse(query)
+        return phrase(new.get(subject, subject), [new[r] for r in relations], new.get(landmark, landmark))[0]
+
+
+_CELLS = np.arange(GRID * GRID).reshape(GRID, GRID)
+SYMMETRIES = tuple(
+    Symmetry(np.rot90(cells, turns).ravel(), channels)
+    for cells, turns, channels in product((_CELLS, _CELLS.T), range(4), permutations(range(3)))
+)
+"""The first changes nothing."""

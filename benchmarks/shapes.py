@@ -1,0 +1,114 @@
+"""Train one structured-attention model on SHAPES, and print its test accuracy (%) as the last line.
+
+    python benchmarks/shapes.py --model mf-g2 --seed 0 --data DIR/shapes_dataset
+
+Training images are generated for the questions and answers of the official `train.large`. The val and test
+images are the official ones. While tuning, give --no-test.
+"""
+
+import logging
+import os
+import tempfile
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+import typer
+
+from air_cli.output import print_table
+from air_eval.errors import AirError
+from air_eval.formats.shapes import read_shapes, read_shapes_labels
+from air_eval.models.data.shapes import shapes_dataset
+from air_eval.models.predict import Predictions, predict
+from air_eval.models.train import train
+from air_eval.synthetic.shapes import generate
+
+Data = Annotated[
+    Path | None, typer.Option(help="The folder of SHAPES' files.", show_default="$AIR_TEST_DATA/shapes")
+]
+
+
+class Size(StrEnum):
+    small = "small"
+    medium = "medium"
+    large = "large"
+
+
+COPIES = {Size.small: 1, Size.medium: 2, Size.large: 3}
+EPOCHS = {Size.small: 32, Size.medium: 24, Size.large: 20}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    model: str
+    size: Size = Size.large
+    seed: int = 0
+    better: bool = False
+    changes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.size}-{self.model}{'-better' * self.better}-{self.seed}"
+
+    def train(self, data: Path, runs: Path) -> Path:
+        """The checkpoint. A run that is already in `runs` goes on from where it stopped."""
+        torch.set_num_threads(1)  # the matrices are too small to gain from more
+        queries, _, answers = read_shapes_labels(data / "train.large")
+        val = read_shapes(data / "val")
+        held_out = {*val.queries, *read_shapes_labels(data / "test")[0]}
+        if shared := held_out.intersection(queries):
+            raise AirError(f"{data}: the held-out query {min(shared)} is in train.large.")
+        generated = generate(queries * COPIES[self.size], np.tile(answers, COPIES[self.size]), self.seed)
+        settings: dict[str, Any] = {} if self.better else {"epochs": EPOCHS[self.size]}
+        if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            settings["precision"] = "bfloat16"
+        run = train(
+            self.model,
+            shapes_dataset({"train": generated}, augment_avoiding=held_out if self.better else None),
+            runs / self.name,
+            validation=shapes_dataset({"val": val}),
+            preset="shapes-wide" if self.better else "shapes",
+            settings=settings | self.changes,
+            seed=self.seed,
+            device="cpu",
+            resume=True,
+        )
+        return run.checkpoint
+
+
+def evaluate(checkpoint: Path, data: Path, split: str) -> Predictions:
+    return predict(checkpoint, data / split, device="cpu")
+
+
+def find_data(data: Path | None) -> Path:
+    if data is None and not os.environ.get("AIR_TEST_DATA"):
+        raise typer.BadParameter("Run `air fetch shapes DIR`, and give --data DIR/shapes_dataset.")
+    return data or Path(os.environ["AIR_TEST_DATA"]) / "shapes"
+
+
+def main(
+    model: str = "mf-g2",
+    seed: int = 0,
+    size: Size = Size.large,
+    better: Annotated[bool, typer.Option(help="Use the better recipe.")] = False,
+    changes: Annotated[list[str] | None, typer.Option("--set", help="NAME=VALUE, as in air train.")] = None,
+    test: bool = True,
+    data: Data = None,
+    runs: Annotated[Path | None, typer.Option(help="Keep the run in this folder.")] = None,
+) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    data = find_data(data)
+    experiment = Experiment(model, size, seed, better, dict(c.partition("=")[::2] for c in changes or ()))
+    with tempfile.TemporaryDirectory() as scratch:
+        checkpoint = experiment.train(data, runs or Path(scratch))
+        for split in ("val", "test") if test else ("val",):
+            predictions = evaluate(checkpoint, data, split)
+            print_table(predictions.by_type.to_dict("records"), f"{experiment.name} on {split}")
+            print(f"{100 * predictions.answers['credit'].mean():.2f}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,125 @@
+import gzip
+from itertools import product
+
+import numpy as np
+import pytest
+
+from air_eval.errors import AirError
+from air_eval.formats.shapes import read_shapes, read_shapes_labels, symbols
+from air_eval.models.data.batching import Batcher, Order
+from air_eval.models.data.shapes import shapes_dataset
+from air_eval.models.data.vocabulary import Vocabulary
+from air_eval.synthetic import shapes
+from air_eval.synthetic.shapes_symmetry import SYMMETRIES
+
+QUERIES = ["(is red (above circle))", "(is square (left_of (below blue)))", "(is green (right_of triangle))"]
+
+
+def answers_by_rule(queries, images):
+    return [shapes.answer(query, scene[None])[0] for query, scene in zip(queries, shapes.recognise(images))]
+
+
+def write_split(folder, **changed):
+    files = {"query": b"(is red red)\n", "query_str.txt": b"is a red shape red\n", "output": b"true\n"}
+    for ending, content in (files | changed).items():
+        (folder / f"val.{ending}").write_bytes(content)
+    np.save(folder / "val.input.npy", np.full((1, 30, 30, 3), (1, 2, 3), np.uint8))
+    return folder / "val"
+
+
+@pytest.mark.parametrize("name", ["train.tiny", "train.small", "val"])
+def test_the_rule_gives_every_official_label(data, name):
+    split = read_shapes(data / "shapes" / name)
+    assert answers_by_rule(split.queries, split.images) == split.answers.tolist()
+
+
+def test_every_official_training_label_can_be_generated_in_the_official_words(data):
+    queries, questions, answers = read_shapes_labels(data / "shapes/train.large")
+    rows = sorted(set(zip(queries, questions, answers)))
+    split = shapes.generate([row[0] for row in rows], [row[2] for row in rows])
+    assert list(zip(split.queries, split.questions, answers_by_rule(split.queries, split.images))) == rows
+
+
+def test_generated_images_look_like_the_official_ones(data):
+    official = read_shapes(data / "shapes/val")
+    ours = shapes.generate(official.queries, official.answers)
+    cells = [shapes.to_cells(split.images) for split in (official, ours)]
+    scenes = [shapes.recognise(split.images) for split in (official, ours)]
+    for kind in range(shapes.EMPTY + 1):
+        theirs, own = (cell[scene == kind] for cell, scene in zip(cells, scenes))
+        assert len(own) == pytest.approx(len(theirs), rel=0.15)
+        assert np.abs(own.mean(0) - theirs.mean(0)).max() < 16  # of 255, in any pixel
+
+
+def test_no_held_out_question_occurs_in_training_even_when_augmented(data):
+    queries = list(dict.fromkeys(read_shapes_labels(data / "shapes/train.large")[0]))
+    held_out = {query for name in ("val", "test") for query in read_shapes_labels(data / "shapes" / name)[0]}
+    answers = [shapes.answer(q, np.arange(9).reshape(1, 3, 3))[0] for q in queries]
+    dataset = shapes_dataset({"train": shapes.generate(queries, answers)}, augment_avoiding=held_out)
+    trained = {tuple(text.split()) for options in dataset.variants.values() for text in options.values()}
+    assert len(held_out) == 32
+    assert trained > set(map(symbols, queries))
+    assert not trained & set(map(symbols, held_out))
+
+
+def test_augmented_batches_keep_their_answers_and_avoid_held_out_queries():
+    queries, answers = zip(*product(QUERIES, [True, False] * 40))
+    dataset = shapes_dataset(
+        {"train": shapes.generate(queries, answers)}, augment_avoiding=["(is blue (above circle))"]
+    )
+    words, yes_no = Vocabulary.of_words(dataset.questions), Vocabulary(["no", "yes"])
+    batcher = Batcher(dataset, words, yes_no)
+    seen = set()
+    for step, rows in enumerate(batcher.shuffled(24, 2, (0,)) * 4):
+        batch = batcher[Order(rows, (step,))]
+        cells = batch.per_question(batch.images).view(-1, 3, 3, 3, 10, 10).movedim(3, -1)
+        texts = [" ".join(words.entries[code] for code in row if code) for row in batch.words.tolist()]
+        assert answers_by_rule(texts, shapes.from_cells(cells.numpy() * 255)) == batch.answers.bool().tolist()
+        seen.update(texts)
+    assert len(seen) > 30
+    assert "is blue above circle" not in seen
+    with pytest.raises(AirError, match="among the training queries"):
+        shapes_dataset({"train": shapes.generate(QUERIES, [True] * 3)}, augment_avoiding=QUERIES[:1])
+
+
+def test_there_are_48_different_symmetries():
+    assert len({(*symmetry.cells, *symmetry.channels) for symmetry in SYMMETRIES}) == 48
+    assert [SYMMETRIES[0].rewrite(query) for query in QUERIES] == QUERIES
+
+
+def test_what_cannot_be_generated_is_refused():
+    with pytest.raises(AirError, match=r"No scene makes \(is red green\) true"):
+        shapes.generate(["(is red green)"], [True])
+    with pytest.raises(AirError, match="not a SHAPES query"):
+        shapes.generate(["(is red (near green))"], [True])
+
+
+def test_a_split_is_read_as_rgb_however_it_was_saved(tmp_path):
+    split = write_split(tmp_path, query=b"\xef\xbb\xbf(is red red)\r\n\r\n", output=b"TRUE")
+    (tmp_path / "val.output.gz").write_bytes(gzip.compress((tmp_path / "val.output").read_bytes()))
+    (tmp_path / "val.output").unlink()
+    for name in (split, tmp_path / "val.output.gz", tmp_path / "val.input.npy"):
+        read = read_shapes(name)
+        assert (read.queries, read.answers.tolist()) == (["(is red red)"], [True])
+        assert read.images[0, 0, 0].tolist() == [3, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"output": b"maybe\n"}, "line 1: expected true or false"),
+        ({"output": b"true\nfalse\n"}, "do not line up"),
+        ({"output": b""}, "is empty"),
+        ({"query": "(is red red)".encode("utf-16")}, "UTF-8"),
+    ],
+)
+def test_damaged_splits_are_named(tmp_path, changed, message):
+    with pytest.raises(AirError, match=message):
+        read_shapes(write_split(tmp_path, **changed))
+
+
+def test_pickled_images_are_not_unpickled(tmp_path):
+    split = write_split(tmp_path)
+    np.save(tmp_path / "val.input.npy", np.array([{}]), allow_pickle=True)
+    with pytest.raises(AirError, match="cannot be read as SHAPES images"):
+        read_shapes(split)
