@@ -3,7 +3,7 @@
 `pyarrow.array` and `to_numpy` import pandas, which would add a third to the time of `air score`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +41,10 @@ def labels(values: Sequence[str | None]) -> pa.Array:
 def lists(counts: np.ndarray, values: pa.Array) -> pa.Array:
     offsets = pa.py_buffer(offsets_of(counts).astype(np.int32))
     return pa.Array.from_buffers(pa.list_(values.type), len(counts), [None, offsets], children=[values])
+
+
+def as_table(columns: Mapping[str, pa.Array]) -> pa.Table:
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
 def _bits(flags: np.ndarray) -> pa.Buffer:

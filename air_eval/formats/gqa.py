@@ -1,6 +1,6 @@
 """GQA's questions and scene graphs: JSON, gzipped, in the published zips, as Parquet or in shards."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,16 +9,19 @@ import msgspec
 from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
-from air_eval.formats.json_stream import convert_records, read_records
-from air_eval.reasoning.cooccurrence import Cooccurrence
+from air_eval.formats.json_stream import Run, convert_records, map_records
+from air_eval.parallel import in_parallel
+from air_eval.reasoning.cooccurrence import Cooccurrence, NameCounts
 from air_eval.reasoning.programs import Question
 from air_eval.reasoning.scenes import SceneGraph
 
 T = TypeVar("T")
+R = TypeVar("R")
 Records = PathLike | Mapping[str, Any]
 """A path, or the dictionary that the file would hold."""
 Located = list[Path] | Mapping[str, Any]
 
+IN_MEMORY = "the dictionary given"
 QUESTIONS = "val_balanced_questions.json"
 SCENE_GRAPHS = "val_sceneGraphs.json"
 TRAINING_SCENE_GRAPHS = "train_sceneGraphs.json"
@@ -34,16 +37,27 @@ class _NamesOnly(msgspec.Struct, gc=False):
 
 def read_questions(source: Records | Located) -> Iterator[dict[str, Question]]:
     """Yield the questions some thousands at a time."""
-    return _read(source, Question, "GQA's questions", QUESTIONS)
+    return map_questions(source, dict, map)
+
+
+def map_questions(
+    source: Records | Located, function: Callable[[dict[str, Question]], R], run: Run = in_parallel
+) -> Iterator[R]:
+    """Apply a function to each chunk of questions, in the worker that decodes it."""
+    return _map(source, Question, "GQA's questions", QUESTIONS, function, run)
 
 
 def read_scene_graphs(source: Records | Located) -> Iterator[dict[str, SceneGraph]]:
-    return _read(source, SceneGraph, "GQA's scene graphs", SCENE_GRAPHS)
+    return _map(source, SceneGraph, "GQA's scene graphs", SCENE_GRAPHS, dict, map)
 
 
 def read_cooccurrence(source: Records | Located) -> Cooccurrence:
-    chunks = _read(source, _NamesOnly, "GQA's scene graphs", TRAINING_SCENE_GRAPHS)
-    return Cooccurrence([o.name for o in graph.objects.values()] for c in chunks for graph in c.values())
+    def count(graphs: dict[str, _NamesOnly]) -> NameCounts:
+        return NameCounts.of([[o.name for o in graph.objects.values()] for graph in graphs.values()])
+
+    return Cooccurrence(
+        _map(source, _NamesOnly, "GQA's scene graphs", TRAINING_SCENE_GRAPHS, count, in_parallel)
+    )
 
 
 def locate(source: PathLike, usual: str) -> list[Path]:
@@ -74,18 +88,35 @@ def training_graphs_beside(scene_graphs: Path) -> Path | None:
     return None
 
 
-def _read(source: Records | Located, record: type[T], kind: str, usual: str) -> Iterator[dict[str, T]]:
+def _map(
+    source: Records | Located,
+    record: type[T],
+    kind: str,
+    usual: str,
+    function: Callable[[dict[str, T]], R],
+    run: Run,
+) -> Iterator[R]:
     if isinstance(source, Mapping):
-        yield convert_records(dict(source), record, "the dictionary given", kind)
+        with files.naming(IN_MEMORY):
+            yield function(convert_records(dict(source), record, IN_MEMORY, kind))
         return
     for path in source if isinstance(source, list) else locate(source, usual):
-        read = _read_parquet if files.suffix(path) == ".parquet" else read_records
-        yield from read(path, record, kind)
+        read = _map_parquet if files.suffix(path) == ".parquet" else map_records
+        yield from read(path, record, kind, function, run)
 
 
-def _read_parquet(path: Path, record: type[T], kind: str) -> Iterator[dict[str, T]]:
+def _map_parquet(
+    path: Path, record: type[T], kind: str, function: Callable[[dict[str, T]], R], run: Run
+) -> Iterator[R]:
     """The Hugging Face copy: a row a question, with an `id` column."""
     import pyarrow.parquet as pq
+
+    def process(batch: Any) -> R:
+        records: dict[str, Any] = {}
+        for row in batch.to_pylist():
+            if records.setdefault(row["id"], row) is not row:
+                raise AirError(f"{path}: id {row['id']!r} is given twice. Keep one.")
+        return function(convert_records(records, record, path, kind))
 
     with files.reading(path, kind), files.open_binary(path) as file:
         table = pq.ParquetFile(file)
@@ -93,9 +124,4 @@ def _read_parquet(path: Path, record: type[T], kind: str) -> Iterator[dict[str, 
         columns = [name for name in table.schema_arrow.names if name in wanted]
         if "id" not in columns:
             raise AirError(f"{path}: has no `id` column, so it does not hold {kind}.")
-        for batch in table.iter_batches(8192, columns=columns):
-            records: dict[str, Any] = {}
-            for row in batch.to_pylist():
-                if records.setdefault(row["id"], row) is not row:
-                    raise AirError(f"{path}: id {row['id']!r} is given twice. Keep one.")
-            yield convert_records(records, record, path, kind)
+        yield from run(process, table.iter_batches(8192, columns=columns))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,28 +12,41 @@ from air_eval.ragged import offsets_of, owners_of, ranges
 TOP = 20
 
 
+class NameCounts(NamedTuple):
+    """For some scenes, an entry for each name in each scene, in the order in which they first show."""
+
+    names: list[str]
+    codes: np.ndarray
+    amounts: np.ndarray
+    entries_per_scene: np.ndarray
+
+    @classmethod
+    def of(cls, scenes: Sequence[Sequence[str]]) -> "NameCounts":
+        code_of: defaultdict[str, int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(code_of.__getitem__, chain.from_iterable(scenes)), np.int32)
+        owners = owners_of(np.fromiter(map(len, scenes), np.int64))
+        _, first, amounts = np.unique(owners * len(code_of) + codes, return_index=True, return_counts=True)
+        order = np.argsort(first)
+        entries = np.bincount(owners[first], minlength=len(scenes))
+        return cls(list(code_of), codes[first[order]], amounts[order].astype(np.int32), entries)
+
+
 class Cooccurrence:
     """count(a, b) sums, over the scenes that hold a `b ≠ a`, the number of `a`s in the scene."""
 
-    def __init__(self, scenes: Iterable[Sequence[str]]) -> None:
-        """Take the object names of each scene, in the file's order."""
-        code_of: defaultdict[str, int] = defaultdict(count().__next__)
-        coded = [[code_of[name] for name in names] for names in scenes]
-        self.scene_count = len(coded)
-        self._code_of = dict(code_of)
-        self._names = list(code_of)
-        self._alphabetical = np.argsort(np.argsort(np.array(self._names, dtype=object)))
-
-        # One entry for each name in each scene, in the order in which the file first shows them.
-        codes = np.fromiter(chain.from_iterable(coded), np.int32)
-        scenes_of = owners_of(np.fromiter(map(len, coded), np.int64))
-        keys = scenes_of * len(self._names) + codes
-        _, first, amounts = np.unique(keys, return_index=True, return_counts=True)
-        order = np.argsort(first)
-        self._entry_name = codes[first[order]]
-        self._entry_scene = scenes_of[first[order]].astype(np.int32)
-        self._entry_amount = amounts[order].astype(np.int32)
-        self._scene_starts = offsets_of(np.bincount(self._entry_scene, minlength=len(coded)))
+    def __init__(self, parts: Iterable[NameCounts]) -> None:
+        """Take the scenes in the file's order."""
+        parts = list(parts)
+        self._names = sorted({name for part in parts for name in part.names})
+        self._code_of = {name: code for code, name in enumerate(self._names)}
+        self._entry_name = np.concatenate(
+            [np.array([self._code_of[name] for name in part.names], np.int32)[part.codes] for part in parts]
+        )
+        self._entry_amount = np.concatenate([part.amounts for part in parts])
+        entries_per_scene = np.concatenate([part.entries_per_scene for part in parts])
+        self._entry_scene = owners_of(entries_per_scene).astype(np.int32)
+        self._scene_starts = offsets_of(entries_per_scene)
+        self.scene_count = len(entries_per_scene)
 
     def __contains__(self, name: str) -> bool:
         return name in self._code_of
@@ -46,9 +60,8 @@ class Cooccurrence:
         partners = self._entry_name[ranges(self._scene_starts[scenes], lengths)]
         counts = np.bincount(partners, np.repeat(self._entry_amount[entries], lengths), len(self._names))
         counts[code] = 0
-        ties = self._alphabetical
+        ties = np.arange(len(self._names))
         if latest_first:
-            ties = np.zeros(len(self._names), np.int64)
             met, first = np.unique(partners, return_index=True)
             ties[met] = -first
         return [self._names[b] for b in np.lexsort((ties, -counts))[:TOP] if counts[b]]

@@ -1,7 +1,6 @@
 """GQA's functional programs as steps with one of eight operations (AiR supplement, §2.1)."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import msgspec
 
@@ -33,7 +32,7 @@ class Question(msgspec.Struct, gc=False, rename={"image_id": "imageId"}):
     types: QuestionTypes | None = None
 
 
-class Meaning(NamedTuple):
+class Meaning(msgspec.Struct, gc=False):
     """What one instruction says, before it meets a scene."""
 
     operation: str
@@ -52,12 +51,6 @@ class Step(msgspec.Struct, gc=False):
     instruction: Instruction
 
 
-class Triplet(NamedTuple):
-    operation: str
-    attribute: str
-    category: str
-
-
 def split_argument(argument: str) -> tuple[str, tuple[str, ...]]:
     """Split an object argument into its words and its object ids.
 
@@ -68,30 +61,37 @@ def split_argument(argument: str) -> tuple[str, tuple[str, ...]]:
     words, bracket, ids = argument.rpartition("(")
     if not bracket or not ids.endswith(")"):
         return argument, ()
+    if ids[:-1].isdigit():
+        return words.strip(), (ids[:-1],)
     return words.strip(), tuple([i for i in ids[:-1].replace(" ", "").split(",") if i and i != "-"])
 
 
-@lru_cache(maxsize=1 << 16)
-def interpret(operation: str, argument: str, dependency_count: int) -> Meaning:
-    """Map a GQA operation to ours by rule, so that `filter flavor` needs no entry of its own."""
+@lru_cache(maxsize=1024)
+def classify(operation: str, dependency_count: int) -> tuple[str, str]:
+    """Our operation for one of GQA's, and what that is about. By rule: `filter flavor` needs no entry."""
     verb, _, topic = operation.strip().partition(" ")
     if verb == "select":
-        return Meaning("select", "", *split_argument(argument))
+        return verb, ""
     if verb == "relate" or (topic == "rel" and verb in ("verify", "choose")):
-        words, object_ids = split_argument(argument)
-        name, _, rest = words.partition(",")
-        return Meaning("relate", rest.rsplit(",", 1)[0].strip(), name.strip(), object_ids)
+        return "relate", ""
     if verb in ("same", "different", "common") or (verb == "choose" and dependency_count > 1):
-        meaning = Meaning("compare", topic or argument.strip())
-    elif verb in ("filter", "query", "verify", "choose"):
-        meaning = Meaning("verify" if verb == "choose" else verb, argument.strip())
-    elif verb in ("and", "or", "exist"):
-        meaning = Meaning(verb, "")
-    else:
+        verb = "compare"
+    elif verb not in ("filter", "query", "verify", "choose", "and", "or", "exist"):
         raise AirError(f"{operation!r} is not a GQA operation")
     if not dependency_count:
         raise AirError(f"{operation!r} depends on no earlier operation")
-    return meaning
+    return "verify" if verb == "choose" else verb, topic
+
+
+def interpret(instruction: Instruction) -> Meaning:
+    operation, topic = classify(instruction.operation, len(instruction.dependencies))
+    if operation == "select":
+        return Meaning(operation, "", *split_argument(instruction.argument))
+    if operation == "relate":
+        words, object_ids = split_argument(instruction.argument)
+        name, _, rest = words.partition(",")
+        return Meaning(operation, rest.rsplit(",", 1)[0].strip(), name.strip(), object_ids)
+    return Meaning(operation, topic if operation == "compare" and topic else instruction.argument.strip())
 
 
 def parse(program: tuple[Instruction, ...]) -> list[Step]:
@@ -110,7 +110,7 @@ def parse(program: tuple[Instruction, ...]) -> list[Step]:
             dependencies += (number,)
             if steps[number].depth > depth:
                 depth = steps[number].depth
-        meaning = interpret(instruction.operation, instruction.argument, len(dependencies))
+        meaning = interpret(instruction)
         if meaning.operation == "exist":
             step_of.append(dependencies[0])
         else:

@@ -42,7 +42,7 @@ class Released(Corrected):
             dependencies = tuple(earlier % number for earlier in shifted) if in_range else step.dependencies
             operation = MISFILED.get(instruction.operation, meaning.operation)
             attribute = instruction.argument if operation == "filter" else meaning.attribute
-            meaning = meaning._replace(operation=operation, attribute=attribute)
+            meaning = replace(meaning, operation=operation, attribute=attribute)
             depth = steps[dependencies[0]].depth + 1 if dependencies else 1
             steps.append(Step(meaning, dependencies, depth, instruction))
         return steps

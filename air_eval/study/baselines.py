@@ -14,8 +14,8 @@ from air_eval.attention.unions import disjoint
 from air_eval.errors import AirError
 from air_eval.formats.source import Shard, Source
 from air_eval.ragged import offsets_of, ranges
-from air_eval.study.score import Boxes, proposal_reader
-from air_eval.study.shards import score_on_threads
+from air_eval.study.score import Boxes, box_file, proposal_reader
+from air_eval.study.shards import score_here
 from air_eval.study.source_files import Tally
 from air_eval.study.sources import Scored, add_sources, scorer_of
 from air_eval.study.study import Study, StudyLike, open_study, operation_column
@@ -63,7 +63,7 @@ def score_baseline(
         blocks = _proposals_of(study, settings["source"]) if boxes is None else _proposals_in(study, boxes)
     else:
         blocks = _oracle(study) if baseline == "oracle" else _fixed(study, baseline)
-    origin = f"the {baseline} baseline" + (f" of {source}" if source else "")
+    origin = f"the {baseline} baseline" + (f" of {source or box_file(boxes)}" if source or boxes else "")
     info = SourceInfo("baseline", supervised=baseline == "oracle", settings=settings)
     made = Source(name or baseline, origin, _shards(blocks), info)
     return add_sources(study, [made], metrics=metrics, replace=replace)
@@ -78,9 +78,8 @@ def default_baselines(study: Study, metrics: Sequence[str] = ()) -> dict[str, "D
 
     def tally_of(blocks: Iterator[Maps]) -> Tally:
         tally = Tally(study.plan, study.catalog, len(names), "a baseline")
-        for scored in score_on_threads(scorer, _shards(blocks), "a baseline", lambda: False):
-            for block in scored:
-                tally.add(block)
+        for block in score_here(scorer, _shards(blocks), "a baseline", lambda: False):
+            tally.add(block)
         return tally
 
     detectors: dict[str, Tally] = {}
@@ -103,8 +102,8 @@ def default_baselines(study: Study, metrics: Sequence[str] = ()) -> dict[str, "D
     return {name: frame_of(tally) for name, tally in tallies.items()}
 
 
-def _shards(blocks: Iterator[Maps]) -> Iterator[Shard]:
-    return (partial(list, [maps]) for maps in blocks)
+def _shards(blocks: Iterator[Maps]) -> list[Shard]:
+    return [partial(list, [maps]) for maps in blocks]
 
 
 def _only_source(study: Study, baseline: str) -> str:

@@ -1,12 +1,11 @@
 """`decompose`: from GQA's questions and scene graphs to a study."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import get_args
-
-import numpy as np
 
 from air_eval import __version__
 from air_eval.errors import AirError, log
@@ -20,7 +19,7 @@ from air_eval.reasoning.programs import Question
 from air_eval.reasoning.regions import NO_STAND_IN, UNKNOWN_CATEGORY, Corrected
 from air_eval.reasoning.released import Released
 from air_eval.reasoning.scenes import Scenes
-from air_eval.study.decomposition_files import FILES, DecompositionWriter
+from air_eval.study.decomposition_files import FILES, Chunk, DecompositionWriter, tabulate
 from air_eval.study.folder import Change, changing
 from air_eval.study.manifest import FORMAT_VERSION, InputFile, Manifest, Protocol
 from air_eval.study.study import Study
@@ -72,8 +71,12 @@ def decompose(
     root = Path(temporary.name if temporary else study)  # type: ignore[arg-type]
     with changing(root) as change:
         with DecompositionWriter(change.file, scenes) as writer:
-            chunks = track(gqa.read_questions(inputs["questions"]), "Decomposing")
-            left_out = _ground(chunks, scenes, rules, writer, _describe(inputs["questions"]))
+            chunks = gqa.map_questions(inputs["questions"], partial(_ground, scenes=scenes, rules=rules))
+            for chunk in track(chunks, "Decomposing"):
+                writer.add(chunk)
+        if not writer.questions:
+            raise _nothing_to_score(inputs["questions"], writer.left_out, scenes)
+        writer.require_distinct_ids(_describe(inputs["questions"]))
         origin = Path(_describe(inputs["cooccurrence"])).name + ("" if has_training else " itself")
         manifest = Manifest(
             format_version=FORMAT_VERSION,
@@ -82,7 +85,7 @@ def decompose(
             digest=writer.digest(protocol),
             cooccurrence=f"{origin} ({counts.scene_count} scenes)",
             inputs={role: _identify(source) for role, source in inputs.items()},
-            summary=writer.summary(left_out),
+            summary=writer.summary(),
             images=_photo_folder(images, root),
             synthetic=synthetic,
         )
@@ -92,49 +95,32 @@ def decompose(
     return Study(root, temporary)
 
 
-def _ground(
-    chunks: Iterable[dict[str, Question]],
-    scenes: Scenes,
-    rules: Corrected,
-    writer: DecompositionWriter,
-    origin: str,
-) -> Counter[str]:
-    """Write each chunk's steps, and count the questions that have none."""
+def _ground(questions: dict[str, Question], scenes: Scenes, rules: Corrected) -> Chunk:
+    """The steps of some questions, and a count of those that have none."""
+    kept, programs = {}, []
     left_out: Counter[str] = Counter()
-    images_seen: list[str] = []
-    fingerprints = []
-    for chunk in chunks:
-        kept, programs = {}, []
-        for question_id, question in chunk.items():
-            scene = scenes.by_image.get(question.image_id)
-            if scene is None or not question.semantic:
-                left_out[NO_PROGRAM if scene else NO_SCENE] += 1
-            elif reason := rules.rejects(scene):
-                left_out[reason] += 1
-            else:
-                try:
-                    programs.append(rules.ground(question, scene))
-                except AirError as error:
-                    raise AirError(
-                        f"{origin}: question {question_id!r}: {error}. Mend or remove it."
-                    ) from error
-                kept[question_id] = question
-        if kept:
-            writer.add(kept, programs)
-        images_seen = images_seen or [question.image_id for question in chunk.values()]
-        fingerprints.append(np.fromiter(map(hash, kept), np.int64, len(kept)))
-    if not writer.questions:
-        raise _nothing_to_score(origin, left_out, images_seen, scenes)
-    writer.close()
-    writer.require_distinct_ids(np.concatenate(fingerprints), origin)
-    return left_out
+    for question_id, question in questions.items():
+        scene = scenes.by_image.get(question.image_id)
+        if scene is None or not question.semantic:
+            left_out[NO_PROGRAM if scene else NO_SCENE] += 1
+        elif reason := rules.rejects(scene):
+            left_out[reason] += 1
+        else:
+            try:
+                programs.append(rules.ground(question, scene))
+            except AirError as error:
+                raise AirError(f"question {question_id!r}: {error}. Mend or remove it.") from error
+            kept[question_id] = question
+    return tabulate(kept, programs, scenes, left_out)
 
 
-def _nothing_to_score(origin: str, left_out: Counter[str], images: list[str], scenes: Scenes) -> AirError:
+def _nothing_to_score(questions: gqa.Located, left_out: Counter[str], scenes: Scenes) -> AirError:
+    origin = _describe(questions)
     if not left_out:
         return AirError(f"{origin}: holds no questions.")
     if set(left_out) != {NO_SCENE}:
         return AirError(f"{origin}: no question can be decomposed: {left_out.most_common(1)[0][0]}.")
+    images = [question.image_id for question in next(gqa.read_questions(questions)).values()]
     return AirError(
         f"{origin}: none of its images ({few(list(dict.fromkeys(images)))}) has a scene graph "
         f"({few(list(scenes.by_image))}).\nGQA has scene graphs for train and val only, so testdev and test "
@@ -180,7 +166,7 @@ def _locate(source: Records, usual: str) -> gqa.Located:
 
 def _describe(source: gqa.Located) -> str:
     if isinstance(source, Mapping):
-        return "the dictionary given"
+        return gqa.IN_MEMORY
     return str(source[0] if len(source) == 1 else source[0].parent)
 
 

@@ -60,6 +60,10 @@ def score(
     request = Request(
         study.catalog, name, grid if grid is None or grid == "stored" else (grid[0], grid[1]), proposals
     )
+    if not isinstance(attention, Mapping):
+        given = [attention] if isinstance(attention, str | os.PathLike) else attention
+        # Workers elsewhere have other working directories.
+        attention = [Path(path).absolute() if scheduler else Path(path) for path in given]
     sources = _read(study, attention, request, answers)
     if info:
         sources = (dataclasses.replace(source, info=info) for source in sources)
@@ -82,8 +86,9 @@ def _read(study: Study, attention: Any, request: Request, answers: Any) -> Itera
         )
         yield from _with_answers([source], answers, study)
         return
-    given = [Path(attention)] if isinstance(attention, str | os.PathLike) else list(map(Path, attention))
-    paths = [file for path in given for file in ([path] if looks_like_gaze(path) else attention_files(path))]
+    paths = [
+        file for path in attention for file in ([path] if looks_like_gaze(path) else attention_files(path))
+    ]
     if not paths:
         raise AirError("Name a file of attention, or a --baseline.")
     if len(paths) > 1 and answers is not None:
@@ -119,9 +124,13 @@ def _names(paths: list[Path], name: str | None) -> Sequence[str | None]:
     return [f"{name}-{stem}" for stem in stems] if name else stems
 
 
+def box_file(boxes: Boxes) -> BoxFile:
+    return boxes if isinstance(boxes, BoxFile) else BoxFile(boxes)
+
+
 def proposal_reader(study: Study, boxes: Boxes) -> Callable[[np.ndarray], Proposals]:
     """Reads the boxes of some images, and not again for a file of a sweep that has no others."""
-    file = boxes if isinstance(boxes, BoxFile) else BoxFile(boxes)
+    file = box_file(boxes)
     asked = np.zeros(len(study.catalog.image_names), bool)
     latest: list[Proposals] = []
 

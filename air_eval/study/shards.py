@@ -1,25 +1,21 @@
-"""Scoring one shard of a source, on a thread here or on a worker elsewhere."""
+"""Scoring one shard of a source, on a core here or on a worker elsewhere."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import length_hint
 
 import msgspec
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from air_eval.analysis.metrics import Metric
 from air_eval.analysis.scoring import score_block
 from air_eval.formats import files
 from air_eval.formats.ids import UNKNOWN, Catalog
 from air_eval.formats.source import Shard
+from air_eval.parallel import in_parallel
+from air_eval.progress import track
 from air_eval.reasoning.plan import Plan
 from air_eval.study.kept_maps import KeptBlock, PackedArray
-
-MOST_THREADS = 8
-"""Python's lock leaves little to gain from more, and each holds a shard."""
 
 
 class ScoredBlock(msgspec.Struct):
@@ -44,7 +40,8 @@ class Scorer:
     metrics: tuple[Metric, ...]
     empty_is_flat: bool
 
-    def __call__(self, shard: Shard, origin: str, keep_maps: bool) -> list[ScoredBlock]:
+    def __call__(self, shard: Shard, origin: str, keep_maps: bool) -> bytes:
+        """A shard's blocks, packed for the way back."""
         blocks = []
         for maps in shard():
             questions = self.catalog.lookup(maps.question_ids)
@@ -64,20 +61,23 @@ class Scorer:
             arrays = map(PackedArray.of, (questions, scores.values, scores.is_empty, scores.is_signed))
             kept = KeptBlock.of(maps, questions) if keep_maps and len(known) else None
             blocks.append(ScoredBlock(maps.frame, maps.step, maps.boxes is not None, unknown, *arrays, kept))  # type: ignore[call-arg]
-        return blocks
+        return msgspec.msgpack.encode(blocks)
 
 
-def score_on_threads(
+def score_here(
     scorer: Scorer, shards: Iterable[Shard], origin: str, keeps_maps: Callable[[], bool]
-) -> Iterator[list[ScoredBlock]]:
-    """Results in the shards' order, with only a few shards in memory at a time."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, MOST_THREADS)
-    running: deque[Future[list[ScoredBlock]]] = deque()
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
-        for shard in shards:
-            running.append(pool.submit(scorer, shard, origin, keeps_maps()))
-            if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+) -> Iterator[ScoredBlock]:
+    """Score on this machine's cores. Workers inherit a list of shards; those made on the fly are sent."""
+    if isinstance(shards, Sequence):
+        results = in_parallel(
+            lambda task: scorer(shards[task[0]], origin, task[1]),
+            ((n, keeps_maps()) for n in range(len(shards))),
+        )
+    else:
+        results = in_parallel(lambda task: scorer(*task), ((shard, origin, keeps_maps()) for shard in shards))
+    for result in track(results, "Scoring", length_hint(shards)):
+        yield from unpack_blocks(result)
+
+
+def unpack_blocks(result: bytes) -> list[ScoredBlock]:
+    return msgspec.msgpack.decode(result, type=list[ScoredBlock])

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from air_eval.attention.maps import WHOLE
-from air_eval.columns import labels, texts, to_arrow
+from air_eval.columns import as_table, labels, texts, to_arrow
 from air_eval.errors import AirError
 from air_eval.formats.ids import Catalog
 from air_eval.formats.source import NOT_IN_STUDY, Answers, Source
@@ -202,9 +202,7 @@ class SourceWriter(ExitStack):
         return dict(zip(self._metrics, map(to_arrow, values.T)))
 
     def _write(self, name: str, columns: dict[str, pa.Array]) -> None:
-        table = pa.Table.from_arrays(
-            list(columns.values()), list(columns), metadata={DIGEST_KEY: self._digest}
-        )
+        table = as_table(columns).replace_schema_metadata({DIGEST_KEY: self._digest})
         if name not in self._writers:
             repeating = [c for c in columns if c in ("step", "frame", "operation", "prediction", "subject")]
             writer = pq.ParquetWriter(self._path_of(name), table.schema, use_dictionary=repeating)

@@ -13,12 +13,11 @@ from air_eval.analysis.metrics import find_metric
 from air_eval.errors import AirError, log
 from air_eval.formats.source import Source
 from air_eval.memory import without_garbage_collection
-from air_eval.progress import track
 from air_eval.ragged import reduce_rows
 from air_eval.reasoning.programs import OPERATIONS
 from air_eval.study.folder import Change, changing
 from air_eval.study.manifest import Manifest, SourceRecord
-from air_eval.study.shards import Scorer, score_on_threads
+from air_eval.study.shards import Scorer, score_here
 from air_eval.study.source_files import SourceWriter, Tally, check_name
 from air_eval.study.study import Study
 
@@ -130,14 +129,11 @@ def _score(
     keep_maps: float,
     cluster: "Cluster | None",
 ) -> tuple[SourceRecord, Tally]:
-    run = cluster.score if cluster else score_on_threads
+    run = cluster.score if cluster else score_here
     parts = study.plan, study.catalog, study.id_column, study.manifest.digest
     with SourceWriter(source, change.file, *parts, metrics, int(keep_maps * 1e6)) as writer:
-        for blocks in track(
-            run(scorer, source.shards, source.origin, writer.keeps_maps), f"Scoring {source.name}"
-        ):
-            for block in blocks:
-                writer.add(block)
+        for block in run(scorer, source.shards, source.origin, writer.keeps_maps):
+            writer.add(block)
         tally = writer.tally
         has_score = reduce_rows(np.add, ~np.isnan(tally.values[:, 0]), study.plan.step_counts, 0) > 0
         unscored = tally.has_map & ~has_score

@@ -14,6 +14,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Rich would treble the time of `air --help`.
 )
 for name in ("demo", "study", "results", "pages", "gaze", "fetch", "attend", "features", "models", "erf"):
     if find_spec(f"air_cli.{name}"):

@@ -1,10 +1,8 @@
 """AiR-D's folders of human attention maps (Chen et al. 2020), as H-Tot, H-Cor and H-Inc with time bins."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from air_eval.attention.maps import Maps, SourceInfo
@@ -39,18 +37,18 @@ def read(path: Path, request: Request) -> list[Source] | None:
         if whole is None:
             log.warning(f"{root}: {folder} has no map of the study's questions, so there is no {name}.")
             continue
-        shards, left_out = [whole[0]], Counter(whole[1])
+        shards, left_out = list(whole[0]), whole[1]
         for frame in range(len(INFO.frame_labels)):
             folders = (root / parent / f"{folder}_{frame}s" for parent in ("temporal_maps", "temporal_map"))
             binned = next(filter(None, (_shards(f, request, required=False) for f in folders)), None)
-            shards.append(map(partial(partial, _as_frame, frame), binned[0] if binned else ()))
-        sources.append(Source(name, str(path), chain(*shards), INFO, answers, dict(left_out)))
+            shards += [partial(_as_frame, frame, shard) for shard in (binned[0] if binned else ())]
+        sources.append(Source(name, str(path), shards, INFO, answers, left_out))
     return sources
 
 
 def _shards(
     folder: Path, request: Request, *, required: bool
-) -> tuple[Iterator[Shard], dict[str, int]] | None:
+) -> tuple[Iterable[Shard], dict[str, int]] | None:
     if not required and not any(file.stem in request.catalog.rows for file in folder.glob("*.png")):
         return None
     if not folder.is_dir():

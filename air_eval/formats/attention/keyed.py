@@ -1,7 +1,7 @@
 """From arrays keyed by question id to shards of maps."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +10,7 @@ import numpy as np
 from air_eval.attention.maps import Maps
 from air_eval.errors import AirError
 from air_eval.formats import files
-from air_eval.formats.arrays.base import Arrays, Loader, stacks
+from air_eval.formats.arrays.base import Arrays, Indexed, Loader, stacks
 from air_eval.formats.attention.layouts import Grid, as_grids, as_weights, averaged
 from air_eval.formats.boxes import Proposals
 from air_eval.formats.ids import UNKNOWN, Catalog
@@ -40,7 +40,7 @@ def keyed_shards(
     origin: object,
     request: Request,
     interpreter_for: Callable[[np.ndarray], Interpreter] | None = None,
-) -> tuple[Iterator[Shard], dict[str, int]]:
+) -> tuple[Iterable[Shard], dict[str, int]]:
     """The shards of the questions that the study has, and counts of what is left out.
 
     `interpreter_for` takes a batch's question codes, for a format that has a geometry of its own.
@@ -78,7 +78,7 @@ def keyed_shards(
                 batch_ids = [ids[position] for position in positions.tolist()]
                 yield partial(_load_maps, str(origin), batch_ids, load, interpreter(codes[positions]))
 
-    return shards(), dict(+left_out)
+    return list(shards()) if isinstance(arrays, Indexed) else shards(), dict(+left_out)
 
 
 def _without_repeats(

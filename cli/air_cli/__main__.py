@@ -1,0 +1,3 @@
+from air_cli.main import run
+
+run()
