@@ -34,6 +34,11 @@ def _profiles(size: int, sigma: float) -> np.ndarray:
     return gaussian_filter1d(np.eye(size), sigma, axis=1, mode="reflect").astype(np.float32)
 
 
+def _scaled(density: np.ndarray) -> np.ndarray:
+    density *= _PEAK / (float(density.max()) or 1)
+    return density
+
+
 def fixation_maps(
     question_ids: list[str],
     offsets: np.ndarray,
@@ -52,12 +57,14 @@ def fixation_maps(
     """
     profiles, cells = _profiles(size, sigma), to_cells(positions, size)
     values = np.zeros((1 + frames, len(question_ids), size, size), np.uint8)
-    density = np.empty((size, size), np.float32)
+    whole, part = np.empty((2, size, size), np.float32)
     for index, (first, last) in enumerate(pairwise(offsets)):
         own, own_bins = cells[first:last], bins[first:last]
-        for block, chosen in enumerate([own, *(own[own_bins == frame] for frame in range(frames))]):
-            if len(chosen):
-                np.matmul(profiles[chosen[:, 1]].T, profiles[chosen[:, 0]], out=density)
-                density *= _PEAK / float(density.max())
-                values[block, index] = density
+        whole.fill(0)
+        for frame in set(own_bins.tolist()):
+            x, y = own[own_bins == frame].T
+            whole += np.matmul(profiles[y].T, profiles[x], out=part)
+            if frame != NO_BIN:
+                values[1 + frame, index] = _scaled(part)
+        values[0, index] = _scaled(whole)
     return [Maps(question_ids, block, frame=frame) for block, frame in zip(values, [WHOLE, *range(frames)])]

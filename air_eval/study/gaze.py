@@ -1,8 +1,8 @@
 """From raw fixations to the human sources H-Tot, H-Cor and H-Inc."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -22,7 +22,7 @@ from air_eval.formats.ids import UNKNOWN, Catalog
 from air_eval.formats.source import Answers, Shard, Source
 from air_eval.memory import without_garbage_collection
 from air_eval.study.sources import KEEP_MAPS_MB, Scored, add_sources
-from air_eval.study.study import StudyLike, open_study
+from air_eval.study.study import Study, StudyLike, open_study
 
 FIXATIONS = "fixations"
 """The key of the table of fixations that each source keeps."""
@@ -32,11 +32,12 @@ SIZE = 256
 SHARD_CELLS = 1 << 24
 
 
-@dataclass(frozen=True)
-class _Drawing:
+@dataclasses.dataclass(frozen=True)
+class Drawing:
     edges: tuple[float, ...]
     size: int
     sigma: float
+    until: float | None
 
     def __post_init__(self) -> None:
         edges = np.array(self.edges)
@@ -54,6 +55,9 @@ class _Drawing:
     @property
     def labels(self) -> tuple[str, ...]:
         return tuple(f"{start:g}–{end:g} s" for start, end in pairwise(self.edges))
+
+
+AS_AIR_D = Drawing(BINS, SIZE, SIGMA, None)
 
 
 def score_gaze(
@@ -80,43 +84,31 @@ def score_gaze(
     fixation that starts before `until` seconds. `sigma` is in cells of the `size` × `size` map.
     """
     study = open_study(study)
+    drawing = Drawing(tuple(map(float, bins)), size, sigma, until)
     sources = gaze_sources(
-        study,
-        fixations,
-        name=name,
-        answers=answers,
-        layout=layout,
-        bins=bins,
-        until=until,
-        sigma=sigma,
-        size=size,
-        simulated=simulated,
+        study, fixations, name=name, answers=answers, layout=layout, drawing=drawing, simulated=simulated
     )
     return add_sources(study, sources, metrics=metrics, replace=replace, keep_maps=keep_maps)
 
 
 @without_garbage_collection()
 def gaze_sources(
-    study: StudyLike,
+    study: Study,
     fixations: Any,
     *,
-    name: str | None = None,
-    answers: Any = None,
+    name: str | None,
+    answers: Any,
     layout: TableLayout | None = None,
-    bins: Sequence[float] = BINS,
-    until: float | None = None,
-    sigma: float = SIGMA,
-    size: int = SIZE,
+    drawing: Drawing = AS_AIR_D,
     simulated: bool = False,
 ) -> list[Source]:
     """The sources that `score_gaze` scores, with their maps not yet drawn."""
-    drawing = _Drawing(tuple(map(float, bins)), size, sigma)
-    catalog, origin = open_study(study).catalog, describe(fixations)
-    recording, accuracy = read_gaze(fixations, catalog, answers=answers, layout=layout, until=until)
+    catalog, origin = study.catalog, describe(fixations)
+    recording, accuracy = read_gaze(fixations, catalog, answers=answers, layout=layout, until=drawing.until)
     drawing = _fitted(drawing, recording, origin)
-    settings = {"sigma": f"{sigma:g}", "size": str(size)}
-    if until is not None:
-        settings["until"] = f"{until:g} s"
+    settings = {"sigma": f"{drawing.sigma:g}", "size": str(drawing.size)}
+    if drawing.until is not None:
+        settings["until"] = f"{drawing.until:g} s"
     if layout is not None:
         settings["placement"] = str(layout.placement)
     info = SourceInfo("human", "time", drawing.labels, simulated, settings=settings)
@@ -143,14 +135,14 @@ def gaze_sources(
     return sources
 
 
-def _fitted(drawing: _Drawing, recording: Recording, origin: str) -> _Drawing:
+def _fitted(drawing: Drawing, recording: Recording, origin: str) -> Drawing:
     """Drop the bins where there are no times, and say if the bins miss fixations."""
     start = recording.times[:, 0]
     if not drawing.edges:
         return drawing
     if np.isnan(start).all():
         log.warning(f"{origin}: no start times were found, so there are no time bins.")
-        return _Drawing((), drawing.size, drawing.sigma)
+        return dataclasses.replace(drawing, edges=())
     if drawing.edges[1] > 100 * max(start.max(), 1):
         raise AirError(
             f"--bins are in seconds, and the last fixation of {origin} starts at {start.max():g} s."
@@ -193,7 +185,7 @@ def _among(accuracy: Answers | None, questions: np.ndarray, catalog: Catalog) ->
     return Answers("share", ids, accuracy.performance[kept]) if ids else None
 
 
-def _shards(recording: Recording, rows: np.ndarray, catalog: Catalog, drawing: _Drawing) -> list[Shard]:
+def _shards(recording: Recording, rows: np.ndarray, catalog: Catalog, drawing: Drawing) -> list[Shard]:
     codes, firsts = np.unique(recording.questions[recording.trial[rows]], return_index=True)
     offsets, frames = np.append(firsts, len(rows)), len(drawing.labels)
     draw = partial(fixation_maps, frames=frames, size=drawing.size, sigma=drawing.sigma)

@@ -53,5 +53,7 @@ def test_positions_on_cell_edges_and_on_the_far_side():
 )
 def test_published_maps_are_redrawn_exactly_from_their_peaks(data, name, peaks):
     positions = np.array(peaks) / 256
-    (maps,) = fixation_maps(["q"], np.array([0, 3]), positions, np.zeros(3), frames=0, size=256, sigma=9.0)
+    (maps,) = fixation_maps(
+        ["q"], np.array([0, 3]), positions, np.full(3, NO_BIN), frames=0, size=256, sigma=9.0
+    )
     np.testing.assert_array_equal(maps.values[0], Image.open(data / "air_d/temporal_maps" / name))
