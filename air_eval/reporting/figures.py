@@ -138,7 +138,9 @@ def _draw_operations(axes: Axes, rows: Sequence[Row], columns: Sequence[str]) ->
     for i, (row, offset) in enumerate(zip(studied, offsets)):
         colour, marker = COLOURS[i % len(COLOURS)], MARKERS[(i + i // len(COLOURS)) % len(MARKERS)]
         axes.vlines(positions + offset, _numbers([row], "low")[0], _numbers([row], "high")[0], colour, lw=0.9)
-        handles += axes.plot(positions + offset, _numbers([row])[0], marker, color=colour)
+        values, is_bare = _numbers([row])[0], np.isnan(_numbers([row], "low")[0])
+        handles += axes.plot(positions + offset, values, marker, color=colour)
+        axes.plot((positions + offset)[is_bare], values[is_bare], marker, color=colour, mfc="white", mew=0.7)
         labels.append(_source_label(row))
     dashes = cycle(["-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1))])
     for row in (row for row in rows if row.apart):
@@ -162,7 +164,9 @@ def operations_figure(tables: Mapping[str, Table], footnote: str) -> Figure:
     heights = [max(1.5, 0.135 * len(rows)) for rows in panels]
     legend = 0.55 + max(text_width(_source_label(row), _SMALL) for rows in panels for row in rows)
     width = max(PAGE_WIDTH, legend + 5)
-    footnote = textwrap.fill(drawable(f"Bars are 95% intervals. {footnote}"), int(width * 22))
+    footnote = textwrap.fill(
+        drawable(f"Bars are 95% intervals; hollow points have none. {footnote}"), int(width * 22)
+    )
     height = sum(heights) + 0.5 * len(panels) + 0.1 * footnote.count("\n") + _FOOT
     figure = Figure(figsize=(width, height), layout="none")
     top, first = 0.0, None

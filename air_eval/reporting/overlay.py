@@ -7,7 +7,7 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 
 HEAT_COLOURS = "inferno"
-HEAT_OPACITY = 0.6
+HEAT_OPACITY = 0.55
 REGION_COLOUR = "#3DF5FF"
 PLAIN_GROUND = (150, 150, 150)
 

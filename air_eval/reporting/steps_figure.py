@@ -145,7 +145,9 @@ def steps_animation(question: QuestionView, footnote: str) -> bytes:
         sheet.figure.set_dpi(120)
         canvas = FigureCanvasAgg(sheet.figure)
         canvas.draw()
-        pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+        picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        # Pillow dithers only when it is given the palette; without that, smooth maps turn to bands.
+        pictures.append(picture.quantize(palette=picture.quantize(method=Image.Quantize.MAXCOVERAGE)))
     buffer = io.BytesIO()
     pictures[0].save(
         buffer, "GIF", save_all=True, append_images=pictures[1:], duration=FRAME_MILLISECONDS, loop=0

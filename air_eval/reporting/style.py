@@ -66,7 +66,7 @@ def shortened(text: str, longest: int = 36) -> str:
 
 def text_width(text: str, points: float) -> float:
     """How wide one line of drawable text is, in inches."""
-    font = font_manager.FontProperties("DejaVu Sans", size=points)
+    font = font_manager.FontProperties(family="DejaVu Sans", size=points)
     return float(text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]) / 72
 
 

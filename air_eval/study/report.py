@@ -1,6 +1,6 @@
 """`air report`: a study's tables, figures and explorer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -68,6 +68,17 @@ def _result_tables(
     return tables
 
 
+def _table_files(sections: Mapping[str, Mapping[str, Table]]) -> dict[str, bytes]:
+    """The tables for a paper lie at the top; the many others are in folders."""
+    files = {}
+    for section, tables in sections.items():
+        for stem, table in tables.items():
+            for name, content in table_files(stem, table).items():
+                on_top = "intervals/" if "-intervals." in name else ""
+                files[(on_top if section == "results" else f"{section}/") + name] = content
+    return files
+
+
 def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
     warnings = [SYNTHETIC] * study.manifest.synthetic
     if simulated := [source.name for source in sources if source.info.simulated]:
@@ -104,9 +115,7 @@ def report(study: StudyLike, *, seed: int = 0, questions: int | None = None) -> 
     over_time = layout.over_time(found, lambda source: frames(source.name))
     sections["breakdowns"]["spatiotemporal"] = over_time
     tables = {stem: table for section in sections.values() for stem, table in section.items()}
-    files = {
-        name: content for stem, table in tables.items() for name, content in table_files(stem, table).items()
-    }
+    files = _table_files(sections)
     files["tables.tex"] = latex_document(sections["results"]).encode()
     panels = {block.label: tables[f"table-{2 * i + 1}"] for i, block in enumerate(over_time.blocks)}
     files |= figure_files("spatiotemporal", spatiotemporal_figure(over_time, footnote(study)))

@@ -29,6 +29,7 @@ def correlate(study: StudyFolder, metric: Metric = "air_e", seed: Seed = 0, as_j
     """Correlate attention with task performance, for each source and operation."""
     import air_eval
     from air_eval.reporting.result_tables import PERFORMANCE
+    from air_eval.reporting.table import marked
     from air_eval.study.correlate import correlations_file
 
     table = air_eval.correlate(study, metric=metric, seed=seed)
@@ -41,7 +42,10 @@ def correlate(study: StudyFolder, metric: Metric = "air_e", seed: Seed = 0, as_j
             | {"Spearman ρ": row["rho"]}
             for row in own.to_dict("records")
         ]
-        print_table(rows, f"{source}{f' ({marks})' if marks else ''}: {metric} against {PERFORMANCE[kind]}")
+        print_table(
+            rows,
+            f"{marked(source, marks.split(', ') if marks else ())}: {metric} and performance, {PERFORMANCE[kind]}",
+        )
     if len(table):
         print(
             "n counts questions. A dash: under 3 questions or no variance; for an interval, under 5 images."
@@ -61,6 +65,7 @@ def compare(
 ) -> None:
     """Give the paired difference of two sources for each operation, with its interval and p."""
     import air_eval
+    from air_eval.reporting.table import marked
 
     table = air_eval.compare(study, first, second, metric=metric, seed=seed)
     records = table.to_dict("records")
@@ -71,8 +76,6 @@ def compare(
         {key: row[key] for key in ("operation", "n", "first", "second", "difference")} | _uncertainty(row)
         for row in records
     ]
-    labels = [
-        f"{n} ({', '.join(marks)})" if (marks := table.attrs["marks"][n]) else n for n in (first, second)
-    ]
+    labels = [marked(name, table.attrs["marks"][name]) for name in (first, second)]
     caption = "n counts the steps that both score. A dash: no such step; for a test, under 5 images."
     print_table(rows, f"{metric} of {labels[0]} minus {labels[1]}", f"{caption}\n{table.attrs['signature']}")

@@ -1,7 +1,12 @@
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
+from PIL import Image
+
+import air_eval
+from air_eval import SourceInfo
 
 
 @pytest.fixture
@@ -17,3 +22,90 @@ def pdflatex():
         return path.with_suffix(".log").read_text(errors="replace")
 
     return compile_file
+
+
+SCENE = (400, 200)
+PROGRAMS = {
+    "query": [("select", "cup (1)", []), ("query", "color", [0])],
+    "verify": [("select", "cup (1)", []), ("relate", "plate,on,o (2)", [0]), ("verify color", "red", [1])],
+    "compare": [("select", "cup (1)", []), ("select", "plate (2)", []), ("same color", "", [0, 1])],
+    "global": [("select", "scene", []), ("query", "place", [0])],
+}
+
+
+@pytest.fixture(scope="session")
+def new_study():
+    """Make a study of 60 questions, `000` to `059`, three to a scene. The first scene's cup is at 40–120, 40–100."""
+
+    def make(folder=None, texts=(), images=None):
+        rng, scenes, questions = np.random.default_rng(0), {}, {}
+        for image in range(20):
+            x, y = (40, 40) if image == 0 else rng.integers(0, [300, 120]).tolist()
+            cup = {"name": "cup", "x": x, "y": y, "w": 80, "h": 60}
+            plate = {"name": "plate", "x": 10 * image, "y": 120, "w": 20 + 8 * image, "h": 30}
+            objects = {
+                key: box | {"attributes": ["red"], "relations": []}
+                for key, box in {"1": cup, "2": plate}.items()
+            }
+            scenes[f"i{image}"] = {"width": SCENE[0], "height": SCENE[1], "objects": objects}
+        for number in range(60):
+            kind = list(PROGRAMS)[number % 4]
+            questions[f"{number:03}"] = {
+                "imageId": f"i{number // 3}",
+                "question": texts[number] if number < len(texts) else f"Is thing {number} a {kind} thing?",
+                "answer": "yes",
+                "types": {"structural": kind},
+                "semantic": [dict(zip(("operation", "argument", "dependencies"), s)) for s in PROGRAMS[kind]],
+            }
+        return air_eval.decompose(folder, questions, scenes, cooccurrence=scenes, images=images)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def add_source():
+    """Score seeded random grids on some questions; with `answered`, on random probabilities too."""
+
+    def add(study, name, numbers=range(60), *, answered=True, frames=(), **options):
+        rng = np.random.default_rng(list(name.encode()))
+        maps = {f"{number:03}": rng.random((*frames, 4, 6)) ** 4 for number in numbers}
+        options.setdefault("answers", {key: rng.random() for key in maps} if answered else None)
+        air_eval.score(study, maps, name=name, **options)
+
+    return add
+
+
+@pytest.fixture(scope="session")
+def paper_study(new_study, add_source, tmp_path_factory):
+    """Humans, two families and an oracle. H-Inc lacks the questions from 36 on, and B-x those below 6."""
+    study = new_study(tmp_path_factory.mktemp("paper") / "study")
+    human = SourceInfo("human", "time", ("0–1 s", "1–2 s"), simulated=True)
+    add_source(study, "A-x", metrics=["mass"])
+    add_source(study, "H-Tot", range(48), frames=[2], info=human)
+    add_source(study, "H-Inc", range(36), answered=False, frames=[2], info=human)
+    add_source(study, "B-x", range(6, 60), info=SourceInfo(supervised=True))
+    add_source(study, "A-y", answered=False)
+    air_eval.score_baseline(study, "oracle")
+    return study
+
+
+@pytest.fixture(scope="session")
+def paper_report(paper_study):
+    return air_eval.report(paper_study, questions=40)
+
+
+@pytest.fixture(scope="session")
+def photo_study(new_study, tmp_path_factory):
+    """The first scene, 400×200, has a 100×300 photo with a red cup on green; the source `cup` looks at that."""
+    folder = tmp_path_factory.mktemp("photos")
+    (folder / "images").mkdir()
+    photo = Image.new("RGB", (100, 300), (0, 120, 0))
+    photo.paste((255, 0, 0), (10, 60, 30, 150))
+    photo.save(folder / "images" / "i0.png")
+    (folder / "images" / "i1.png").write_text("not a picture")
+    text = "</script><img src=x onerror=alert(1)> $a_b$ & 100% | 注意?"
+    study = new_study(folder / "study", [text], folder / "images")
+    heat = np.zeros((100, 200))
+    heat[20:50, 20:60] = 1
+    air_eval.score(study, {"000": heat}, name="cup")
+    return study

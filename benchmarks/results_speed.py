@@ -1,0 +1,53 @@
+"""Time `air correlate` and `air report` on ten sources: five of grids and five of box weights, with answers.
+
+Run as `python benchmarks/results_speed.py WORKLOAD STUDY`. WORKLOAD holds `questions/`, `scene_graphs/`,
+`spatial.npy`, `object.npy` and `boxes/`. STUDY is made from it on the first run, and used again later.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import air_eval
+
+
+def make_study(workload: Path, folder: Path) -> None:
+    questions = workload / "questions" / "val_balanced_questions.json"
+    study = air_eval.decompose(folder, questions, workload / "scene_graphs" / "val_sceneGraphs.json")
+    rng, ids = np.random.default_rng(0), study.catalog.ids
+    for number in range(10):
+        kind, options = (
+            ("spatial", {"grid": (7, 7)}) if number % 2 else ("object", {"boxes": workload / "boxes"})
+        )
+        answers = dict(zip(ids, rng.random(len(ids)).tolist()))
+        name = f"{'AB'[number // 5]}-{kind}-{number}"
+        air_eval.score(study, workload / f"{kind}.npy", name=name, answers=answers, **options)
+
+
+def measure(command: str, folder: Path) -> str:
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [Path(sys.executable).with_name("air"), command, folder], stdout=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"air {command} failed")
+    seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return f"air {command}: {seconds:.1f} s ({cpu:.1f} s of CPU), {usage.ru_maxrss / 1024:.0f} MB"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", type=Path)
+    parser.add_argument("study", type=Path)
+    arguments = parser.parse_args()
+    if not arguments.study.exists():
+        make_study(arguments.workload, arguments.study)
+    for command in ("correlate", "report"):
+        print(measure(command, arguments.study))
+    print(f"index.html: {(arguments.study / 'report' / 'index.html').stat().st_size / 1e6:.1f} MB")
