@@ -2,11 +2,10 @@
 
 import logging
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
+from air_cli import attend, demo, erf, features, fetch, gaze, models, pages, results, study
 from air_eval.errors import AirError, log
 
 app = typer.Typer(
@@ -16,9 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # Rich would treble the time of `air --help`.
 )
-for name in ("demo", "study", "results", "pages", "gaze", "fetch", "attend", "features", "models", "erf"):
-    if find_spec(f"air_cli.{name}"):
-        app.add_typer(import_module(f"air_cli.{name}").app)
+for commands in (demo, study, results, pages, gaze, fetch, attend, features, models, erf):
+    app.add_typer(commands.app)
 
 
 def run() -> None:
