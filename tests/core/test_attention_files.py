@@ -6,7 +6,7 @@ import os
 import pickle
 import struct
 import zlib
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 
 import h5py
 import numpy as np
@@ -19,7 +19,7 @@ from PIL import Image
 
 import air_eval
 from air_eval import AirError
-from air_eval.formats.arrays import base
+from air_eval.formats.arrays import base, read_arrays
 from tests.core import dense
 from tests.core.samples import QUESTIONS, SCENES, dense_scores, snapshot, write_json
 
@@ -41,6 +41,13 @@ def as_parquet(path, arrays):
     pq.write_table(
         pa.table({"question_id": list(arrays), "attention": [a.tolist() for a in arrays.values()]}), path
     )
+
+
+def as_arrow_tensors(path, arrays):
+    """Stored column by column, with a permutation to say so."""
+    stacked = np.array([array.T for array in arrays.values()]).transpose(0, 2, 1)
+    column = pa.FixedShapeTensorArray.from_numpy_ndarray(stacked)
+    pq.write_table(pa.table({"questionId": list(arrays), "attention": column}), path)
 
 
 def as_numpy_1(path, arrays):
@@ -72,6 +79,10 @@ WRITERS = {
     ),
     "protocol2.pkl": lambda p, a: p.write_bytes(pickle.dumps(a, 2)),
     "protocol5.pkl.gz": lambda p, a: p.write_bytes(gzip.compress(pickle.dumps(a, 5))),
+    "transposed.pkl": lambda p, a: p.write_bytes(
+        pickle.dumps(each(a, lambda v: np.stack([v.T] * 2).transpose(0, 2, 1)), 5)
+    ),
+    "defaultdict.pkl": lambda p, a: p.write_bytes(pickle.dumps(defaultdict(list, a), 2)),
     "plain.npz": lambda p, a: np.savez(p, **a),
     "compressed.npz": lambda p, a: np.savez_compressed(p, **each(a, lambda v: v.astype(np.float16)[None])),
     "bf16.safetensors": lambda p, a: safetensors.torch.save_file(each(a, bfloat16), p, {"shape": "any"}),
@@ -83,6 +94,7 @@ WRITERS = {
     "arrays.pth": lambda p, a: torch.save(a, p),
     "nested.parquet": as_parquet,
     "flat.parquet": lambda p, a: as_parquet(p, each(a, np.ravel)),
+    "tensors.parquet": as_arrow_tensors,
     "gqa.json": lambda p, a: write_json(p, records(a)),
     "gqa.json.gz": lambda p, a: p.write_bytes(gzip.compress(json.dumps(records(a)).encode("utf-8-sig"))),
     "keyed.json": lambda p, a: write_json(p, each(a, np.ndarray.tolist)),
@@ -206,6 +218,13 @@ def test_a_picture_whose_channels_are_not_attention(study, grids, tmp_path, chan
         ((4, 36), "one grid or a flat map for each step"),
         ((2, 49), "one grid or a flat map for each step"),
         ((36, 1), "one grid or a flat map for each step"),
+        ((36, 2), "one grid or a flat map for each step"),
+        ((3, 50), "one grid or a flat map for each step"),
+        ((13, 36), "one grid or a flat map for each step"),
+        ((1, 4, 36), "one grid or a flat map for each step"),
+        ((4, 1, 36), "one grid or a flat map for each step"),
+        ((1, 1, 49), "one grid or a flat map for each step"),
+        ((4, 36, 1), "one grid or a flat map for each step"),
         ((7, 7, 2), "first or last"),
         ((2, 2, 5, 5), "too many axes"),
         ((0,), "no array of numbers"),
@@ -215,6 +234,26 @@ def test_a_picture_whose_channels_are_not_attention(study, grids, tmp_path, chan
 def test_a_doubtful_shape_is_a_question(study, shape, advice):
     with pytest.raises(AirError, match=advice):
         air_eval.score(study, {"77": np.ones(shape)})
+
+
+def test_rows_of_boxes_are_not_taken_for_a_grid(study):
+    starts = np.random.default_rng(0).random((10, 2)) / 2
+    with pytest.raises(AirError, match="rows of boxes"):
+        air_eval.score(study, {"77": np.column_stack([starts, starts + 0.3, np.ones(10)])})
+
+
+def test_a_gzipped_file_that_is_read_in_place(study, grids, tmp_path):
+    np.savez(tmp_path / "m.npz", **grids)
+    (tmp_path / "m.npz.gz").write_bytes(gzip.compress((tmp_path / "m.npz").read_bytes()))
+    with pytest.raises(AirError, match="Run gunzip"):
+        air_eval.score(study, tmp_path / "m.npz.gz")
+
+
+@pytest.mark.parametrize("name", [name for name in WRITERS if name != "bundle.npz"])
+def test_a_batch_can_be_sent_to_a_worker(grids, tmp_path, name):
+    WRITERS[name](tmp_path / name, grids)
+    ((_, load),) = read_arrays(tmp_path / name).batches(np.arange(3))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(load))(), load())
 
 
 def test_rows_that_each_sum_to_one_are_doubtful(study):
@@ -228,6 +267,7 @@ def test_rows_that_each_sum_to_one_are_doubtful(study):
         (np.ravel, (4, 9)),
         (lambda g: np.stack([g.ravel()] * 3), (4, 9)),
         (lambda g: np.stack([g] * 3, axis=2), (4, 9)),
+        (lambda g: np.stack([g.ravel()] * 3)[:, :, None], (4, 9)),
         (lambda g: g[None, None, None], None),
     ],
 )

@@ -1,4 +1,4 @@
-"""Files of arrays keyed by id, as attention and boxes are saved. A new container is one file and one entry."""
+"""Files of arrays keyed by id, such as attention and boxes. A new container is one file and one entry."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -30,6 +30,7 @@ READERS: dict[str, Reader] = {
     for ending in endings
 }
 """The reader for each file ending."""
+_READ_IN_PLACE = (".npz", ".safetensors", ".h5", ".hdf5", ".pt", ".pth", ".parquet")
 
 
 def read_arrays(path: Path) -> Arrays:
@@ -37,6 +38,10 @@ def read_arrays(path: Path) -> Arrays:
     with files.reading(path, "arrays keyed by id"):
         if path.is_dir():
             return _reader_in("folder")(path)
+        if path.suffix.lower() == ".gz" and files.suffix(path) in _READ_IN_PLACE:
+            raise AirError(
+                "is gzipped, and this format is read in place, a batch at a time. Run gunzip on it."
+            )
         if files.suffix(path) in READERS:
             return READERS[files.suffix(path)](path)
         path.stat()

@@ -14,12 +14,15 @@ from air_eval.columns import to_arrow, to_numpy
 from air_eval.errors import AirError
 from air_eval.formats.arrays.base import BATCH_BYTES, BATCH_ITEMS, Loaded, Loader
 
+_COLUMNS = (("question_id", "attention"), ("questionId", "attention"), ("image_id", "boxes"))
+
 
 @dataclass(frozen=True)
 class Rows:
     """Read from start to end, since one row group may be larger than memory."""
 
     path: Path
+    column: str
     ids: list[Any]
     left_out: dict[str, int] = field(default_factory=dict)
 
@@ -28,10 +31,10 @@ class Rows:
             return
         wanted = np.sort(wanted)
         file = pq.ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False)
-        sample = next(file.iter_batches(8, columns=["attention"]))
+        sample = next(file.iter_batches(8, columns=[self.column]))
         batch_size = int(np.clip(BATCH_BYTES * len(sample) // max(sample.nbytes, 1), 1, BATCH_ITEMS))
         start = 0
-        for batch in file.iter_batches(batch_size, columns=["attention"]):
+        for batch in file.iter_batches(batch_size, columns=[self.column]):
             positions = wanted[slice(*np.searchsorted(wanted, [start, start + len(batch)]))]
             column = batch.column(0)
             if len(positions) < len(batch):
@@ -43,13 +46,19 @@ class Rows:
 
 def read(path: Path) -> Rows:
     file = pq.ParquetFile(path)
-    if not {"question_id", "attention"} <= set(file.schema_arrow.names):
-        raise AirError(f"needs the columns question_id and attention, and has {file.schema_arrow.names[:8]}.")
-    return Rows(path, file.read(["question_id"]).column(0).to_pylist())
+    names = file.schema_arrow.names
+    for key, column in _COLUMNS:
+        if key in names and column in names:
+            return Rows(path, column, file.read([key]).column(0).to_pylist())
+    raise AirError(
+        f"needs the columns question_id and attention (or image_id and boxes), and has {names[:8]}."
+    )
 
 
 def _load(column: pa.Array) -> Loaded:
-    values, shape = getattr(column, "storage", column), list(getattr(column.type, "shape", ()))
+    if isinstance(column, pa.FixedShapeTensorArray) and not column.null_count:
+        return column.to_numpy_ndarray()
+    values = getattr(column, "storage", column)
     lengths = []
     while hasattr(values, "value_lengths") and not values.null_count:
         sides = to_numpy(values.value_lengths())
@@ -60,5 +69,5 @@ def _load(column: pa.Array) -> Loaded:
         lengths.append(sides[0])
         values = values.flatten()
     if values.null_count or not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
-        raise AirError("the attention column holds a null, or something other than lists of numbers")
-    return to_numpy(values).reshape(len(column), *(shape or lengths))
+        raise AirError("the column of arrays holds a null, or something other than lists of numbers")
+    return to_numpy(values).reshape(len(column), *lengths)

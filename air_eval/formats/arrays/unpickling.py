@@ -23,6 +23,10 @@ class StoredType:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.code = state[1] + self.code
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        """For the way to a worker, where `__setstate__` must not be called."""
+        return StoredType, (self.code,)
+
 
 class StoredArray(msgspec.Struct, gc=False):
     """Stands for NumPy's `_reconstruct`, whose three arguments say nothing."""
@@ -46,7 +50,12 @@ class _Dictionary(dict[Any, Any]):
         super().__init__()
 
 
-def _from_buffer(data: bytes, stored_type: StoredType, shape: tuple[int, ...], order: str) -> StoredArray:
+def _from_buffer(
+    data: bytes, stored_type: StoredType, shape: tuple[int, ...], order: str, axes: Any = None
+) -> StoredArray:
+    if order == "K" and axes:
+        transposed = decode([((stored_type.code, shape, False), data)])[0].transpose(axes)
+        data, shape = transposed.tobytes(), transposed.shape
     return StoredArray(None, None, (1, shape, stored_type, order == "F", data))
 
 
@@ -66,6 +75,7 @@ _STAND_INS: dict[str, Any] = {
     "collections.defaultdict": _Dictionary,
     "builtins.list": None,
     "builtins.dict": None,
+    "builtins.bytes": lambda: b"",
     "_codecs.encode": lambda text, _: text.encode("latin-1"),
 }
 
@@ -78,7 +88,8 @@ def unpickle(
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
-            key = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
+            module = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+            key = f"{module}.{name}"
             if key not in stand_ins:
                 raise AirError(
                     f"refused, and nothing in it was run: this pickle names {key[:80]!r}. "

@@ -1,4 +1,4 @@
-"""GQA's evaluation format, where an attention is a square grid or rows of `[x0, y0, x1, y1, weight]` in 0–1."""
+"""GQA's evaluation format: an attention is a square grid, or rows of `[x0, y0, x1, y1, weight]` in 0–1."""
 
 from functools import partial
 from pathlib import Path

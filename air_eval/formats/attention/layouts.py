@@ -1,4 +1,4 @@
-"""What an array's axes mean: a grid, weights on boxes, or frames of either. Doubt is a question to the user."""
+"""What an array's axes mean: a grid, weights on boxes, or frames of either. In doubt, the user is asked."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str]) -> np.ndarray:
         if shape[-2:] != grid and shape[:2] == grid and len(shape) == 3:
             return np.moveaxis(values, 3, 1)
         cells = grid[0] * grid[1]
-        if len(shape) > 3 or not (shape[-2:] == grid or shape[-1] == cells or shape == (cells, 1)):
+        if len(shape) > 3 or not (shape[-1] == cells or shape[-2:] in (grid, (cells, 1))):
             raise _question(ids, shape, f"which is not a {grid[0]}×{grid[1]} grid. Check --grid.")
         return values.reshape(len(values), -1, *grid)
     if len(shape) > 3:
@@ -38,29 +38,50 @@ def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str]) -> np.ndarray:
                 ids, shape, "which may be weights on boxes or a grid. Give --boxes FILE or --grid HxW."
             )
         return values.reshape(len(values), 1, side, side)
-    if grid is None and len(shape) == 2 and _may_be_frames(values):
+    if grid is None:
+        _require_plain_grids(values, ids)
+    return values.reshape(len(values), -1, *shape[-2:])
+
+
+def _require_plain_grids(values: np.ndarray, ids: Sequence[str]) -> None:
+    """Ask about (n, H, W) or (n, frames, H, W) arrays that may as well be something else."""
+    shape = values.shape[1:]
+    if len(shape) == 3 and (1 < shape[0] == shape[1] != shape[2] or shape[2] <= 4 < min(shape[:2])):
+        raise _question(ids, shape, "whose frames may come first or last. Give the --grid HxW.")
+    sample = values[:16].reshape(-1, *shape[-2:])
+    if _may_be_box_rows(sample):
+        raise _question(
+            ids,
+            shape,
+            "which may be rows of boxes.\nGive the weights alone, with --boxes FILE; for a grid give "
+            "--grid stored.",
+        )
+    if _may_be_frames(sample):
         raise _question(
             ids,
             shape,
             "which may be one grid or a flat map for each step.\nFor one grid give --grid stored; for flat "
             "maps, their --grid HxW or their --boxes FILE.",
         )
-    if (
-        grid is None
-        and len(shape) == 3
-        and (shape[0] == shape[1] != shape[2] or shape[2] <= 4 < min(shape[:2]))
-    ):
-        raise _question(ids, shape, "whose frames may come first or last. Give the --grid HxW.")
-    return values.reshape(len(values), -1, *shape[-2:])
+
+
+def _may_be_box_rows(values: np.ndarray) -> bool:
+    """Whether (n, rows, columns) is rows that start with x0, y0, x1, y1, as a grid's seldom all do."""
+    starts, ends = values[..., :2], values[..., 2:4]
+    if values.shape[2] not in (4, 5) or not (ends >= starts).all():
+        return False
+    return np.count_nonzero((ends > starts).all(axis=2)) >= 8
 
 
 def _may_be_frames(values: np.ndarray) -> bool:
     """Whether (n, rows, columns) looks like rows of flat maps: by its shape, or since each row sums to 1."""
     _, rows, columns = values.shape
     few, many = sorted((rows, columns))
-    if many >= max(25, 3 * few) and isqrt(many) ** 2 == many and (rows < columns or columns == 1):
+    if few <= 24 and many >= max(16, 3 * few + 1):
         return True
-    return 1 < rows != columns > 1 and np.allclose(values[:16].sum(axis=2, dtype=np.float64), 1, atol=0.005)
+    if columns >= max(25, 2 * rows) and isqrt(columns) ** 2 == columns:
+        return True
+    return 1 < rows != columns > 1 and np.allclose(values.sum(axis=2, dtype=np.float64), 1, atol=0.005)
 
 
 def as_weights(values: np.ndarray, counts: np.ndarray, boxes: np.ndarray, ids: Sequence[str]) -> np.ndarray:
@@ -72,8 +93,8 @@ def as_weights(values: np.ndarray, counts: np.ndarray, boxes: np.ndarray, ids: S
     sides = [side for side in shape if side > 1]
     if len(sides) > 2:
         raise _question(ids, shape, "with too many axes for weights on boxes. Give (P,) or (frames, P).")
-    is_column = shape[1:] == (1,) and counts.max() > 1
-    weights = values.reshape(len(values), -1, shape[0] if is_column else shape[-1])
+    is_column = len(shape) > 1 and shape[-1] == 1 and counts.max() > 1
+    weights = values.reshape(len(values), -1, shape[-2] if is_column else shape[-1])
     length = weights.shape[2]
     mismatched = boxes[:, length:].any(axis=(1, 2))
     if counts.min() < length:

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import h5py
 import msgspec
+import numpy as np
 
 from air_eval.errors import AirError
 from air_eval.formats.features.store import ImageFeatures
@@ -25,7 +25,33 @@ class _Entry(msgspec.Struct):
 
 
 def read_shards(index: Path) -> Iterator[ImageFeatures]:
-    """Read the shards that an `…_info.json` names, each once and in order."""
+    for image_id, entry, features, boxes in _entries(index):
+        with reading(index, "GQA's features"):
+            values = features[entry.idx]
+        if boxes is None:
+            yield ImageFeatures(image_id, values.transpose(1, 2, 0))
+        else:
+            yield ImageFeatures(image_id, values[: entry.count], _fractions(entry, boxes)[: entry.count])
+
+
+def read_shard_boxes(index: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """Each image's boxes with their rows of padding, on which a model may have put weight."""
+    for image_id, entry, _, boxes in _entries(index):
+        if boxes is None:
+            raise AirError(f"{index}: these are features of a grid, with no boxes. Give --grid 7x7 instead.")
+        yield image_id, _fractions(entry, boxes)
+
+
+def _fractions(entry: _Entry, boxes: np.ndarray) -> np.ndarray:
+    fractions = boxes[entry.idx] / ((entry.width, entry.height) * 2)
+    fractions[entry.count :] = 0
+    return fractions
+
+
+def _entries(index: Path) -> Iterator[tuple[str, _Entry, Any, np.ndarray | None]]:
+    """Each entry of an `…_info.json` with its shard's unread features and its boxes, a shard at a time."""
+    import h5py
+
     by_file = defaultdict(list)
     for image_id, entry in read_json(index, dict[str, _Entry], "the index of GQA's features").items():
         by_file[entry.file].append((image_id, entry))
@@ -40,29 +66,23 @@ def read_shards(index: Path) -> Iterator[ImageFeatures]:
         with reading(shard, "a shard of GQA's features"), h5py.File(shard) as file:
             if "features" not in file:
                 raise ValueError("it has no `features`")
-            features, boxes = file["features"], file.get("bboxes")
+            features, boxes = file["features"], file["bboxes"][()] if "bboxes" in file else None
+            shape = features.shape
             for image_id, entry in sorted(entries, key=lambda item: item[1].idx):
-                if not _fits(entry, features, boxes):
+                if not _fits(entry, shape, boxes):
                     raise AirError(
-                        f"{index}: the entry of image {image_id!r} does not fit the {features.shape} features"
+                        f"{index}: the entry of image {image_id!r} does not fit the {shape} features"
                         f" of {shard.name}. Take the index that came with the shards."
                     )
-                yield _image(image_id, entry, features, boxes)
+                yield image_id, entry, features, boxes
 
 
-def _fits(entry: _Entry, features: h5py.Dataset, boxes: h5py.Dataset | None) -> bool:
+def _fits(entry: _Entry, shape: tuple[int, ...], boxes: np.ndarray | None) -> bool:
     if boxes is None:
-        return features.ndim == 4 and entry.idx < len(features)
+        return len(shape) == 4 and entry.idx < shape[0]
     return (
-        boxes.shape == (*features.shape[:2], 4)
-        and entry.idx < len(features)
-        and 0 < entry.count <= features.shape[1]
+        boxes.shape == (*shape[:2], 4)
+        and entry.idx < shape[0]
+        and 0 < entry.count <= shape[1]
         and min(entry.width, entry.height) > 0
     )
-
-
-def _image(image_id: str, entry: _Entry, features: h5py.Dataset, boxes: h5py.Dataset | None) -> ImageFeatures:
-    if boxes is None:
-        return ImageFeatures(image_id, features[entry.idx].transpose(1, 2, 0))
-    used = entry.idx, slice(entry.count)
-    return ImageFeatures(image_id, features[used], boxes[used] / ((entry.width, entry.height) * 2))

@@ -4,23 +4,21 @@ Its tensors are `features` (regions, channels), `boxes` (regions, 4; empty for g
 (images + 1: where each image's regions start) and `image_ids` (a JSON list as UTF-8 bytes).
 """
 
-import math
 import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 import numpy as np
 
 from air_eval.errors import AirError
+from air_eval.formats.arrays.safetensors import CODES, list_tensors, read_metadata
+from air_eval.formats.arrays.zips import map_file
 from air_eval.formats.files import PathLike, reading
 
 FORMAT = "air-features-1"
-DTYPES = {"F16": "<f2", "F32": "<f4", "I64": "<i8", "U8": "u1"}
-LENGTH_BYTES = 8
-_LONGEST_HEADER = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ class FeatureStore:
         with reading(self.path, "a feature store made by `air features`"):
             with self.path.open("rb") as file:
                 self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            metadata, tensors = _parse(self._map)
+            metadata, tensors = _parse(memoryview(self._map))
         self._features, self._boxes = tensors["features"], tensors["boxes"]
         self._offsets = tensors["offsets"].copy()
         self.image_ids: list[str] = msgspec.json.decode(tensors["image_ids"].tobytes())
@@ -123,19 +121,20 @@ def open_features(store: FeatureStore | PathLike) -> FeatureStore:
     return store if isinstance(store, FeatureStore) else FeatureStore(store)
 
 
-def _parse(data: mmap.mmap) -> tuple[dict[str, str], dict[str, np.ndarray]]:
+def is_feature_store(path: Path) -> bool:
+    """Whether a safetensors file is a store, and not an array for each id."""
+    return read_metadata(map_file(path)).get("format") == FORMAT
+
+
+def _parse(content: memoryview) -> tuple[dict[str, str], dict[str, np.ndarray]]:
     """The metadata and the tensors as views. The safetensors library would copy, or keep pages mapped."""
-    length = int.from_bytes(data[:LENGTH_BYTES], "little")
-    if length > _LONGEST_HEADER:
-        raise ValueError("it has no header of one")
-    start = LENGTH_BYTES + length
-    header = msgspec.json.decode(data[LENGTH_BYTES:start], type=dict[str, dict[str, Any]])
-    metadata = header.pop("__metadata__", {})
+    metadata = read_metadata(content)
     if metadata.get("format") != FORMAT:
         raise ValueError(f"its format is not {FORMAT}")
+    tensors, start = list_tensors(content)
     return metadata, {
-        name: np.frombuffer(
-            data, DTYPES[entry["dtype"]], math.prod(entry["shape"]), start + entry["data_offsets"][0]
-        ).reshape(entry["shape"])
-        for name, entry in header.items()
+        name: np.frombuffer(content[start:][slice(*t.data_offsets)], CODES[t.dtype]).reshape(
+            tuple(map(int, t.shape))
+        )
+        for name, t in tensors.items()
     }

@@ -12,11 +12,12 @@ import msgspec
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.features.store import DTYPES, FORMAT, LENGTH_BYTES, FeatureStore, ImageFeatures
+from air_eval.formats.arrays.safetensors import CODES, LENGTH_BYTES
+from air_eval.formats.features.store import FORMAT, FeatureStore, ImageFeatures
 from air_eval.formats.files import PathLike, replacing
 
 Precision = Literal["float16", "float32"]
-_CODES = {"float16": "F16", "float32": "F32"}
+_PRECISIONS = {"float16": "F16", "float32": "F32"}
 _HEADER_ROOM = 4096
 """Left for the tensors' shapes, which are known last but stand first."""
 
@@ -25,7 +26,7 @@ class StoreWriter:
     """Appends images to an open file. Features go straight to it; boxes wait in `spool`."""
 
     def __init__(self, file: IO[bytes], spool: IO[bytes], settings: Mapping[str, str], dtype: Precision):
-        self._file, self._spool, self._code = file, spool, _CODES[dtype]
+        self._file, self._spool, self._code = file, spool, _PRECISIONS[dtype]
         self._settings = msgspec.json.encode(settings).decode()
         self._start = _HEADER_ROOM * (2 + len(msgspec.json.encode(self._settings)) // _HEADER_ROOM)
         self._counts: dict[str, int] = {}
@@ -35,14 +36,14 @@ class StoreWriter:
 
     def add(self, image: ImageFeatures) -> None:
         with np.errstate(over="ignore"):
-            values = np.ascontiguousarray(image.features, DTYPES[self._code])
+            values = np.ascontiguousarray(image.features, CODES[self._code])
         problem = self._problem(image, values)
         if problem:
             raise AirError(f"Image {image.image_id!r}: {problem}")
         self._counts[image.image_id] = values.size // values.shape[-1]
         self._file.write(values.data)
         if image.boxes is not None:
-            self._spool.write(np.asarray(image.boxes, DTYPES["F32"]).tobytes())
+            self._spool.write(np.asarray(image.boxes, CODES["F32"]).tobytes())
 
     def _problem(self, image: ImageFeatures, values: np.ndarray) -> str | None:
         if not isinstance(image.image_id, str):
@@ -64,7 +65,7 @@ class StoreWriter:
     def finish(self) -> None:
         if not self._counts:
             raise AirError("There are no images to store. Check the input.")
-        offsets = np.cumsum([0, *self._counts.values()], dtype=DTYPES["I64"])
+        offsets = np.cumsum([0, *self._counts.values()], dtype=CODES["I64"])
         ids = msgspec.json.encode(list(self._counts))
         self._spool.seek(0)
         shutil.copyfileobj(self._spool, self._file)
@@ -80,7 +81,7 @@ class StoreWriter:
             ("offsets", "I64", offsets.shape),
             ("image_ids", "U8", (len(ids),)),
         ):
-            end = position + math.prod(shape) * np.dtype(DTYPES[code]).itemsize
+            end = position + math.prod(shape) * np.dtype(CODES[code]).itemsize
             header[name] = {"dtype": code, "shape": shape, "data_offsets": (position, end)}
             position = end
         length = self._start - LENGTH_BYTES
@@ -102,7 +103,7 @@ def writing_features(
     path: PathLike, *, settings: Mapping[str, str] | None = None, dtype: Precision = "float16"
 ) -> Iterator[StoreWriter]:
     """Yield a writer whose store appears at `path` once the block has succeeded."""
-    if dtype not in _CODES:
+    if dtype not in _PRECISIONS:
         raise AirError(f"Features are stored as float16 or float32, not {dtype!r}.")
     with (
         replacing(Path(path)) as temporary,

@@ -1,0 +1,76 @@
+"""Whether boxes are on their scenes' scale. A detector's reach the edges of the picture, and stop there."""
+
+import numpy as np
+
+from air_eval.attention.field import areas
+from air_eval.errors import AirError, log
+from air_eval.ragged import owners_of, reduce_rows
+
+_ENOUGH = 20
+"""Fewer boxes than this say little about their scale."""
+
+
+def check_scale(
+    boxes: np.ndarray,
+    counts: np.ndarray,
+    sizes: np.ndarray,
+    names: list[str],
+    origin: object,
+    *,
+    is_declared: bool,
+) -> None:
+    """Refuse, or warn of, unclipped (total, 4) boxes in the pixels of scenes of `sizes`.
+
+    Where the user has declared the scale, boxes that stay clear of the edges are no fault.
+    """
+    owners = owners_of(counts)
+    extents = np.column_stack([reduce_rows(np.maximum, boxes[:, axis], counts, 0) for axis in (2, 3)])
+    reach = extents / sizes
+    farthest = reach.max(axis=1)
+    has_area = areas(boxes) > 0
+    real = np.bincount(owners, has_area)
+    beyond = np.maximum(boxes[:, 2:] - sizes[owners], -boxes[:, :2]) > 0.03 * sizes[owners] + 1
+    over = np.bincount(owners, beyond.any(axis=1) & has_area)
+    many = real >= _ENOUGH
+
+    suspects = (many | (reach.min(axis=1) > 1.45)) & (over > real / 2)
+    if real.sum() >= _ENOUGH:
+        if over.sum() > real.sum() / 3 or np.count_nonzero(over[many]) > max(many.sum() / 2, 4):
+            suspects = over > 0
+        elif not is_declared and (farthest < 0.85).mean() > 0.9:
+            suspects = farthest < 0.85
+        elif not is_declared and _share_an_extent(extents[many], reach[many]):
+            suspects = many & (np.abs(reach - 1).max(axis=1) > 0.1)
+    if suspects.any():
+        first = suspects.argmax()
+        advice = (
+            "Check --box-size and --box-format."
+            if is_declared
+            else "Say what they are measured in: --box-size WxH, photo, or scene to take them as they are."
+        )
+        raise AirError(
+            f"the boxes seem to be on another scale than the scenes: those of {names[first]!r} reach "
+            f"{extents[first, 0]:.0f}×{extents[first, 1]:.0f} in a scene of "
+            f"{sizes[first, 0]}×{sizes[first, 1]}.\n{advice}"
+        )
+    odd = over > 0
+    # Short on one side alone: the boxes are in a frame that was padded to a square.
+    is_short = many & ((farthest < 0.96) | (reach.min(axis=1) < 0.85))
+    if is_short.sum() >= 5 and is_short.mean() > 0.7:
+        odd |= is_short
+    elif not is_declared:
+        odd |= many & (farthest < 0.7)
+    if odd.any():
+        log.warning(
+            f"{origin}: the boxes of {odd.sum():,} of {len(odd):,} images, such as {names[odd.argmax()]!r}, "
+            "run over the scene's edge (and are clipped) or stop short of it. If they are on another scale, "
+            "give --box-size."
+        )
+
+
+def _share_an_extent(extents: np.ndarray, reach: np.ndarray) -> bool:
+    """Whether boxes end alike in scenes of many sizes, as they do in a model's input frame."""
+    if len(extents) < 5:
+        return False
+    in_pixels, in_scenes = (values.std(axis=0) / values.mean(axis=0) for values in (extents, reach))
+    return bool((in_pixels < in_scenes / 2).all())
