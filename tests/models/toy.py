@@ -45,3 +45,8 @@ def alone(batch, row):
     )
     words = batch.words[row : row + 1, : batch.lengths[row]]
     return Batch(images, torch.tensor([0]), present, boxes, words, batch.lengths[row : row + 1], batch.grid)
+
+
+def iou(a, b):
+    shared = max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
+    return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
