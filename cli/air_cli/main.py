@@ -2,14 +2,15 @@
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
 from air_cli import attend, demo, erf, features, fetch, gaze, models, pages, results, study
+from air_eval import __version__
 from air_eval.errors import AirError, log
 
 app = typer.Typer(
-    help="Does a vision-language model, or a person, look where the reasoning needs it to?",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -17,6 +18,21 @@ app = typer.Typer(
 )
 for commands in (demo, study, results, pages, gaze, fetch, attend, features, models, erf):
     app.add_typer(commands.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"air-eval {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Does a vision-language model, or a person, look where the reasoning needs it to?"""
 
 
 def run() -> None:
