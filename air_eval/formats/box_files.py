@@ -59,7 +59,9 @@ def _load(arrays: Arrays, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]
 def _add(found: dict[str, np.ndarray], image_id: str, boxes: np.ndarray) -> None:
     if not boxes.size:
         return
-    if boxes.ndim != 2 or boxes.shape[1] != 4 or boxes.dtype.kind not in "fiu":
+    if boxes.dtype.kind not in "fiu":
+        raise AirError(f"image {image_id!r} has text or null where the numbers of its boxes belong.")
+    if boxes.shape[1:] != (4,):
         raise AirError(f"image {image_id!r} has an array of shape {boxes.shape}, not (P, 4) numbers.")
     if found.setdefault(image_id, boxes) is not boxes and not np.array_equal(found[image_id], boxes):
         raise AirError(f"image {image_id!r} is given twice, with different boxes. Keep one.")

@@ -97,7 +97,7 @@ def place(
         if marked.any():
             raise AirError(f"the boxes of {names[marked.argmax()]!r} {problem}")
 
-    def any_box(marked: np.ndarray) -> np.ndarray:
+    def any_box(marked: np.ndarray | np.bool_) -> np.ndarray:
         return np.bincount(owners[marked], minlength=len(counts)) > 0
 
     refuse(any_box(~np.isfinite(boxes).all(axis=1)), "hold NaN or infinity.")

@@ -164,6 +164,7 @@ def test_boxes_measured_on_a_photo_of_another_size(tmp_path):
         (lambda b, size: b / size if size[0] == 100 else b, "another scale"),
         (lambda b, _: b * 0, "no pixel"),
         (lambda b, _: b * np.nan, "NaN"),
+        (lambda b, _: b.astype(str), "text or null"),
         (lambda b, _: b[:30], "36 weights.*30 boxes"),
         (lambda b, _: np.vstack([b, b]), "36 weights.*72 boxes"),
         (lambda b, _: b[:, :3], r"not \(P, 4\)"),

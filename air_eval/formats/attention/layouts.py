@@ -70,7 +70,7 @@ def _may_be_box_rows(values: np.ndarray) -> bool:
     starts, ends = values[..., :2], values[..., 2:4]
     if values.shape[2] not in (4, 5) or not (ends >= starts).all():
         return False
-    return np.count_nonzero((ends > starts).all(axis=2)) >= 8
+    return bool((ends > starts).all(axis=2).sum() >= 8)
 
 
 def _may_be_frames(values: np.ndarray) -> bool:
@@ -139,7 +139,10 @@ def distinct_sets(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _checked_shape(values: np.ndarray, ids: Sequence[str]) -> tuple[int, ...]:
     shape = values.shape[1:]
     if values.dtype.kind not in "fiub" or not shape or 0 in shape:
-        raise AirError(f"question {ids[0]!r} has no array of numbers. Is this a file of attention?")
+        raise AirError(
+            f"question {ids[0]!r} has no array of numbers: it is empty, or holds text or null. "
+            "Is this a file of attention?"
+        )
     check_size(shape)
     return shape
 
