@@ -67,7 +67,9 @@ class _Marker(msgspec.Struct):
     seed: int
 
 
-def demo(study: PathLike = "air-demo", *, size: str = "full", seed: int = 0, replace: bool = False) -> Demo:
+def run_demo(
+    study: PathLike = "air-demo", *, size: str = "full", seed: int = 0, replace: bool = False
+) -> Demo:
     """Draw a world, simulate its observers, train eight models on it, score them all, and report.
 
     Run again in the same folder, it keeps what is finished. `replace` starts a demo's folder afresh.
@@ -78,9 +80,8 @@ def demo(study: PathLike = "air-demo", *, size: str = "full", seed: int = 0, rep
     world = World(folder / "world")
     with _claimed(folder, _Marker(__version__, size, seed), replace), _trainers(chosen.processes) as pool:
         if not world.folder.exists():
-            log.info(
-                f"Drawing a synthetic world of {chosen.world.train_scenes + chosen.world.val_scenes:,} scenes."
-            )
+            scenes = chosen.world.train_scenes + chosen.world.val_scenes
+            log.info(f"Drawing a synthetic world of {scenes:,} scenes.")
             write_world(world.folder, chosen.world, seed=seed)
         opened = decompose(
             folder,

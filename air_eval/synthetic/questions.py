@@ -131,7 +131,8 @@ def _compare(scene: Scene, rng: random.Random) -> Draft | None:
     if not pair:
         return None
     a, b = pair
-    draft.add(f"same {kind}", "", pair, draft.select(a.name, [a]), draft.select(b.name, [b]))
+    operation = ("same color", "") if kind == "color" else ("same", kind)  # GQA has no `same pattern`
+    draft.add(*operation, pair, draft.select(a.name, [a]), draft.select(b.name, [b]))
     text = f"Do the {a.name} and the {b.name} have the same {kind}?"
     return draft.asking_whether(text, a.attribute(kind) == b.attribute(kind), "compare")
 

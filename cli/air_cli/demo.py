@@ -30,7 +30,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Do everything on a synthetic world: train eight models, score them and report. No download."""
-    from air_eval.demo import demo as run_demo
+    from air_eval.demo import run_demo
 
     result = run_demo(study, size=size.value, seed=seed, replace=replace)
     rows = result.sources.to_dict("records")

@@ -68,7 +68,7 @@ def execute(program, graph):
         elif operation == "verify":
             result = value(given[0], kind) == argument
         elif operation == "same":
-            result = value(given[0], kind) == value(given[1], kind)
+            result = value(given[0], kind or argument) == value(given[1], kind or argument)
         else:
             result = {"exist": any, "or": any, "and": all}[operation](given)
         results.append(result)
