@@ -1,0 +1,142 @@
+"""What is done with a checkpoint: loading it, attending and predicting."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from typer.testing import CliRunner
+
+import air_eval as air
+from air_cli.main import app
+from air_eval.models.inference import infer
+from tests.models.toy import toy_batch
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1"
+
+
+def trained(model, world, out, kind="object", seed=0):
+    data = air.load_dataset(
+        world.questions("train"), world.features(kind), scene_graphs=world.scene_graphs("train")
+    )
+    settings = {"epochs": 2, "batch_size": 32}
+    return air.train(model, data, out, preset="small", settings=settings, seed=seed, quiet=True).checkpoint
+
+
+@pytest.fixture(scope="module")
+def checkpoint(world, tmp_path_factory):
+    return trained("updown-o-soft", world, tmp_path_factory.mktemp("run"))
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_a_version_1_checkpoint_still_gives_its_outputs():
+    loaded, expected = air.load_checkpoint(FIXTURE), json.loads((FIXTURE / "outputs.json").read_text())
+    data = air.load_dataset(FIXTURE / "questions.json", FIXTURE / "features.safetensors")
+    ((_, _, output),) = infer(loaded, data)
+    for name, values in expected.items():
+        torch.testing.assert_close(getattr(output, name), torch.tensor(values), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("model", "kind", "frame_kind"),
+    [("mfb-s-soft", "grid", "glimpse"), ("mutan-o-trans", "object", "head"), ("ban-air-m", "object", "step")],
+)
+def test_score_takes_what_attend_writes(world, study, tmp_path, model, kind, frame_kind):
+    """The same scores must come from the model's raw output, with the geometry given by hand."""
+    path = trained(model, world, tmp_path / "run", kind)
+    run("attend", path.parent, study.path, "--out", tmp_path / "model.npz", "--batch-size", 7)
+    run("score", study.path, tmp_path / "model.npz")
+
+    loaded, data = air.load_checkpoint(path), air.load_dataset(world.questions("val"), world.features(kind))
+    ((rows, _, output),) = infer(loaded, data)
+    ids, study = [data.question_ids[row] for row in rows], air.open_study(study.path)
+    geometry = {"grid": (7, 7)} if kind == "grid" else {"boxes": world.boxes}
+    air.score(study, dict(zip(ids, output.attention.numpy())), name="raw", **geometry)
+    assert study.scores("model")["air_e"].notna().any()
+    np.testing.assert_allclose(study.scores("model")["air_e"], study.scores("raw")["air_e"], atol=2e-3)
+
+    frames = study.frame_scores("model").groupby("question")["frame"].nunique()
+    counts = (
+        output.frames.shape[1] if output.frame_counts is None else output.frame_counts.numpy()[frames.index]
+    )
+    assert study.source("model").info.frame_kind == frame_kind and (frames == counts).all()
+    answers = study.answers("model").set_index("question_id").loc[ids]
+    chances = [dict(zip(loaded.card.answers, row)) for row in output.logits.softmax(1).tolist()]
+    assert answers["prediction"].tolist() == [max(chance, key=chance.get) for chance in chances]
+    right = [chance.get(data.answers[row], 0) for chance, row in zip(chances, rows)]
+    np.testing.assert_allclose(answers["performance"], right, atol=1e-5)
+
+
+def test_predict_writes_the_submission_and_counts_what_it_cannot_answer(world, checkpoint, tmp_path):
+    questions = json.loads(world.questions("val").read_text())
+    unanswered, elsewhere, *known = questions
+    del questions[unanswered]["answer"], questions[unanswered]["semantic"]
+    questions[elsewhere]["imageId"] = "n161313"
+    (tmp_path / "q.json").write_text(json.dumps(questions))
+    arguments = "predict", checkpoint, "--questions", tmp_path / "q.json", "--out", tmp_path / "s.json"
+    printed = json.loads(run(*arguments, "--json"))
+    said = {row["questionId"]: row["prediction"] for row in json.loads((tmp_path / "s.json").read_text())}
+    assert list(said) == [unanswered, *known] and printed["left_out"] == {"no features for the image": 1}
+    assert printed["accuracy"] == pytest.approx(np.mean([said[i] == questions[i]["answer"] for i in known]))
+    with pytest.raises(air.AirError, match="--replace"):
+        run(*arguments)
+
+
+def test_predict_takes_gqas_submission_questions(checkpoint, tmp_path):
+    questions = {"07": {"imageId": "0000001", "question": "Is the zebra asleep?", "isBalanced": False}}
+    (tmp_path / "q.json").write_text(json.dumps(questions))
+    assert "Answered 1 questions. The file has no answers" in run(
+        "predict", checkpoint, "--questions", tmp_path / "q.json"
+    )
+
+
+def test_an_ensemble_averages_probabilities(world, validation, checkpoint, tmp_path):
+    paths = [checkpoint, trained("ban", world, tmp_path)]
+    mean = sum(next(infer(air.load_checkpoint(path), validation))[2].logits.softmax(1) for path in paths) / 2
+    np.testing.assert_allclose(air.predict(paths, validation).answers["confidence"], mean.amax(1), atol=1e-6)
+
+
+def test_a_checkpoint_finds_features_that_moved_with_it(world, tmp_path):
+    shutil.copytree(world.folder, tmp_path / "old" / "world")
+    trained("question-only", type(world)(tmp_path / "old" / "world"), tmp_path / "old" / "run")
+    new = (tmp_path / "old").rename(tmp_path / "new")
+    assert air.load_checkpoint(new / "run").find_features() == new / "world/features/object.safetensors"
+
+
+def test_the_wrong_features_are_refused(world, study, checkpoint, tmp_path):
+    with pytest.raises(air.AirError, match="takes object features"):
+        air.attend(checkpoint, study, tmp_path / "a.npz", features=world.features("grid"))
+    assert not (tmp_path / "a.npz").exists()
+
+
+def test_another_file_is_not_taken_for_a_checkpoint(checkpoint, tmp_path):
+    (tmp_path / "cut").write_bytes(checkpoint.read_bytes()[:-100])
+    torch.save({"weights": toy_batch().images}, tmp_path / "pickled")
+    save_file({}, tmp_path / "bare")
+    save_file({}, tmp_path / "newer", {"air_checkpoint": '{"format_version": 2}'})
+    messages = {"cut": "cut short", "pickled": "cannot be read", "bare": "no settings", "newer": "version 2"}
+    for name, message in messages.items():
+        with pytest.raises(air.AirError, match=message):
+            air.load_checkpoint(tmp_path / name)
+
+
+def test_air_m_trains_and_attends_on_real_gqa(data, tmp_path):
+    questions, graphs = data / "gqa/questions.json", data / "gqa/scene_graphs.json"
+    store = air.make_features(data / "gqa/bottom_up.tsv.gz", tmp_path / "store").store
+    real = air.load_dataset(questions, store.path, scene_graphs=graphs)
+    study, means = air.decompose(tmp_path / "study", questions, graphs), []
+    for epochs in (0, 30):
+        settings = {"epochs": epochs, "rate": 1e-3, "gain": 1}
+        path = air.train(
+            "updown-air-m", real, tmp_path / str(epochs), preset="small", settings=settings
+        ).checkpoint
+        air.score(study, air.attend(path, study, tmp_path / f"{epochs}.npz").path)
+        means.append(study.scores(str(epochs))["air_e"].mean())
+    assert len(real) + real.left_out["no features for the image"] == 1823
+    assert means[1] > means[0] + 0.5
