@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -58,9 +59,9 @@ class Table:
         return replace(self, columns=columns, lines=list(map(lines.__getitem__, rows)))
 
     def keys(self, role: str, *, blank: bool = False) -> list[str]:
-        """Text to join rows by, in which 7, 7.0 and `7.0` are all `7`. If allowed, a blank is `""`."""
+        """Text to join rows by. If allowed, a blank is `""`."""
         cells = self.text(role) if blank else self.labels(role)
-        forms = {cell: "" if cell in (None, ".") else str(cell).removesuffix(".0") for cell in set(cells)}
+        forms = {cell: "" if cell in (None, ".") else as_key(cell) for cell in set(cells)}
         return list(map(forms.__getitem__, cells))
 
     def text(self, role: str) -> list[str | None]:
@@ -116,6 +117,11 @@ class Table:
                 f"{self.where(row)}: the mark in {cells[row]!r} could be for thousands or decimals. "
                 f"Save {self.names[role]!r} with a decimal point and no thousands separator."
             )
+
+
+def as_key(cell: Any) -> str:
+    """One text for 7, 7.0 and ` 7`, and for both of Unicode's ways to write an accent."""
+    return unicodedata.normalize("NFC", str(cell)).strip().removesuffix(".0")
 
 
 def is_null(cell: Any) -> bool:

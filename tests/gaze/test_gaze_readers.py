@@ -257,6 +257,40 @@ def test_continuous_recordings_one_file_a_person(tmp_path, catalog):
     )
 
 
+@pytest.mark.parametrize("by_time", [False, True])
+def test_listed_trials_count_once_whether_recorded_in_parts_or_not_at_all(tmp_path, catalog, by_time):
+    table = frame().assign(image_onset=lambda t: t.trial * 10_000)
+    table = table.assign(start=table.start + table.image_onset, end=table.end + table.image_onset)
+    for trial, rows in table.groupby("trial"):
+        rows[["subject", "x", "y", "start", "end", *["trial"] * (not by_time)]].to_csv(
+            tmp_path / f"{trial}.csv"
+        )
+    trials = table[["subject", "trial", "question_id", "response", "image_onset"]].drop_duplicates()
+    unrecorded = trials[-1:].assign(subject="AR", response="red")
+    trials = pd.concat([trials, unrecorded, unrecorded.assign(subject="no file")])
+    layout = TableLayout("pixels", trials=trials.assign(image_offset=trials.image_onset + 3000))
+    assert read(tmp_path, catalog, layout=layout) == (
+        EXPECTED,
+        {"0123": 0.5, "123": 0.5},
+        {"empty trials": 1},
+    )
+
+
+def test_subjects_are_matched_across_files(catalog, caplog):
+    def answers(*names):
+        rows = zip(names, ["0123", "0123", "123"], [1, 0, 1])
+        return pd.DataFrame(rows, columns=["subject", "question_id", "correct"])
+
+    records = [record | {"subject": name} for record, name in zip(scanpaths(), ["Zoe\u0308", "01", " Zoë"])]
+    gaze, _ = read_gaze(records, catalog, answers=answers("Zoë", "01", "Zoë"))
+    assert (gaze.subjects, gaze.correct.tolist(), caplog.text) == (["Zoë", "01", "Zoë"], [1, 0, 1], "")
+    for names in (("Zoë", 1, "Zoë"), ("ZOË", "01", "Zoë")):
+        with pytest.raises(AirError, match="one subject"):
+            read_gaze(records, catalog, answers=answers(*names))
+    read_gaze(records, catalog, answers=answers("Zoë", "02", "Zoë"))
+    assert "lacks 1 of the subjects who have gaze: '01'" in caplog.text
+
+
 def test_a_row_for_each_gaze_sample_is_one_fixation(catalog):
     table = frame().assign(duration=lambda t: t.end - t.start, GazeEventType="Fixation").drop(columns="end")
     samples = [table.assign(start=(table.start + lag) * 1000) for lag in (0, 8, 16)]
@@ -293,6 +327,13 @@ def test_fixations_before_the_image_and_after_until(catalog):
         (None, {"time_unit": "us"}, "--time-unit"),
         (None, {"time_unit": "min"}, "not a time unit"),
         (lambda t: t.assign(start=t.start + 9e4, end=t.end + 9e4), {}, "--onset"),
+        (lambda t: t.assign(start=t.start + 9e3, end=t.end + 9e3, image_onset=9), {}, "after 'image_onset'"),
+        (None, {"trials": [{"subject": "al", "trial": 1, "qid": "7"}]}, "'AL' and 'al' one subject"),
+        (
+            lambda t: t.drop(columns="trial"),
+            {"trials": [{"qid": "7", "image_onset": 5e6, "image_offset": 8e6}]},
+            "no fixation starts within a trial",
+        ),
         (lambda t: t.drop(columns="question_id"), {}, "--trials"),
         (lambda t: t.drop(columns="subject"), {}, "'response' changes within one trial"),
         (lambda t: t.drop(columns=["subject", "response"]), {}, "overlap"),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from air_eval.formats.cells import as_key
 from air_eval.formats.files import is_stray, list_folder, reading
 from air_eval.formats.gaze.recording import Recording, from_scanpaths, match_trials
 from air_eval.formats.ids import UNKNOWN, Catalog
@@ -61,7 +62,7 @@ def read(path: Path, catalog: Catalog) -> Recording:
         contents = (b"" if code == UNKNOWN else load(name) for name, code in zip(names, questions.tolist()))
         batches = in_parallel(_parser(), iter(lambda: list(islice(contents, BATCH)), []))
         scanpaths = list(track(chain.from_iterable(batches), "Reading fixations", len(names)))
-    subjects = [name.rpartition("/")[2].rpartition(".")[0] for name in names]
+    subjects = [as_key(name.rpartition("/")[2].rpartition(".")[0]) for name in names]
     unanswered = np.full(len(names), np.nan)
     return from_scanpaths(question_ids, questions, subjects, unanswered, scanpaths, catalog.sizes[questions])
 

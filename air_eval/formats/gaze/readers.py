@@ -19,7 +19,8 @@ from air_eval.formats.gaze.responses import (
     read_responses,
     share_correct,
 )
-from air_eval.formats.ids import Catalog, few
+from air_eval.formats.gaze.subjects import compare_subjects, require_one_spelling
+from air_eval.formats.ids import UNKNOWN, Catalog, few
 from air_eval.formats.source import Answers
 
 READERS = (air_d, scanpaths)
@@ -63,7 +64,11 @@ def read_gaze(
         parts.append(reader.read(item, catalog))
         if reader is air_d and answers is None:
             answers = find_responses(item)
-    recording = tidy(concatenate(parts), catalog, origin, until)
+    recording = concatenate(parts)
+    if listed is not None:
+        recording = concatenate([recording, table.unrecorded_trials(listed, recording, catalog)])
+    require_one_spelling(recording.subjects, origin)
+    recording = tidy(recording, catalog, origin, until)
     if answers is None:
         return recording, share_correct(recording.questions, recording.correct, catalog)
     responses = read_responses(answers, catalog)
@@ -93,8 +98,10 @@ def _files(path: Path, others: list[Path]) -> list[Path]:
 def _answered(recording: Recording, responses: Responses, origin: str) -> Recording:
     keys = zip(recording.questions.tolist(), recording.subjects)
     correct = np.array([responses.correct.get(key, np.nan) for key in keys])
+    answering = sorted({subject for _, subject in responses.correct})
+    viewers = [s for s, code in zip(recording.subjects, recording.questions.tolist()) if code != UNKNOWN]
+    compare_subjects(viewers, answering, responses.origin)
     if responses.correct and np.isnan(correct).all():
-        answering = sorted({subject for _, subject in responses.correct})
         raise AirError(
             f"{origin}: none of its trials has an answer. Its subjects are "
             f"{few(sorted(set(recording.subjects)))}; those of the answers are {few(answering)}."

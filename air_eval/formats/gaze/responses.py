@@ -8,7 +8,7 @@ import numpy as np
 
 from air_eval.errors import AirError
 from air_eval.formats.answers import compare_answers, is_consolidated, read_answers
-from air_eval.formats.cells import Table, is_null
+from air_eval.formats.cells import Table, as_key, is_null
 from air_eval.formats.files import archive_of, zip_members
 from air_eval.formats.gaze.recording import match_trials
 from air_eval.formats.ids import UNKNOWN, Catalog
@@ -34,6 +34,7 @@ class Responses:
     correct: dict[tuple[int, str], float]
     """1 or 0, by question code and subject."""
     accuracy: Answers | None
+    origin: str
 
 
 def find_responses(path: Path) -> Path | None:
@@ -73,13 +74,13 @@ def read_responses(source: Any, catalog: Catalog) -> Responses:
                 f"{table.where(row)}: subject {key[1]!r} has answered {ids[row]!r} before. Keep one."
             )
     answered = np.array([code for code, _ in correct], np.int64)
-    return Responses(correct, share_correct(answered, np.array(list(correct.values())), catalog))
+    return Responses(correct, share_correct(answered, np.array(list(correct.values())), catalog), origin)
 
 
 def _consolidated(content: Any, catalog: Catalog, origin: str) -> Responses:
     accuracy = read_answers(content, catalog, origin)
     given = [
-        (catalog.rows[question_id], subject, str(said))
+        (catalog.rows[question_id], as_key(subject), str(said))
         for subject, answers in content.items()
         if subject not in ("accuracy", "question", "answer") and isinstance(answers, dict)
         for question_id, said in answers.items()
@@ -88,7 +89,8 @@ def _consolidated(content: Any, catalog: Catalog, origin: str) -> Responses:
     stated = content.get("answer", {})
     right = [stated.get(catalog.ids[code]) or catalog.answers[code] for code, _, _ in given]
     flags = compare_answers([said for _, _, said in given], right)
-    return Responses({(code, subject): flag for (code, subject, _), flag in zip(given, flags)}, accuracy)
+    correct = {(code, subject): flag for (code, subject, _), flag in zip(given, flags)}
+    return Responses(correct, accuracy, origin)
 
 
 def correctness(table: Table, questions: np.ndarray, catalog: Catalog) -> np.ndarray:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from air_eval.formats.answers import compare_answers
-from air_eval.formats.cells import is_null
+from air_eval.formats.cells import as_key, is_null
 from air_eval.formats.files import open_binary, read_bytes, reading, suffix
 from air_eval.formats.gaze.recording import Recording, from_scanpaths, match_trials
 from air_eval.formats.ids import Catalog
@@ -62,7 +62,7 @@ def read(source: Any, catalog: Catalog) -> Recording:
     return from_scanpaths(
         question_ids,
         questions,
-        [str(record.subject) for record in records],
+        [as_key(record.subject) for record in records],
         compare_answers(said, right),
         [_rows(record) for record in records],
         np.where(np.isnan(stated), catalog.sizes[questions], stated),

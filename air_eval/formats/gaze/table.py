@@ -1,17 +1,18 @@
 """Any lab's table of fixations, such as EyeLink's and Tobii's exports."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.cells import Table
+from air_eval.formats.cells import Table, as_key
 from air_eval.formats.files import stem
 from air_eval.formats.gaze.layout import FIRST_FIXATION, PER_SECOND, TableLayout
 from air_eval.formats.gaze.placement import FORMS, parse_placement
-from air_eval.formats.gaze.recording import Recording, check_time_unit, match_trials
+from air_eval.formats.gaze.recording import Recording, check_time_unit, from_scanpaths, match_trials
 from air_eval.formats.gaze.responses import correctness
 from air_eval.formats.gaze.trials import NO_TRIAL, Trials, find_trials
 from air_eval.formats.ids import Catalog
@@ -32,7 +33,7 @@ def read(source: Any, catalog: Catalog, layout: TableLayout, listed: Table | Non
     if layout.placement is None:
         raise AirError(f"{table.origin}: does not say where the image was. Give --placement: {FORMS}.")
     _require_named(layout, [table] if listed is None else [table, listed])
-    trials = find_trials(table, listed, stem(source) if isinstance(source, Path) else "1")
+    trials = find_trials(table, listed, as_key(stem(source)) if isinstance(source, Path) else "1")
     asked = trials.having("question")
     if asked is None:
         raise AirError(
@@ -79,6 +80,23 @@ def read(source: Any, catalog: Catalog, layout: TableLayout, listed: Table | Non
     return recording
 
 
+def unrecorded_trials(listed: Table, recording: Recording, catalog: Catalog) -> Recording:
+    """The recorded people's listed trials that have no row of gaze. Their answers still count."""
+    if "subject" in listed and "question" in listed:
+        people = set(recording.subjects)
+        recorded = set(zip(recording.subjects, map(as_key, recording.question_ids)))
+        keys = zip(listed.keys("subject"), listed.keys("question", blank=True))
+        rows = [row for row, key in enumerate(keys) if key[0] in people and key[1] and key not in recorded]
+    else:
+        rows = []
+    lost = listed.take(rows)
+    ids, subjects = (lost.labels("question"), lost.keys("subject")) if rows else ([], [])
+    questions = match_trials(ids, catalog, listed.origin)
+    correct, empty = correctness(lost, questions, catalog), [np.empty((0, 4))] * len(rows)
+    trials = from_scanpaths(ids, questions, subjects, correct, empty, catalog.sizes[questions])
+    return replace(trials, numbered_trials=recording.numbered_trials)
+
+
 def _require_named(layout: TableLayout, tables: list[Table]) -> None:
     found = {header_key(name) for table in tables for name in table.names.values()}
     for name in layout.named().values():
@@ -114,20 +132,24 @@ def _onsets(
     trials: Trials, trial: np.ndarray, start: np.ndarray, layout: TableLayout, origin: str
 ) -> np.ndarray:
     """When each trial's image appeared, on the table's clock."""
-    if timed := trials.having("onset"):
-        return timed.numbers("onset")
     first = np.full(len(trials.subjects), np.nan)
     np.fmin.at(first, trial, start)
     if layout.onset == FIRST_FIXATION:
         return np.nan_to_num(first)
-    if layout.onset is None and np.isfinite(first).any():
-        typical = np.nanmedian(first) / PER_SECOND[layout.time_unit]
-        if typical > LATEST_FIRST_FIXATION:
-            raise AirError(
-                f"{origin}: a trial's first fixation typically starts at {typical:.4g} s. Check --time-unit, "
-                "and say when the image appeared: --onset COLUMN, a time (0 is allowed) or first."
-            )
-    return np.full(len(first), float(layout.onset or 0))
+    timed = trials.having("onset")
+    if not timed and layout.onset is not None:
+        return np.full(len(first), float(layout.onset))
+    onset = timed.numbers("onset") if timed else np.zeros(len(first))
+    delays = (first - onset)[np.isfinite(first - onset)] / PER_SECOND[layout.time_unit]
+    if len(delays) and (typical := np.median(delays)) > LATEST_FIRST_FIXATION:
+        mend = (
+            f"after {timed.names['onset']!r}. Give the onsets on the fixations' clock, and in their unit."
+            if timed
+            else "into it. Check --time-unit, and say when the image appeared: --onset COLUMN, a time "
+            "(0 is allowed) or first."
+        )
+        raise AirError(f"{origin}: a trial's first fixation typically starts {typical:.4g} s {mend}")
+    return onset
 
 
 def _continues(recording: Recording) -> np.ndarray:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.answers import normalise_answer
 from air_eval.formats.cells import Table
 from air_eval.formats.gaze.layout import FIXATION_COLUMNS
+from air_eval.formats.gaze.subjects import compare_subjects, require_one_spelling
 from air_eval.formats.ids import few
 
 NO_TRIAL = -1
@@ -32,7 +32,9 @@ class Trials:
 def find_trials(fixations: Table, listed: Table | None, subject: str) -> Trials:
     """Group the rows into trials. `subject` is whose they are if no column says."""
     subjects = fixations.keys("subject") if "subject" in fixations else [subject] * len(fixations)
-    _require_one_spelling(subjects, fixations.origin)
+    require_one_spelling(subjects, fixations.origin)
+    if listed is not None and "subject" in listed:
+        compare_subjects(subjects, listed.keys("subject"), listed.origin)
     if listed is not None and "trial" not in fixations and "onset" in listed and "offset" in listed:
         return _by_time(fixations, listed, subjects)
     roles = [role for role in ("trial", "question") if role in fixations]
@@ -45,13 +47,6 @@ def find_trials(fixations: Table, listed: Table | None, subject: str) -> Trials:
     own = fixations.take(firsts.tolist())
     found = Trials(of_row, [key[0] for key in numbers], [own], "trial" in fixations)
     return found if listed is None else _joined(found, own, listed)
-
-
-def _require_one_spelling(subjects: list[str], origin: str) -> None:
-    spellings: dict[str, str] = {}
-    for subject in dict.fromkeys(subjects):
-        if (other := spellings.setdefault(normalise_answer(subject), subject)) != subject:
-            raise AirError(f"{origin}: are {other!a} and {subject!a} one subject? Spell each in one way.")
 
 
 def _require_constant(fixations: Table, of_row: np.ndarray, firsts: np.ndarray) -> None:
@@ -123,11 +118,21 @@ def _by_time(fixations: Table, listed: Table, subjects: list[str]) -> Trials:
         theirs = np.flatnonzero(people == subject)
         place = np.searchsorted(onset[own], start[theirs], side="right") - 1
         inside = (place >= 0) & (start[theirs] < offset[own[place]])
-        of_row[theirs[inside]] = len(rows) + place[inside]
+        place = place[inside]
+        if owners is not None:
+            # The person's other trials may be in another file.
+            seen, place = np.unique(place, return_inverse=True)
+            own = own[seen]
+        of_row[theirs[inside]] = len(rows) + place
         rows += own.tolist()
         trial_subjects += [subject] * len(own)
-    if subjects and not rows:
-        raise _unlisted(fixations, listed, subjects, [] if owners is None else owners.tolist())
+    if subjects and owners is not None and set(subjects).isdisjoint(owners):
+        raise _unlisted(fixations, listed, subjects, owners.tolist())
+    if subjects and (of_row == NO_TRIAL).all():
+        raise AirError(
+            f"{fixations.origin}: no fixation starts within a trial of {listed.origin}. Give the trials' "
+            "onsets and offsets on the recording's clock, and in its unit."
+        )
     return Trials(of_row, trial_subjects, [listed.take(rows)], numbered=True)
 
 
