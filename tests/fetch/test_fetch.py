@@ -14,6 +14,7 @@ from air_eval import open_study
 from air_eval.errors import AirError
 from air_eval.formats.fetch import datasets, transfer
 from air_eval.formats.fetch.datasets import fetch_air_d, fetch_gqa, fetch_shapes
+from tests.core import samples
 
 QUESTIONS, SCENES, VAL = "questions1.2.zip", "sceneGraphs.zip", "val_balanced_questions.json"
 NOISE = random.Random(0).randbytes(1_500_000)
@@ -138,7 +139,9 @@ def test_drive_refusals_name_both_files(tmp_path, monkeypatch):
 
 
 def test_air_d_is_unpacked_and_its_images_alone_are_fetched(host, tmp_path):
-    assert fetch_air_d(tmp_path, mirror=host.url).commands == [f"air fetch gqa {tmp_path}"]
+    assert fetch_air_d(tmp_path, mirror=host.url).commands == [
+        f"air fetch gqa {tmp_path} --mirror {host.url}"
+    ]
     fetch_gqa(tmp_path, images="air-d", mirror=host.url)
     assert [name for name in listing(tmp_path) if "/" in name] == [
         "AiR-D/aggregated_maps/fixmaps/01.png",
@@ -202,6 +205,16 @@ def test_shapes(host, tmp_path):
     fetch_shapes(tmp_path, mirror=host.url)
     assert len(listing(tmp_path)) == 24
     assert all((tmp_path / name).read_bytes() == host.files[name] for name in datasets.SHAPES_FILES)
+
+
+def test_the_printed_command_for_train_takes_the_train_scenes(host, tmp_path, monkeypatch):
+    scenes = {"val_sceneGraphs.json": "{}", "train_sceneGraphs.json": json.dumps(samples.SCENES)}
+    host.files[SCENES] = zipped(scenes)
+    host.files[QUESTIONS] = zipped({"train_balanced_questions.json": json.dumps(samples.QUESTIONS)})
+    monkeypatch.chdir(tmp_path)
+    (command,) = fetch_gqa("data", splits=["train"], mirror=host.url).commands
+    CliRunner().invoke(app, shlex.split(command)[1:], catch_exceptions=False)
+    assert open_study("study").catalog.ids == list(samples.QUESTIONS)
 
 
 def test_the_printed_commands_lead_to_the_papers_human_rows(host, data, tmp_path, monkeypatch):

@@ -83,7 +83,7 @@ def fetch_gqa(
         if wanted:
             paths["images"] = folder / "images"
             _fetch_images(wanted, paths["images"], _host(mirror, VISUAL_GENOME), stage)
-    return Fetched(paths, _next_commands(folder, "val" if "val" in splits else splits[0]))
+    return Fetched(paths, _next_commands(folder, "val" if "val" in splits else splits[0], mirror))
 
 
 def fetch_air_d(folder: PathLike, *, mirror: str | None = None) -> Fetched:
@@ -108,7 +108,7 @@ def fetch_air_d(folder: PathLike, *, mirror: str | None = None) -> Fetched:
         if refusals:
             raise Refused("\n".join(refusals))
     paths = {"maps": folder / MAPS_FOLDER, "fixations and answers": folder / FIXATIONS_FOLDER}
-    return Fetched(paths, _next_commands(folder, "val"))
+    return Fetched(paths, _next_commands(folder, "val", mirror))
 
 
 def fetch_shapes(folder: PathLike, *, mirror: str | None = None) -> Fetched:
@@ -172,16 +172,19 @@ def _fetch_images(ids: list[str], folder: Path, host: str, stage: Path) -> None:
         )
 
 
-def _next_commands(folder: Path, split: str) -> list[str]:
+def _next_commands(folder: Path, split: str, mirror: str | None) -> list[str]:
+    source = ["--mirror", mirror] if mirror else []
     questions = folder / f"{split}_balanced_questions.json"
     if not questions.exists():
-        return [shlex.join(["air", "fetch", "gqa", str(folder)])]
+        return [shlex.join(["air", "fetch", "gqa", str(folder), *source])]
     images = ["--images", folder / "images"] if (folder / "images").is_dir() else []
+    # The zip alone stands for its val scenes.
+    scenes = folder / SCENE_GRAPHS / ("" if split == "val" else f"{split}_sceneGraphs.json")
     commands: list[list[Any]] = [
-        ["decompose", "study", "--questions", questions, "--scene-graphs", folder / SCENE_GRAPHS, *images]
+        ["decompose", "study", "--questions", questions, "--scene-graphs", scenes, *images]
     ]
     if split == "val" and (folder / MAPS_FOLDER).is_dir():
         commands += [["score", "study", folder / MAPS_FOLDER], ["correlate", "study"], ["report", "study"]]
     elif split == "val":
-        commands.insert(0, ["fetch", "air-d", folder])
+        commands.insert(0, ["fetch", "air-d", folder, *source])
     return [shlex.join(["air", *map(str, command)]) for command in commands]
