@@ -5,13 +5,10 @@ Run as `python benchmarks/results_speed.py WORKLOAD STUDY`. WORKLOAD holds `ques
 """
 
 import argparse
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
+from timing import air, measure
 
 import air_eval
 
@@ -29,18 +26,6 @@ def make_study(workload: Path, folder: Path) -> None:
         air_eval.score(study, workload / f"{kind}.npy", name=name, answers=answers, **options)
 
 
-def measure(command: str, folder: Path) -> str:
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [Path(sys.executable).with_name("air"), command, folder], stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"air {command} failed")
-    seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    return f"air {command}: {seconds:.1f} s ({cpu:.1f} s of CPU), {usage.ru_maxrss / 1024:.0f} MB"
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", type=Path)
@@ -49,5 +34,6 @@ if __name__ == "__main__":
     if not arguments.study.exists():
         make_study(arguments.workload, arguments.study)
     for command in ("correlate", "report"):
-        print(measure(command, arguments.study))
+        cost = measure(air(command, arguments.study), repeats=2)
+        print(f"air {command}: {cost.seconds:.1f} s, {cost.megabytes:.0f} MB")
     print(f"index.html: {(arguments.study / 'report' / 'index.html').stat().st_size / 1e6:.1f} MB")

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import special
 
 RESAMPLES = 1000
-LEVEL = 0.95
 MIN_IMAGES = 5
 """With fewer, even the widest interval that resampling can give covers well under 95%."""
 
+_TAIL = 0.025
 _BLOCK_CELLS = 1 << 22
 
 
@@ -42,7 +42,10 @@ def effective_images(counts: np.ndarray) -> np.ndarray:
 
 
 def expanded_percentiles(estimates: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's interval from its (groups, RESAMPLES) estimates, of which the NaN ones are ignored.
+    """Each group's interval from its (groups, RESAMPLES) estimates; none if over a tail's worth are NaN.
+
+    That is so where r rests on one or two wrong answers: the resamples that hold them all hold the
+    same ones, and would make r look certain.
 
     Plain percentiles are too narrow for few images. These are widened to what Student's t would
     give (Hesterberg's expanded percentile interval); for many images they are the 2.5th and 97.5th.
@@ -51,7 +54,7 @@ def expanded_percentiles(estimates: np.ndarray, counts: np.ndarray) -> tuple[np.
     sizes = effective_images(counts)
     for group in np.flatnonzero(np.count_nonzero(counts, axis=1) >= MIN_IMAGES):
         defined, n = estimates[group][np.isfinite(estimates[group])], sizes[group]
-        if len(defined):
-            tail = special.ndtr(np.sqrt(n / (n - 1)) * special.stdtrit(n - 1, (1 - LEVEL) / 2))
+        if len(defined) >= (1 - _TAIL) * RESAMPLES:
+            tail = special.ndtr(np.sqrt(n / (n - 1)) * special.stdtrit(n - 1, _TAIL))
             bounds[group] = np.quantile(defined, [tail, 1 - tail], method="weibull")
     return bounds[:, 0], bounds[:, 1]

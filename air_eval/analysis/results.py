@@ -72,6 +72,11 @@ class Results:
         return self.info.kind == "baseline"
 
     @property
+    def answered(self) -> np.ndarray:
+        """Per question: whether the source has both attention and a performance."""
+        return self.questions & np.isfinite(self.performance)
+
+    @property
     def marks(self) -> list[str]:
         """What must be said wherever the source's numbers are shown."""
         info = self.info

@@ -63,6 +63,8 @@ def _means(
     counts, totals = resample_totals(sums, seed)
     low, high = expanded_percentiles(_ratio(totals, counts), sums[0])
     mean = _ratio(sums[1].sum(axis=1), sums[0].sum(axis=1))
+    unanimous = high - low <= _ROUNDING * np.abs(mean)
+    low[unanimous] = high[unanimous] = np.nan
     return _sizes(labels, sums[0]).assign(mean=mean, low=low, high=high), sums
 
 
@@ -74,9 +76,7 @@ def mean_intervals(
     There is no interval for under five images, nor where all images agree: resampling six right
     answers would claim an accuracy of exactly 1.
     """
-    table, _ = _means(values, images, groups, total, seed)
-    table.loc[table["high"] - table["low"] <= _ROUNDING * table["mean"].abs(), ["low", "high"]] = np.nan
-    return table
+    return _means(values, images, groups, total, seed)[0]
 
 
 def paired_differences(
@@ -91,18 +91,17 @@ def paired_differences(
     """Each group's `n`, `images`, mean `difference` (first − second), its `low`, `high` and two-sided `p`.
 
     p is from a t-test whose standard error is clustered by image. With one item an image it is
-    the ordinary paired t-test.
+    the ordinary paired t-test. Where there is no interval there is no p, unless nothing differs at all.
     """
     gaps = np.asarray(first, np.float64) - np.asarray(second, np.float64)
     table, (counts, sums) = _means(gaps, images, groups, total, seed)
-    tested = table["images"].to_numpy() >= MIN_IMAGES
+    tested = table["low"].notna().to_numpy()
+    p = np.where((table["images"] >= MIN_IMAGES) & ~sums.any(axis=1), 1, np.nan)
     counts, sums, mean = counts[tested], sums[tested], table["mean"].to_numpy()[tested]
     n = counts.sum(axis=1, keepdims=True)
     # Dividing by 1 − leverage undoes the shrinking of each image's residual towards the mean.
     variance = ((sums - counts * mean[:, None]) ** 2 / (1 - counts / n)).sum(axis=1) / n[:, 0] ** 2
-    t = np.divide(np.abs(mean), np.sqrt(variance), out=np.where(mean == 0, 0, np.inf), where=variance > 0)
-    p = np.full(len(table), np.nan)
-    p[tested] = 2 * special.stdtr(effective_images(counts) - 1, -t)
+    p[tested] = 2 * special.stdtr(effective_images(counts) - 1, -_ratio(np.abs(mean), np.sqrt(variance)))
     return table.rename(columns={"mean": "difference"}).assign(p=p)
 
 

@@ -47,6 +47,9 @@ _ACCENTS = dict(
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
+_ROOT = r"(?:~|\.\.?|[A-Za-z]:)?[/\\](?=\S)"
+_FOLDERS = re.compile(rf"(?<!\S){_ROOT}(?:(?:(?!, {_ROOT}).)*[/\\])?")
+
 
 def one_line(text: str) -> str:
     return " ".join(text.split())
@@ -64,7 +67,7 @@ def markdown(text: str) -> str:
 def _latex_character(character: str) -> str:
     if character in _LATEX or " " <= character <= "~":
         return _LATEX.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and marks and all(mark in _ACCENTS for mark in marks):
         for mark in marks:
             letter = f"\\{_ACCENTS[mark]}{{{letter}}}"
@@ -81,6 +84,15 @@ def latex(text: str) -> str:
 def spreadsheet(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return "'" + text if text.startswith(_FORMULA_STARTS) else text
+
+
+def without_folders(text: str) -> str:
+    """Cut each path in a text to its last name, so that a report says nothing of its maker's disk.
+
+    >>> without_folders("the baseline of /home/A. Lee/boxes/, ../b.json"), without_folders("org/model")
+    ('the baseline of boxes, b.json', 'org/model')
+    """
+    return _FOLDERS.sub("", re.sub(r"(?<=\w)[/\\]+(?=, |$)", "", text))
 
 
 def file_stem(text: str) -> str:

@@ -1,12 +1,10 @@
 """The report's figures, drawn from its tables so that both always agree."""
 
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 from itertools import cycle, groupby
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
@@ -18,10 +16,12 @@ from air_eval.reporting.style import (
     GREY,
     MARKERS,
     PAGE_WIDTH,
-    drawable,
+    blank_figure,
+    number,
     paper_style,
     shortened,
     text_width,
+    wrapped,
 )
 from air_eval.reporting.table import Block, Row, Table, marked
 
@@ -32,6 +32,7 @@ MOST_FRAMES = 32
 _CELL_WIDTH, _CELL_HEIGHT, _SOURCE_GAP = 0.34, 0.165, 0.06
 _ABOVE, _BELOW, _BETWEEN, _FOOT = 0.28, 0.42, 0.22, 0.2
 _SMALL = 7
+_HEAT = "viridis"
 
 
 def _numbers(rows: Sequence[Row], field: str = "value") -> np.ndarray:
@@ -54,18 +55,20 @@ def _matrix_height(groups: Sequence[Sequence[Row]]) -> float:
     return sum(map(len, groups)) * _CELL_HEIGHT + (len(groups) - 1) * _SOURCE_GAP
 
 
-def _label_widths(groups: Sequence[Sequence[Row]]) -> tuple[float, float]:
-    """The room for the sources' names and for the frames' labels."""
-    sources = max(text_width(_source_label(rows[0]), _SMALL) for rows in groups)
-    parts = max(text_width(shortened(row.part), _SMALL) for rows in groups for row in rows)
-    return sources + 0.08, parts + 0.08 * (parts > 0)
+def _label_width(groups: Sequence[Sequence[Row]]) -> float:
+    """The room for each source's name beside its frames' labels."""
+    return 0.08 + max(
+        text_width(f"{_source_label(rows[0])}   {shortened(row.part)}".rstrip(), _SMALL)
+        for rows in groups
+        for row in rows
+    )
 
 
 def _draw_matrix(
-    axes: Axes, groups: Sequence[Sequence[Row]], columns: Sequence[str], scale: ScalarMappable
+    axes: Axes, groups: Sequence[Sequence[Row]], columns: Sequence[str], scale: Normalize
 ) -> None:
     """The axes count columns across and inches down."""
-    left = -sum(_label_widths(groups)) / _CELL_WIDTH
+    left = -_label_width(groups) / _CELL_WIDTH
     top = 0.0
     for rows in groups:
         values, edges = _numbers(rows), top + _CELL_HEIGHT * np.arange(len(rows) + 1)
@@ -73,8 +76,8 @@ def _draw_matrix(
             np.arange(len(columns) + 1),
             edges,
             values,
-            cmap=scale.cmap,
-            norm=scale.norm,
+            cmap=_HEAT,
+            norm=scale,
             edgecolor="white",
             lw=0.4,
         )
@@ -88,8 +91,8 @@ def _draw_matrix(
                     box = Rectangle((x, y), 1, _CELL_HEIGHT, fill=False, hatch="////", color="#C8C8C8", lw=0)
                     axes.add_artist(box)
                 else:
-                    ink = "black" if scale.norm(value) > 0.55 else "white"
-                    axes.text(x + 0.5, middle, f"{value:z.2f}", size=6, ha="center", va="center", color=ink)
+                    ink = "black" if scale(float(value)) > 0.55 else "white"
+                    axes.text(x + 0.5, middle, number(value), size=6, ha="center", va="center", color=ink)
         top = edges[-1] + _SOURCE_GAP
     axes.set(xlim=(0, len(columns)), ylim=(top - _SOURCE_GAP, 0), yticks=[], frame_on=False)
     axes.set_xticks(np.arange(len(columns)) + 0.5, columns)
@@ -104,28 +107,28 @@ def spatiotemporal_figure(table: Table, footnote: str) -> Figure:
     values = _numbers([row for groups in panels for rows in groups for row in rows])
     known = values[np.isfinite(values)]
     low, high = known.min(initial=0), known.max(initial=0)
-    scale = ScalarMappable(Normalize(low, high if high > low else low + 1), colormaps["viridis"])
+    scale = Normalize(low, high if high > low else low + 1)
 
-    labels, matrix = max(sum(_label_widths(groups)) for groups in panels), _CELL_WIDTH * len(table.columns)
+    labels, matrix = max(map(_label_width, panels)), _CELL_WIDTH * len(table.columns)
     across = min(len(panels), 2 if len(panels) <= 4 else 3)
     lines = [range(start, min(start + across, len(panels))) for start in range(0, len(panels), across)]
     heights = [max(_matrix_height(panels[i]) for i in line) + _ABOVE + _BELOW for line in lines]
     width = across * (labels + matrix + _BETWEEN) + 0.65
-    footnote = textwrap.fill(drawable(f"Hatched cells have no scored step. {footnote}"), int(width * 22))
+    footnote = wrapped(f"Hatched cells have no scored step. {footnote}", int(width * 22))
     height = max(sum(heights), 1.5) + 0.1 * footnote.count("\n") + _FOOT
-    figure = Figure(figsize=(width, height), layout="none")
+    figure = blank_figure(width, height)
 
     def place(left: float, top: float, wide: float, tall: float) -> Axes:
         return figure.add_axes((left / width, 1 - (top + tall) / height, wide / width, tall / height))
 
-    for number, line in enumerate(lines):
+    for row, line in enumerate(lines):
         for column, i in enumerate(line):
             left = 0.08 + column * (labels + matrix + _BETWEEN) + labels
-            axes = place(left, sum(heights[:number]) + _ABOVE, matrix, _matrix_height(panels[i]))
+            axes = place(left, sum(heights[:row]) + _ABOVE, matrix, _matrix_height(panels[i]))
             _draw_matrix(axes, panels[i], table.columns, scale)
             axes.set_title(shortened(table.blocks[i].label, 48), loc="right", y=1, pad=4, weight="bold")
     bar = place(width - 0.62, _ABOVE, 0.11, min(max(heights[0] - _ABOVE - _BELOW, 0.9), 2.5))
-    figure.colorbar(scale, bar, label="Mean AiR-E").outline.set_visible(False)
+    figure.colorbar(ScalarMappable(scale, _HEAT), bar, label="Mean AiR-E").outline.set_visible(False)
     figure.text(0.08 / width, 0.05 / height, footnote, size=5.5, color=GREY, va="bottom")
     return figure
 
@@ -164,11 +167,9 @@ def operations_figure(tables: Mapping[str, Table], footnote: str) -> Figure:
     heights = [max(1.5, 0.135 * len(rows)) for rows in panels]
     legend = 0.55 + max(text_width(_source_label(row), _SMALL) for rows in panels for row in rows)
     width = max(PAGE_WIDTH, legend + 5)
-    footnote = textwrap.fill(
-        drawable(f"Bars are 95% intervals; hollow points have none. {footnote}"), int(width * 22)
-    )
+    footnote = wrapped(f"Bars are 95% intervals; hollow points have none. {footnote}", int(width * 22))
     height = sum(heights) + 0.5 * len(panels) + 0.1 * footnote.count("\n") + _FOOT
-    figure = Figure(figsize=(width, height), layout="none")
+    figure = blank_figure(width, height)
     top, first = 0.0, None
     for (title, table), rows, tall in zip(tables.items(), panels, heights):
         top += _ABOVE + tall

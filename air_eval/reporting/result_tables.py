@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
 
-from air_eval.analysis.families import Family, names
+from air_eval.analysis.families import Family, names, with_own_answers
 from air_eval.analysis.metrics import METRICS
-from air_eval.analysis.results import Results
+from air_eval.analysis.results import Results, StepIndex
 from air_eval.analysis.statistics import ALL
 from air_eval.analysis.summaries import Summaries, by_depth, by_outcome, by_region_size, by_type
 from air_eval.reporting.table import Block, Cell, Row, Table
@@ -25,6 +26,10 @@ MARKS = {
     "supervised": "Supervised maps were chosen or weighted by looking at regions.",
 }
 SYNTHETIC = "Synthetic data: generated scenes and questions, not GQA's."
+_POINTS = (
+    "r has one point per question, and p takes the points as independent. "
+    "A dash means under three points or no variance."
+)
 _OWN = "Each source is on all of its own questions, so rows with different questions are not comparable."
 
 
@@ -54,24 +59,38 @@ def _row(source: Results, cells: Sequence[Cell], part: str = "") -> Row:
     return Row(source.name, cells, source.marks, source.is_baseline, part)
 
 
+def _counted_row(source: Results, questions: np.ndarray, cells: Sequence[Cell]) -> Row:
+    return _row(source, [Cell(int(questions.sum())), *cells])
+
+
 def _with_best_in_bold(rows: Sequence[Row]) -> list[Row]:
-    """Values that are equal as printed share the best place. Baselines do not compete."""
+    """Values that are equal as printed share the best place. Baselines do not compete, nor one row alone."""
     values = np.array([[cell.value for cell in row.cells] for row in rows], float).round(3)
     values[[row.apart for row in rows]] = np.nan
-    is_best = values == np.fmax.reduce(values)
+    is_best = (values == np.fmax.reduce(values)) & (np.isfinite(values).sum(axis=0) > 1)
     return [
         replace(row, cells=[replace(cell, bold=bool(best)) for cell, best in zip(row.cells, bests)])
         for row, bests in zip(rows, is_best)
     ]
 
 
-def _answered(sources: Iterable[Results]) -> list[Results]:
-    return [source for source in sources if source.performance_kind]
+def undefined_notes(index: StepIndex, sources: Iterable[Results], metric: str) -> list[str]:
+    """Who has questions with an AiR-E but no value of a metric that refuses signed maps."""
+    notes = []
+    for source in () if METRICS[metric].takes_signed else sources:
+        lacks = index.has_region & np.isfinite(source.scores["air_e"]) & np.isnan(source.scores[metric])
+        if count := index.questions_with(lacks).sum():
+            notes.append(
+                f"{METRICS[metric].label} is undefined for signed maps: {source.name} has no value for "
+                f"{count:,} of {counted(source.questions.sum(), 'question')}."
+            )
+    return notes
 
 
-def _performance_notes(sources: Sequence[Results], questions: np.ndarray | None = None) -> list[str]:
+def _performance_notes(
+    sources: Sequence[Results], answered: Sequence[Results], questions: np.ndarray | None = None
+) -> list[str]:
     """What performance means for each source, and who lacks answers to some or all of the questions."""
-    answered = _answered(sources)
     notes = [
         f"Performance of {names(alike)}: {meaning}."
         for kind, meaning in PERFORMANCE.items()
@@ -117,51 +136,51 @@ class ResultTables:
     def scores(self, family: Family, title: str) -> Table:
         summaries, questions, columns = self.summaries, family.questions, self.operations
         scores = [_row(s, _mean_cells(summaries.scores(s, questions), columns)) for s in family.sources]
-        accuracy = [
-            _row(s, _mean_cells(summaries.accuracy(s, questions), columns)) for s in _answered(family.sources)
-        ]
-        caption = (
-            f"AiR-E scores and task performance of {family.name}, {self._on(family)}. "
-            "Bold marks the best attention, baselines apart."
-        )
-        blocks = [Block("AiR-E", _with_best_in_bold(scores)), Block("Accuracy", accuracy)]
-        notes = [*family.notes, *family.baseline_notes, *_performance_notes(family.sources, questions)]
+        scores, answered = _with_best_in_bold(scores), with_own_answers(family.sources)
+        accuracy = [_row(s, _mean_cells(summaries.accuracy(s, questions), columns)) for s in answered]
+        caption = f"AiR-E scores and task performance of {family.name}, {self._on(family)}."
+        if any(cell.bold for row in scores for cell in row.cells):
+            caption += " Bold marks the best attention, baselines apart."
+        blocks = [Block("AiR-E", scores), Block("Accuracy", accuracy)]
+        notes = family.notes + family.baseline_notes + _performance_notes(family.sources, answered, questions)
         return self._table(title, caption, columns, blocks, notes)
 
     def correlations(self, family: Family, title: str) -> Table:
+        answered = with_own_answers(family.sources)
         # With no answers at all the table stays, empty, so that the next family's numbers do not shift.
-        shown = (
-            _answered(family.sources) or [s for s in family.sources if not s.is_baseline] or family.sources
-        )
+        shown = answered or [s for s in family.sources if not s.is_baseline] or family.sources
         rows = [_row(s, _correlation_cells(self.summaries.correlation(s, family.questions))) for s in shown]
         caption = (
             f"Pearson's r between AiR-E and task performance of {family.name}, {self._on(family)}. "
             f"Bold marks significant positive correlations (p < {SIGNIFICANCE})."
         )
         notes = [
-            "One point per question; a dash means under three points or no variance.",
+            _POINTS,
             *family.notes,
-            *_performance_notes(family.sources, family.questions),
+            *_performance_notes(family.sources, answered, family.questions),
         ]
         return self._table(title, caption, self.operations, [Block("", rows)], notes)
 
-    def _own_rows(self, sources: Iterable[Results], cells: Callable[[Results], list[Cell]]) -> list[Row]:
-        return [_row(source, [Cell(int(source.questions.sum())), *cells(source)]) for source in sources]
-
     def _own_scores(self, sources: Iterable[Results], metric: str) -> list[Row]:
         columns = [*self.operations, ALL]
-        return self._own_rows(
-            sources, lambda s: _mean_cells(self.summaries.scores(s, s.questions, metric), columns)
-        )
+        return [
+            _counted_row(s, s.questions, _mean_cells(self.summaries.scores(s, s.questions, metric), columns))
+            for s in sources
+        ]
 
     def all_sources(self, sources: Sequence[Results]) -> Table:
-        summaries, columns, answered = self.summaries, [*self.operations, ALL], _answered(sources)
-        accuracy = self._own_rows(
-            answered, lambda s: _mean_cells(summaries.accuracy(s, s.questions), columns)
-        )
-        correlation = self._own_rows(
-            answered, lambda s: [*_correlation_cells(summaries.correlation(s, s.questions)), Cell("")]
-        )
+        summaries, columns = self.summaries, [*self.operations, ALL]
+        answered = [source for source in sources if source.performance_kind]
+        accuracy = [
+            _counted_row(s, s.answered, _mean_cells(summaries.accuracy(s, s.questions), columns))
+            for s in with_own_answers(sources)
+        ]
+        correlation = [
+            _counted_row(
+                s, s.answered, [*_correlation_cells(summaries.correlation(s, s.questions)), Cell("")]
+            )
+            for s in answered
+        ]
         blocks = [
             Block("AiR-E", self._own_scores(sources, "air_e")),
             Block("Accuracy", accuracy),
@@ -171,22 +190,31 @@ class ResultTables:
             "AiR-E, task performance and their correlation for every source. "
             f"Bold marks significant positive correlations (p < {SIGNIFICANCE})."
         )
-        notes = [_OWN, *_performance_notes(sources)]
+        notes = [_OWN, *[_POINTS] * bool(answered), *_performance_notes(sources, answered)]
         return self._table("All sources", caption, ["questions", *columns], blocks, notes)
 
     def metric(self, sources: Sequence[Results], metric: str) -> Table:
-        label = METRICS[metric].label
-        rows = self._own_scores([source for source in sources if metric in source.scores], metric)
+        label, scored = METRICS[metric].label, [source for source in sources if metric in source.scores]
+        rows = self._own_scores(scored, metric)
+        notes = [_OWN, *undefined_notes(self.summaries.index, scored, metric)]
         caption = f"{label[0].upper()}{label[1:]} on each step's regions, for the sources scored with it."
-        return self._table(label, caption, ["questions", *self.operations, ALL], [Block("", rows)], [_OWN])
+        return self._table(label, caption, ["questions", *self.operations, ALL], [Block("", rows)], notes)
 
     def _breakdown(
-        self, name: str, about: str, sources: Sequence[Results], groups: Callable[[Results], pd.Categorical]
+        self,
+        name: str,
+        about: str,
+        sources: Sequence[Results],
+        groups: Callable[[Results], pd.Categorical],
+        questions: Callable[[Results], np.ndarray] = attrgetter("questions"),
     ) -> Table:
         columns = list(groups(sources[0]).categories)
-        rows = self._own_rows(
-            sources, lambda s: _mean_cells(self.summaries.by(s, s.questions, name, groups(s)), columns)
-        )
+        rows = [
+            _counted_row(
+                s, questions(s), _mean_cells(self.summaries.by(s, questions(s), name, groups(s)), columns)
+            )
+            for s in sources
+        ]
         caption = f"Mean AiR-E by {about}."
         return self._table(f"By {name}", caption, ["questions", *columns], [Block("", rows)], [_OWN])
 
@@ -202,19 +230,21 @@ class ResultTables:
         )
         about = "the share of the image that the step's largest region covers"
         tables["by-region-size"] = self._breakdown("region size", about, sources, lambda _: sizes)
-        if answered := _answered(sources):
+        if answered := with_own_answers(sources):
             about = (
-                "whether the source answered correctly. Where its answer is unknown, "
+                "whether the source answered correctly. For people, and where a model's answer is unknown, "
                 "a performance above 0.5 counts as right"
             )
             tables["by-outcome"] = self._breakdown(
-                "outcome", about, answered, lambda s: by_outcome(index, right[s.name])
+                "outcome", about, answered, lambda s: by_outcome(index, right[s.name]), attrgetter("answered")
             )
         return tables
 
     def over_time(self, families: Sequence[Family], frames: Callable[[Results], pd.DataFrame]) -> Table:
         """The numbers of the spatiotemporal figure: a block per family, a row per source and frame."""
-        columns = list(by_depth(self.summaries.index).categories)
+        index = self.summaries.index
+        shown = np.logical_or.reduce([family.questions for family in families])[index.question]
+        columns = list(by_depth(index).categories)[: index.depth[shown].max(initial=1)]
         blocks = [
             Block(
                 f"{family.name}, {counted(int(family.questions.sum()), 'question')}",

@@ -2,7 +2,6 @@
 
 import io
 import math
-import textwrap
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from air_eval.reporting.overlay import PLAIN_GROUND, draw_regions, draw_scene, overlay
-from air_eval.reporting.style import COLOURS, GREY, drawable, paper_style, shortened
+from air_eval.reporting.style import COLOURS, GREY, blank_figure, number, paper_style, shortened, wrapped
 from air_eval.reporting.table import marked
 from air_eval.reporting.views import FrameView, QuestionView, SourceView, StepView
 
@@ -21,12 +20,8 @@ FRAME_MILLISECONDS = 1000
 _TILE, _GAP, _LABELS, _LINE = 1.7, 0.05, 1.45, 0.14
 
 
-def _wrapped(text: str, width: int, lines: int) -> str:
-    return textwrap.fill(drawable(text), width, max_lines=lines, placeholder=" …")
-
-
 def _score(value: float) -> str:
-    return "no score" if math.isnan(value) else f"{value:z.2f}"
+    return "no score" if math.isnan(value) else number(value)
 
 
 def _tile_size(question: QuestionView, longest: float) -> tuple[float, float]:
@@ -46,11 +41,11 @@ class _Sheet:
     """A figure on which things are placed in inches from the top left, under the question's text."""
 
     def __init__(self, question: QuestionView, width: float, body: float, footnote: str) -> None:
-        heading = _wrapped(question.heading, int(width * 11.5), 4)
-        footnote = _wrapped(footnote, int(width * 21), 6)
+        heading = wrapped(question.heading, int(width * 11.5), 4)
+        footnote = wrapped(footnote, int(width * 21), 6)
         self.top = 0.3 + 0.17 * heading.count("\n")
         self._size = (width, self.top + body + 0.22 + 0.1 * footnote.count("\n"))
-        self.figure = Figure(figsize=self._size, layout="none")
+        self.figure = blank_figure(*self._size)
         self.write(0.08, 0.07 - self.top, heading, size=9, weight="bold")
         self.write(0.08, body + 0.05, footnote, size=5.5, color=GREY)
 
@@ -69,33 +64,35 @@ class _Sheet:
 def steps_figure(question: QuestionView, footnote: str) -> Figure:
     """The regions alone on top; under them each source's heat map, with its AiR-E for the step."""
     wide, tall = _tile_size(question, _TILE)
-    across, down, header = max(wide, 1.3) + _GAP, max(tall, 0.75) + _GAP, 4 * _LINE
+    across, down = max(wide, 1.3) + _GAP, max(tall, 0.6) + _LINE + _GAP
+    letters = int(across * 15)
+    arguments = [wrapped(step.arguments, letters, 3) for step in question.steps]
+    remarks = [wrapped(step.remark, letters + 6, 2) for step in question.steps]
+    header = _LINE * (1.4 + max(len(f"{a}\n{r}".strip().splitlines()) for a, r in zip(arguments, remarks)))
     width = max(_LABELS + across * len(question.steps) + _GAP, 4)
     legend = (
         f"Numbers are AiR-E. Each map runs from its own minimum (dark) to its maximum (bright). {footnote}"
     )
     sheet = _Sheet(question, width, header + down * (len(question.sources) + 1), legend)
-    badge = {"facecolor": "black", "alpha": 0.75, "linewidth": 0, "pad": 2}
     for column, step in enumerate(question.steps):
-        left, letters = _LABELS + column * across, int(across * 15)
+        left = _LABELS + column * across
         sheet.write(left, 0.04, f"{column}  {step.operation}", weight="bold")
-        sheet.write(left, 0.04 + _LINE, _wrapped(step.arguments, letters, 2 if step.remark else 3), size=7)
-        sheet.write(
-            left, 3 * _LINE, _wrapped(step.remark, letters + 6, 1), size=6, color=GREY, style="italic"
-        )
+        sheet.write(left, 0.04 + _LINE, arguments[column], size=7)
+        below = 0.04 + _LINE * (1 + len(arguments[column].splitlines()))
+        sheet.write(left, below, remarks[column], size=6, color=GREY, style="italic")
         _draw_tile(sheet.axes(left, header, wide, tall), question, None, step)
         for row, source in enumerate(question.sources, start=1):
-            axes = sheet.axes(left, header + row * down, wide, tall)
-            _draw_tile(axes, question, source.heat(column), step)
-            text = _score(source.scores[column]) + (
-                "" if source.heat(column) is not None else ", no map kept"
+            top, heat = header + row * down, source.heat(column)
+            _draw_tile(sheet.axes(left, top, wide, tall), question, heat, step)
+            # Beneath the picture, where it hides no region.
+            sheet.write(
+                left, top + tall + 0.025, _score(source.scores[column]) + ", no map kept" * (heat is None)
             )
-            axes.annotate(text, (0, 0), (3, 4), "axes fraction", "offset points", color="white", bbox=badge)
     sheet.write(0.08, header, "Regions", weight="bold")
     for row, source in enumerate(question.sources, start=1):
-        name = _wrapped(source.name, 17, 3)
+        name = wrapped(source.name, 17, 3)
         sheet.write(0.08, header + row * down, name, weight="bold")
-        about = "\n".join(_wrapped(line, 23, 2) for line in (", ".join(source.marks), source.outcome) if line)
+        about = "\n".join(wrapped(line, 23, 2) for line in (", ".join(source.marks), source.outcome) if line)
         sheet.write(0.08, header + row * down + _LINE * (name.count("\n") + 1), about, size=7, color=GREY)
     return sheet.figure
 
@@ -119,10 +116,13 @@ def _draw_moment(
         )
     everything = np.nan_to_num(np.concatenate([f.scores for s in question.sources for f in s.frames]))
     axes.set(
-        xlim=(min(everything.min(), 0), max(everything.max(), 1) * 1.25), ylim=(len(positions) - 0.5, -0.5)
+        xlim=(min(everything.min(), 0) * 1.1, max(everything.max(), 1) * 1.25),
+        ylim=(len(positions) - 0.5, -0.5),
     )
     axes.set_yticks(
-        positions, [_wrapped(f"{s.operation} {s.arguments}", 28, 2) for s in question.steps], size=7
+        positions,
+        [wrapped(f"{s.operation}: {s.arguments}".removesuffix(": "), 28, 2) for s in question.steps],
+        size=7,
     )
     axes.set_xlabel("AiR-E", labelpad=0, size=7)
     axes.tick_params(labelsize=7, pad=1.5)

@@ -1,14 +1,16 @@
 """The look that all figures share. They are drawn without pyplot, so no window opens."""
 
 import io
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import matplotlib.style
-from matplotlib import cycler, font_manager
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.textpath import text_to_path
 
 from air_eval.reporting.escape import code_point, one_line
@@ -48,6 +50,11 @@ def paper_style() -> Iterator[None]:
         yield
 
 
+def blank_figure(width: float, height: float) -> Figure:
+    """A figure of so many inches, on which everything is placed by hand."""
+    return Figure(figsize=(width, height), layout="none")  # type: ignore[arg-type]
+
+
 @cache
 def _glyphs() -> frozenset[int]:
     return frozenset(font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap())
@@ -62,6 +69,16 @@ def shortened(text: str, longest: int = 36) -> str:
     """A drawable label that loses its middle if it is long, since names tend to differ at their ends."""
     text, half = drawable(text), longest // 2
     return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
+
+
+def wrapped(text: str, width: int, lines: int | None = None) -> str:
+    """A drawable text in lines of so many characters."""
+    return textwrap.fill(drawable(text), width, max_lines=lines, placeholder=" …", break_on_hyphens=False)
+
+
+def number(value: float) -> str:
+    """Two decimals, with a true minus sign as on the axes."""
+    return f"{value:z.2f}".replace("-", "−")
 
 
 def text_width(text: str, points: float) -> float:

@@ -63,20 +63,26 @@ def _latex_rows(table: Table, intervals: bool) -> Iterator[str]:
             yield rules[starts]
         label = escape.latex(row.marked_label)
         labels = [*map(escape.latex, block_label), rf"\textit{{{label}}}" if row.apart else label]
-        yield " & ".join([*labels, *(_latex_cell(table, cell) for cell in row.cells)]) + r" \\"
+        values = " & ".join([*labels, *(_latex_cell(table, cell) for cell in row.cells)])
         if intervals and any(cell.has_interval for cell in row.cells):
             bounds = (escape.latex(table.interval(cell).replace("-", "−")) for cell in row.cells)
-            yield " & ".join([""] * len(labels) + [rf"{{\scriptsize {text}}}" for text in bounds]) + r" \\"
+            yield values + r" \\[-2pt]"
+            yield (
+                " & ".join([""] * len(labels) + [rf"{{\scriptsize {text}}}" for text in bounds]) + r" \\[2pt]"
+            )
+        else:
+            yield values + r" \\"
 
 
 def to_latex(table: Table, *, intervals: bool = False) -> str:
     """A `table` float to `\\input`. It needs booktabs, and shrinks to fit if graphicx is loaded."""
     footer = " ".join([*table.notes, f"Signature: {table.signature}" if table.signature else ""])
     lines = [
-        r"% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit.",
+        r"% Needs \usepackage{booktabs}. With graphicx, a large table shrinks to fit.",
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{escape.latex(table.caption)}}}",
+        *[rf"\label{{air:{escape.file_stem(table.title).lower()}}}"] * bool(table.title),
         r"\smallskip\small\setlength{\tabcolsep}{4pt}",
         r"\sbox0{%",
         rf"\begin{{tabular}}{{{''.join('l' if is_text else 'r' for is_text in _holds_text(table))}}}",
@@ -85,7 +91,10 @@ def to_latex(table: Table, *, intervals: bool = False) -> str:
         *_latex_rows(table, intervals),
         r"\bottomrule",
         r"\end{tabular}}%",
-        r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
+        r"\ifdefined\resizebox",
+        r"\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi",
+        r"\ifdim\dimexpr\ht0+\dp0>.75\textheight\sbox0{\resizebox*{!}{.75\textheight}{\usebox0}}\fi",
+        r"\fi",
         r"\makebox[\linewidth]{\usebox0}",
         rf"\par\smallskip{{\scriptsize\raggedright {escape.latex(footer)}\par}}",
         r"\end{table}",

@@ -4,7 +4,8 @@ import pandas as pd
 
 from air_eval.analysis.statistics import ALL
 from air_eval.analysis.summaries import Summaries
-from air_eval.errors import AirError
+from air_eval.errors import AirError, log
+from air_eval.reporting.result_tables import undefined_notes
 from air_eval.study.results import load_index, load_named, require_metric
 from air_eval.study.study import StudyLike, open_study
 
@@ -22,12 +23,14 @@ def compare(
     summaries = Summaries(load_index(study), seed)
     pair = load_named(study, summaries.index, [first, second])
     for source in pair:
-        require_metric(metric, [source])
+        require_metric(study, metric, [source.name])
+    undefined = undefined_notes(summaries.index, pair, metric)
     table = summaries.difference(pair[0], pair[1], metric)
     if not table.loc[ALL, "n"]:
-        raise AirError(
-            f"{first!r} and {second!r} share no step with a score. Score both on the same questions."
-        )
+        why = " ".join(undefined) or "Score both on the same questions."
+        raise AirError(f"{first!r} and {second!r} share no step with a score. {why}")
+    for note in undefined:
+        log.warning(note)
     table = table.rename_axis("operation").reset_index()
     table.attrs = {"signature": study.signature, "marks": {source.name: source.marks for source in pair}}
     return table

@@ -1,19 +1,14 @@
 """The report's account of its inputs: each source, and everything that was left out."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
 
 import numpy as np
 
 from air_eval.analysis.results import Results, StepIndex
+from air_eval.reporting.escape import without_folders
 from air_eval.reporting.result_tables import PERFORMANCE, counted
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.study.study import Study
-
-
-def _without_folders(text: str) -> str:
-    """The report gets sent around, so it says nothing of its maker's disk."""
-    return PurePath(text).name if PurePath(text).is_absolute() else text
 
 
 def sources_table(study: Study, sources: Sequence[Results]) -> Table:
@@ -21,9 +16,9 @@ def sources_table(study: Study, sources: Sequence[Results]) -> Table:
     for source in sources:
         record, info = study.sources.get(source.name), source.info
         frames = f"{record.frames} ({info.frame_kind})" if record and record.frames else None
-        settings = "; ".join(f"{key}: {_without_folders(value)}" for key, value in info.settings.items())
+        settings = "; ".join(f"{key}: {without_folders(value)}" for key, value in info.settings.items())
         performance = PERFORMANCE.get(source.performance_kind or "")
-        origin = _without_folders(record.origin) if record else "made for this report"
+        origin = without_folders(record.origin) if record else "made for this report"
         values = [int(source.questions.sum()), info.kind, origin, frames, performance, settings or None]
         rows.append(Row(source.name, [Cell(value) for value in values], source.marks, source.is_baseline))
     columns = ["questions", "kind", "from", "frames", "performance", "settings"]

@@ -47,7 +47,7 @@ class Report:
     contents: pd.DataFrame
     """Each family's two table numbers, and how many sources and questions they hold."""
     notes: list[str]
-    """Who was left out of a family's tables, and why."""
+    """Who was left out of the tables, and why."""
     tables: dict[str, pd.DataFrame] = field(repr=False)
     """What each CSV file holds, by its stem, such as `table-1`."""
     files: dict[str, bytes] = field(repr=False)
@@ -56,7 +56,7 @@ class Report:
 def _result_tables(
     layout: ResultTables, found: Sequence[Family], sources: Sequence[Results]
 ) -> dict[str, Table]:
-    tables = {}
+    tables: dict[str, Table] = {}
     for family in found:
         for make in (layout.scores, layout.correlations):
             number = len(tables) + 1
@@ -79,6 +79,14 @@ def _table_files(sections: Mapping[str, Mapping[str, Table]]) -> dict[str, bytes
     return files
 
 
+def _missing_baselines(study: Study) -> list[str]:
+    return [
+        f"{record.name} has no proposals baseline, as no maps were kept. Score it without --keep-maps 0."
+        for record in study.sources.values()
+        if record.uses_boxes and not record.maps_kept and record.info.kind != "baseline"
+    ]
+
+
 def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
     warnings = [SYNTHETIC] * study.manifest.synthetic
     if simulated := [source.name for source in sources if source.info.simulated]:
@@ -87,7 +95,7 @@ def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
         warnings.append(
             "Under the released protocol a step with no region scores a constant, which is in the means."
         )
-    return warnings
+    return warnings + _missing_baselines(study)
 
 
 def report(study: StudyLike, *, seed: int = 0, questions: int | None = None) -> Report:
@@ -154,7 +162,7 @@ def report(study: StudyLike, *, seed: int = 0, questions: int | None = None) -> 
         pd.DataFrame(
             contents, columns=["family", "score_table", "correlation_table", "sources", "questions"]
         ),
-        [f"{family.name}: {note}" for family in found for note in family.notes],
+        [f"{family.name}: {note}" for family in found for note in family.notes] + _missing_baselines(study),
         {stem: to_frame(table).infer_objects() for stem, table in tables.items()},
         files,
     )

@@ -52,13 +52,16 @@ def load_source(study: Study, index: StepIndex, name: str) -> Results:
     return _results(index, name, record.info, study.scores(name), performance, record.performance)
 
 
+def _metrics(study: Study) -> list[str]:
+    return [metric for record in study.sources.values() for metric in record.metrics]
+
+
 def load_default_baselines(study: Study, index: StepIndex) -> list[Results]:
     """The baselines that are shown unasked, unless the study stores them itself."""
     info, unanswered = SourceInfo(kind="baseline"), np.full(index.n_questions, np.nan)
-    metrics = [metric for record in study.sources.values() for metric in record.metrics]
     return [
         _results(index, f"{name} baseline" if name in study.sources else name, info, scores, unanswered, None)
-        for name, scores in default_baselines(study, metrics).items()
+        for name, scores in default_baselines(study, _metrics(study)).items()
         if name not in study.sources or study.sources[name].info.kind != "baseline"
     ]
 
@@ -88,14 +91,17 @@ def require_sources(study: Study) -> None:
         raise AirError(f"{study.path or 'The study'} has no scores yet. Add a source with `air score`.")
 
 
-def require_metric(metric: str, sources: list[Results]) -> list[Results]:
-    """Those of the sources that were scored with the metric, of which there must be one."""
+def require_metric(study: Study, metric: str, names: list[str]) -> list[str]:
+    """Those of the sources that have the metric, of which there must be one. Default baselines have all."""
     find_metric(metric)
-    scored = [source for source in sources if metric in source.scores]
-    if sources and not scored:
-        lacking = few([source.name for source in sources])
+    scored = [
+        name
+        for name in names
+        if metric in ("air_e", *(study.sources[name].metrics if name in study.sources else _metrics(study)))
+    ]
+    if names and not scored:
         raise AirError(
-            f"No {metric} was computed for {lacking}. Score again with --metric {metric} --replace."
+            f"No {metric} was computed for {few(names)}. Score again with --metric {metric} --replace."
         )
     return scored
 

@@ -68,11 +68,11 @@ def _outcome(source: Results, code: int, right: bool | None, prediction: str) ->
     if right is None:
         return ""
     if source.performance_kind == "share":
-        return f"{performance:.0%} answered right"
+        return f"{performance:.0%} of all were right"
     verdict = ("right" if right else "wrong") + (f": “{prediction}”" if prediction else "")
     if source.performance_kind == "correct":
         return verdict
-    return f"{verdict}, " * bool(prediction) + f"p(right) {performance:.2f}"
+    return f"{verdict}, " * bool(prediction) + f"p(right)={performance:.2f}"
 
 
 def _viewer(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from air_cli.output import Json, format_cell, print_json, print_table
+from air_cli.output import Json, print_json, print_table
 from air_cli.study import StudyFolder
 
 app = typer.Typer()
@@ -15,11 +15,11 @@ Metric = Annotated[str, typer.Option(help="air_e, or a metric that was scored: m
 Seed = Annotated[int, typer.Option(min=0, help="Of the resamples behind the intervals.")]
 
 
-def _p(value: float) -> str:
-    return "<.001" if value < 0.001 else format_cell(value)
+def _p(value: float) -> float | str:
+    return "<.001" if value < 0.001 else value
 
 
-def _uncertainty(row: Mapping[Any, Any]) -> dict[str, str]:
+def _uncertainty(row: Mapping[Any, Any]) -> dict[str, float | str]:
     interval = "–" if math.isnan(row["low"]) else f"[{row['low']:z.3f}, {row['high']:z.3f}]"
     return {"95% interval": interval, "p": _p(row["p"]), "Holm p": _p(row["p_holm"])}
 
@@ -28,6 +28,7 @@ def _uncertainty(row: Mapping[Any, Any]) -> dict[str, str]:
 def correlate(study: StudyFolder, metric: Metric = "air_e", seed: Seed = 0, as_json: Json = False) -> None:
     """Correlate attention with task performance, for each source and operation."""
     import air_eval
+    from air_eval.analysis.metrics import METRICS
     from air_eval.reporting.result_tables import PERFORMANCE
     from air_eval.reporting.table import marked
     from air_eval.study.correlate import correlations_file
@@ -42,13 +43,12 @@ def correlate(study: StudyFolder, metric: Metric = "air_e", seed: Seed = 0, as_j
             | {"Spearman ρ": row["rho"]}
             for row in own.to_dict("records")
         ]
-        print_table(
-            rows,
-            f"{marked(source, marks.split(', ') if marks else ())}: {metric} and performance, {PERFORMANCE[kind]}",
-        )
+        label = marked(source, marks.split(", ") if marks else ())
+        print_table(rows, f"{label}: {METRICS[metric].label} against performance ({PERFORMANCE[kind]})")
     if len(table):
         print(
-            "n counts questions. A dash: under 3 questions or no variance; for an interval, under 5 images."
+            "n counts questions. p takes them as independent; the interval allows for shared images.\n"
+            "A dash: under 3 questions or no variance; for an interval, too few images that differ."
         )
         print(table["signature"].iloc[0])
     print(f"Wrote {study / correlations_file(metric)}")
@@ -65,6 +65,7 @@ def compare(
 ) -> None:
     """Give the paired difference of two sources for each operation, with its interval and p."""
     import air_eval
+    from air_eval.analysis.metrics import METRICS
     from air_eval.reporting.table import marked
 
     table = air_eval.compare(study, first, second, metric=metric, seed=seed)
@@ -77,5 +78,9 @@ def compare(
         for row in records
     ]
     labels = [marked(name, table.attrs["marks"][name]) for name in (first, second)]
-    caption = "n counts the steps that both score. A dash: no such step; for a test, under 5 images."
-    print_table(rows, f"{metric} of {labels[0]} minus {labels[1]}", f"{caption}\n{table.attrs['signature']}")
+    print_table(
+        rows,
+        f"{METRICS[metric].label} of {labels[0]} minus {labels[1]}",
+        "n counts steps that both score. A dash: no such step; for a test, under 5 images or all alike.\n"
+        + table.attrs["signature"],
+    )

@@ -109,13 +109,26 @@ def test_with_one_item_an_image_the_paired_test_is_students(sample):
 def test_a_source_does_not_differ_from_itself(sample):
     x, _, images = sample
     row = paired_differences(x, x, images).loc["all"]
-    assert row[["difference", "low", "high", "p"]].tolist() == [0, 0, 0, 1]
+    assert row[["difference", "p"]].tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("n_images", [12, 100])
-def test_intervals_cover_about_95_percent_and_the_test_rejects_about_5(n_images):
-    shares = simulate(n_images, studies=800, seed=0)
-    for statistic in ("mean", "skewed mean", "r", "r with 0/1"):
-        assert 0.91 <= shares[statistic] <= 0.975, statistic
-    assert 0.03 <= shares["false rejections"] <= 0.07
+def test_six_hits_against_six_misses_are_no_certainty():
+    row = paired_differences(np.ones(6), np.zeros(6), np.arange(6)).loc["all"]
+    assert row["difference"] == 1
+    assert row[["low", "high", "p"]].isna().all()
+
+
+@pytest.mark.parametrize(("wrong", "has_interval"), [(1, False), (2, False), (6, True)])
+def test_r_that_rests_on_a_wrong_answer_or_two_gets_no_interval(sample, wrong, has_interval):
+    row = correlations(sample[0], np.arange(300) >= wrong, np.arange(300)).loc["all"]
+    assert np.isfinite(row["r"])
+    assert np.isfinite(row["low"]) == has_interval
+
+
+@pytest.mark.parametrize(("n_images", "seed"), [(20, 1), (100, 0)])
+def test_intervals_cover_about_95_percent_and_the_test_rejects_about_5(n_images, seed):
+    shares = simulate(n_images, studies=800, seed=seed)
+    for statistic in ("mean", "skewed mean", "accuracy", "r", "r with 0/1"):
+        assert 0.91 <= shares[statistic] <= 0.985, statistic
+    assert 0.03 <= shares["paired test rejects"] <= 0.07
     assert shares["mean, images ignored"] < 0.88

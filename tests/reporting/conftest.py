@@ -35,7 +35,7 @@ PROGRAMS = {
 
 @pytest.fixture(scope="session")
 def new_study():
-    """Make a study of 60 questions, `000` to `059`, three to a scene. The first scene's cup is at 40–120, 40–100."""
+    """Make a study of questions `000` to `059`, three to a scene. The first cup is at 40–120, 40–100."""
 
     def make(folder=None, texts=(), images=None):
         rng, scenes, questions = np.random.default_rng(0), {}, {}
@@ -96,7 +96,7 @@ def paper_report(paper_study):
 
 @pytest.fixture(scope="session")
 def photo_study(new_study, tmp_path_factory):
-    """The first scene, 400×200, has a 100×300 photo with a red cup on green; the source `cup` looks at that."""
+    """The first scene, 400×200, has a 100×300 photo of a red cup on green; the source `cup` looks at it."""
     folder = tmp_path_factory.mktemp("photos")
     (folder / "images").mkdir()
     photo = Image.new("RGB", (100, 300), (0, 120, 0))

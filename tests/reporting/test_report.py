@@ -1,5 +1,6 @@
 import io
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -120,6 +121,53 @@ def test_an_unsure_but_right_answer_counts_as_right(new_study, add_source, table
     report = tables_of(study)
     assert report.tables["by-outcome"].loc[0, ["right_n", "wrong_n"]].tolist() == [2, 3]
     assert b"A has answers to 2 of 60 questions" in report.files["table-1.md"]
+    assert report.tables["all-sources"]["questions"].tolist() == [60, 60, 2, 2]
+    assert b"Bold" not in report.files["table-1.md"]
+
+
+def test_groups_of_people_do_not_repeat_everyones_accuracy(new_study, add_source, tables_of):
+    study = new_study()
+    shares = {f"{number:03}": number / 60 for number in range(60)}
+    for name, count in (("H-Inc", 20), ("H-Tot", 60)):
+        add_source(study, name, range(count), answers=shares, info=HUMAN)
+    add_source(study, "H-Other", range(20), info=HUMAN)
+    for name in ("A-1", "A-2"):
+        add_source(study, name, answers=shares)
+    report, expected = tables_of(study), ["H-Tot", "H-Other", "A-1", "A-2"]
+    assert block(report, "table-1", "Accuracy").index.tolist() == expected
+    assert report.tables["table-2"]["Attention"].tolist() == expected
+    assert "H-Inc" in block(report, "all-sources", "Pearson's r").index
+
+
+def test_a_metric_says_where_signed_maps_leave_it_undefined(new_study, tables_of, caplog):
+    study, rng = new_study(), np.random.default_rng(0)
+    for name, signed in (("some", 2), ("all", 60)):
+        maps = {f"{number:03}": rng.random((4, 4)) - 0.5 * (number < signed) for number in range(60)}
+        air_eval.score(study, maps, name=name, metrics=["mass"], answers=dict.fromkeys(maps, 0.5))
+    note = "undefined for signed maps: some has no value for 2 of 60 questions"
+    assert note in tables_of(study).files["metric-mass.md"].decode()
+    for command in (air_eval.correlate, partial(air_eval.compare, first="some", second="center")):
+        caplog.clear()
+        command(study, metric="mass")
+        assert note in caplog.text
+    with pytest.raises(air_eval.AirError, match="undefined for signed maps: all"):
+        air_eval.compare(study, "all", "center", metric="mass")
+
+
+def test_a_report_names_files_but_never_their_folders(new_study, tables_of, tmp_path):
+    (folder := tmp_path / "private, Q. Smith").mkdir()
+    study = new_study(folder / "study")
+    (folder / "boxes.json").write_text('{"i0": [[0, 0, 90, 90], [50, 50, 380, 190]]}')
+    np.savez(folder / "weights.npz", **{"001": np.arange(2.0)})
+    info = SourceInfo(settings={"model": f"{folder}/tuned/", "base": "org/model"})
+    air_eval.score(study, folder / "weights.npz", boxes=folder / "boxes.json", info=info, keep_maps=0)
+    air_eval.score_baseline(study, "proposals", boxes=folder / "boxes.json", name="detector")
+    report = tables_of(study)
+    assert not [name for name, content in report.files.items() if re.search(b"private|Smith", content)]
+    sources = report.tables["sources"]
+    assert sources["from"][:2].tolist() == ["weights.npz", "the proposals baseline of boxes.json"]
+    assert sources["settings"][0] == "model: tuned; base: org/model"
+    assert "weights has no proposals baseline" in report.notes[0]
 
 
 def test_time_bins_are_rows_and_depths_are_columns(paper_study, paper_report):

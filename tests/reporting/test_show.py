@@ -27,7 +27,7 @@ def test_scores_and_regions_are_the_studys(paper_study, tmp_path):
     np.testing.assert_allclose(shown.scores.query("source == 'A-x'")["air_e"], expected)
     assert shown.paths[0].read_bytes().startswith(b"%PDF")
     assert len(shown.figure.axes) == 3 * 4
-    assert not any("no map" in text.get_text() for axes in shown.figure.axes for text in axes.texts)
+    assert not any("no map" in text.get_text() for text in shown.figure.texts)
 
 
 def test_regions_and_heat_line_up_with_a_photo_of_another_shape(photo_study, tmp_path):

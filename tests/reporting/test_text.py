@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from air_eval.reporting import escape
 from air_eval.reporting.table import Block, Cell, Row, Table, table_from_frame
-from air_eval.reporting.text import frame_to_csv, to_csv, to_latex, to_markdown
+from air_eval.reporting.text import frame_to_csv, latex_document, to_csv, to_latex, to_markdown
 
 AWKWARD = [
     "=1+1",
@@ -91,6 +91,13 @@ def test_any_text_compiles_with_booktabs_alone(tmp_path, pdflatex):
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     )
     assert "Missing character" not in pdflatex(path)
+
+
+def test_a_long_table_stays_on_its_page(tmp_path, pdflatex):
+    table = table_from_frame(pd.DataFrame({"epoch": range(90), "score": 0.5}), "Long.")
+    (tmp_path / "long.tex").write_text(to_latex(table))
+    (tmp_path / "paper.tex").write_text(latex_document(["long"]))
+    assert "too large" not in pdflatex(tmp_path / "paper.tex")
 
 
 def test_latex_keeps_accents_and_spells_out_what_it_cannot_set():
