@@ -5,7 +5,7 @@
 
 This imports and runs that checkout's code, which needs `transformers`. Both sides get batches that are
 already on the device, so reading features is not timed. The script first checks that both give the same
-answers, maps and losses.
+answers, maps and losses. The rows "by Eq. 4" time the default `updown-air-m`, which is a lighter model.
 """
 
 import argparse
@@ -66,9 +66,9 @@ def make_batch() -> Batch:
     )
 
 
-def our_model(batch: Batch) -> Any:
+def our_model(batch: Batch, **settings: str) -> Any:
     """A model that has learned when to stop, as the time of inference depends on that."""
-    model: Any = create_model("updown-air-m", SHAPE, equations="released").to(batch.words.device)
+    model: Any = create_model("updown-air-m", SHAPE, **settings).to(batch.words.device)
     encoder, planner = model.network.encoder, model.network.attention.planner
     optimizer = torch.optim.Adam(planner.parameters(), 2e-3, fused=True)
     encoder.gru.bias_hh_l0.data.zero_()  # the authors' GRU has no such bias
@@ -183,7 +183,7 @@ def race(jobs: dict[str, Callable[[], object]], repeats: int, device: torch.devi
     medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
     for name, median in medians.items():
         speed = next(iter(medians.values())) / median
-        print(f"  {name:<42}{RECIPE.batch_size / median:8,.0f} questions/s {speed:6.2f}×")
+        print(f"  {name:<48}{RECIPE.batch_size / median:8,.0f} questions/s {speed:6.2f}×")
 
 
 def main() -> None:
@@ -201,7 +201,7 @@ def main() -> None:
         count = -(-len(batch) // together)
         shared = replace(batch, images=batch.images[:count], present=batch.present[:count])
         batches[together] = replace(shared, image_of=batch.image_of // together).to(device)
-    ours = our_model(batches[1])
+    ours, default = our_model(batches[1], equations="released", scorer="deep"), our_model(batches[1])
     theirs = Theirs(arguments.checkout, ours, device)
     print(
         f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}, batch {RECIPE.batch_size}"
@@ -209,14 +209,14 @@ def main() -> None:
     check_agreement(ours, theirs, batches[EVALUATED_TOGETHER])
     their_inputs = theirs.inputs(batches[1])
 
-    def train(together: int, precision: str) -> Callable[[], object]:
-        optimiser = Optimiser(ours, msgspec.structs.replace(RECIPE, precision=precision), Team(device))
-        return lambda: (ours.train(), optimiser.update(batches[together], Progress(0, 1), rate=1e-9))
+    def train(model: Any, together: int, precision: str) -> Callable[[], object]:
+        optimiser = Optimiser(model, msgspec.structs.replace(RECIPE, precision=precision), Team(device))
+        return lambda: (model.train(), optimiser.update(batches[together], Progress(0, 1), rate=1e-9))
 
-    def infer(together: int, precision: str) -> Callable[[], object]:
+    def infer(model: Any, together: int, precision: str) -> Callable[[], object]:
         def job() -> object:
             with torch.no_grad(), autocast(device, precision):
-                return ours.eval()(batches[together])
+                return model.eval()(batches[together])
 
         return job
 
@@ -227,7 +227,8 @@ def main() -> None:
         print(title)
         jobs: dict[str, Callable[[], object]] = {"authors', float32": partial(their_job, *their_inputs)}
         for count, precision in ((1, "float32"), (together, "float32"), (together, "bfloat16")):
-            jobs[f"ours, {precision}, questions per image: {count}"] = job(count, precision)
+            jobs[f"ours, {precision}, questions per image: {count}"] = job(ours, count, precision)
+        jobs["ours by Eq. 4, float32, questions per image: 1"] = job(default, 1, "float32")
         race(jobs, arguments.repeats, device)
 
 

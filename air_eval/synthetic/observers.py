@@ -1,6 +1,6 @@
 """Simulated observers. They know each step's things, and answer better the more of them they saw.
 
-So their attention predicts their accuracy by construction: it says nothing about people.
+So those who are right have the higher AiR-E by construction: it says nothing about people.
 """
 
 import random
