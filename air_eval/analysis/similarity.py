@@ -42,8 +42,9 @@ def map_similarity(model: np.ndarray, human: np.ndarray) -> dict[str, float]:
 def fixation_similarity(model: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> dict[str, float]:
     """NSS, the mean standardised value at the fixations, and their AUC against all cells, ties halved."""
     standard = _standardised(model)
-    # In single precision, cells that differ only by the rounding of an interpolation stay tied.
-    levels = standard.astype(np.float32)
+    # In single precision, cells that differ only by the rounding of an interpolation stay tied. They
+    # are not centred first, which would tie all the faint cells of a sharp softmax as well.
+    levels = (model / np.abs(model).max() if standard.any() else standard).astype(np.float32)
     ranked, fixated = np.sort(levels, axis=None), levels[rows, columns]
     below = np.searchsorted(ranked, fixated, "left") + np.searchsorted(ranked, fixated, "right")
     return {"NSS": float(standard[rows, columns].mean()), "AUC": float(below.mean() / (2 * model.size))}

@@ -8,6 +8,7 @@ from air_eval.analysis.similarity import fixation_similarity, map_similarity
 from air_eval.errors import AirError
 from air_eval.study.gaze import score_gaze
 from air_eval.study.similarity import similarity
+from tests.core import dense
 
 Y, X = np.mgrid[:24, :32]
 HUMAN = np.floor(255 * np.exp(-((X - 20) ** 2 + (Y - 9) ** 2) / 18))
@@ -26,6 +27,16 @@ PYSALIENCY = {
     "signed": (
         np.sin(X / 5) * np.cos(Y / 7),
         {"CC": -0.1302857233, "NSS": -0.568706092, "AUC": 0.3196614583},
+    ),
+    "sharp": (
+        np.exp(-((X - 12) ** 2 + (Y - 12) ** 2) / 3),
+        {
+            "CC": -0.0432188877,
+            "SIM": 0.0298249375,
+            "KL": 21.8149336027,
+            "NSS": -0.1586228356,
+            "AUC": 0.6174479167,
+        },
     ),
     "flat": (np.full(X.shape, 0.5), {"CC": 0, "SIM": 0.2556049866, "KL": 1.6592595769, "NSS": 0, "AUC": 0.5}),
 }
@@ -82,6 +93,20 @@ def test_a_study_gives_what_scipy_gives_on_stretched_grids(watched, monkeypatch)
     np.testing.assert_allclose(summary["mean"], expected.mean(0), atol=1e-4)
     assert ((summary["low"] < summary["mean"]) & (summary["mean"] < summary["high"])).all()
     assert (summary["images"] == 8).all() and result.notes == []
+
+
+def test_box_weights_are_painted(watched):
+    study, cells = watched
+    boxes, weights = (
+        np.array([[0, 0, 0.5, 0.75], [0.5, 0.5, 1, 1], [0.5, 0, 0.75, 0.75]]),
+        [0.9, 1e-9, 1e-12],
+    )
+    painted = dense.paint(weights, (boxes * 256).astype(int), 256, 256)
+    score(study, {"00": weights}, boxes={"image00": boxes}, name="boxes")
+    fixated = painted[tuple(cells["00"])]
+    auc = stats.mannwhitneyu(fixated, painted.ravel(), method="asymptotic")[0] / (12 * painted.size)
+    found = similarity(study, "boxes").questions[["CC", "SIM", "NSS", "AUC"]].to_numpy()[0]
+    np.testing.assert_allclose(found, [*np.take(plainly(painted, *cells["00"]), [0, 1, 3]), auc], atol=1e-4)
 
 
 def test_what_is_undefined_or_left_out_is_said(watched):
