@@ -5,10 +5,12 @@ import gzip
 import os
 import pickle
 import struct
+import tokenize
 import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
@@ -23,11 +25,16 @@ _DAMAGE = (
     ValueError,
     KeyError,
     EOFError,
+    OverflowError,
     zipfile.BadZipFile,
     zlib.error,
     struct.error,
     pickle.PickleError,
     msgspec.DecodeError,
+    OSError,
+    RuntimeError,  # From h5py, from zipfile for a password or an unknown method, and for deep nesting.
+    SyntaxError,  # This and the next are from NumPy, for an .npy header.
+    tokenize.TokenError,
 )
 
 
@@ -48,11 +55,11 @@ def reading(path: object, kind: str) -> Iterator[None]:
     try:
         with naming(path):
             yield
-    except AirError:
+    except (AirError, BrokenExecutor):
         raise
     except FileNotFoundError as error:
         raise AirError(f"{path}: no such file or folder. Check the path.") from error
-    except (*_DAMAGE, OSError, RecursionError) as error:
+    except _DAMAGE as error:
         cause = (str(error).splitlines() or [type(error).__name__])[0][:200]
         raise AirError(
             f"{path}: cannot be read as {kind} ({cause}). Is it cut short, or another kind of file?"
