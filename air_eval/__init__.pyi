@@ -19,6 +19,8 @@ from .models.features.make import make_features as make_features
 from .models.predict import predict as predict
 from .models.pretrained.attend import attend as attend
 from .models.pretrained.causal import causal_check as causal_check
+from .models.pretrained.loading import adapt as adapt
+from .models.pretrained.loading import load_pretrained as load_pretrained
 from .models.pretrained.sweep import sweep_heads as sweep_heads
 from .models.registry import create_model as create_model
 from .models.registry import list_models as list_models
