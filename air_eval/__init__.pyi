@@ -5,7 +5,9 @@ from .errors import AirError as AirError
 from .formats.boxes import BoxFile as BoxFile
 from .formats.bundle import Attended as Attended
 from .formats.bundle import write_bundle as write_bundle
+from .formats.features.store import ImageFeatures as ImageFeatures
 from .formats.features.store import open_features as open_features
+from .formats.features.writer import write_features as write_features
 from .formats.fetch.datasets import fetch_air_d as fetch_air_d
 from .formats.fetch.datasets import fetch_gqa as fetch_gqa
 from .formats.fetch.datasets import fetch_shapes as fetch_shapes
