@@ -3,20 +3,26 @@
 python benchmarks/gaze_speed.py
 """
 
+import csv
+import gc
 import json
-import subprocess
-import sys
+import os
 import tempfile
-import time
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.io import loadmat, savemat
+from timing import air, least_seconds, measure
 
 import air_eval
+from air_eval.formats.gaze.readers import read_gaze
 
 QUESTIONS, MIXED, PEOPLE, FIXATIONS = 1422, 934, 10, 10
 WIDTH, HEIGHT = 500, 375
+GAZE_FIELDS = ["X", "Y", "T_start", "T_end"]
 
 
 def write_study(study: Path, ids: list[str], rng: np.random.Generator) -> None:
@@ -37,6 +43,7 @@ def write_study(study: Path, ids: list[str], rng: np.random.Generator) -> None:
 
 def write_fixations(folder: Path, ids: list[str], rng: np.random.Generator) -> None:
     answers: dict[str, dict[str, object]] = {"accuracy": {}, "answer": dict.fromkeys(ids, "red")}
+    scanpaths = []
     start = np.arange(FIXATIONS) * 3000 // FIXATIONS
     times = np.column_stack([start, start + 250]).astype(np.uint16)
     for number, question_id in enumerate(ids):
@@ -46,15 +53,38 @@ def write_fixations(folder: Path, ids: list[str], rng: np.random.Generator) -> N
         for person in range(PEOPLE):
             fields = {"xy": rng.random((FIXATIONS, 2)) * (WIDTH, HEIGHT), "t": times}
             savemat(folder / "fix" / question_id / f"P{person}.mat", fields, do_compression=True)
-            answers.setdefault(f"P{person}", {})[question_id] = "faild" if person < wrong else "red"
+            said = answers.setdefault(f"P{person}", {})[question_id] = "faild" if person < wrong else "red"
+            gaze = dict(zip(GAZE_FIELDS, np.hstack([fields["xy"], times]).T.round(1).tolist()))
+            scanpaths.append(
+                {"question_id": question_id, "subject": f"P{person}", "subject_answer": said} | gaze
+            )
     (folder / "consolidated_answers.json").write_text(json.dumps(answers))
+    folder.with_suffix(".json").write_text(json.dumps(scanpaths))
+    pd.DataFrame(scanpaths).explode(GAZE_FIELDS).to_csv(folder.with_suffix(".csv"), index=False)
 
 
-def time_air(*arguments: object) -> None:
-    started = time.perf_counter()
-    command = [sys.executable, "-c", "from air_cli.main import run; run()", *map(str, arguments)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    print(f"air {arguments[0]}: {time.perf_counter() - started:.1f} s")
+def read_rows(path: Path) -> list[tuple[object, ...]]:
+    with path.open(newline="") as file:
+        return [(*row[:3], *map(float, row[3:])) for row in islice(csv.reader(file), 1, None)]
+
+
+def time_readers(study: Path, fixations: Path) -> None:
+    """Each reader, with its checks and answers, beside a bare decoder. Both are on one core."""
+    catalog, cores = air_eval.open_study(study).catalog, os.sched_getaffinity(0)
+    decoders = {
+        fixations: lambda path: [loadmat(trial) for trial in path.rglob("*.mat")],
+        fixations.with_suffix(".json"): lambda path: json.loads(path.read_bytes()),
+        fixations.with_suffix(".csv"): read_rows,
+    }
+    os.sched_setaffinity(0, {min(cores)})
+    gc.disable()
+    for path, decode in decoders.items():
+        layout = air_eval.TableLayout("pixels") if path.suffix == ".csv" else None
+        floor = least_seconds(partial(decode, path))
+        ours = least_seconds(partial(read_gaze, path, catalog, layout=layout))
+        print(f"{path.name}: decoding alone {floor:.2f} s, the reader {ours:.2f} s, {ours / floor:.1f}×")
+    gc.enable()
+    os.sched_setaffinity(0, cores)
 
 
 def main() -> None:
@@ -63,11 +93,10 @@ def main() -> None:
         study, fixations = Path(temporary, "study"), Path(temporary, "air-fixations")
         write_study(study, ids, rng)
         write_fixations(fixations, ids, rng)
-        started = time.perf_counter()
-        count = sum(len(loadmat(path)["xy"]) for path in fixations.rglob("*.mat"))
-        print(f"scipy.io.loadmat alone, {count:,} fixations: {time.perf_counter() - started:.1f} s")
-        time_air("gaze", study, fixations)
-        time_air("similarity", study, "model")
+        time_readers(study, fixations)
+        for arguments in (("gaze", study, fixations), ("similarity", study, "model")):
+            seconds, megabytes = measure(air(*arguments), repeats=2)
+            print(f"air {arguments[0]}: {seconds:.1f} s, {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

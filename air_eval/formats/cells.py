@@ -60,8 +60,10 @@ class Table:
 
     def keys(self, role: str, *, blank: bool = False) -> list[str]:
         """Text to join rows by. If allowed, a blank is `""`."""
-        cells = self.text(role) if blank else self.labels(role)
-        forms = {cell: "" if cell in (None, ".") else as_key(cell) for cell in set(cells)}
+        cells = self.columns[role] if all_are(str, self.columns[role]) else self.text(role)
+        forms = {cell: "" if cell is None or cell.strip() == "." else as_key(cell) for cell in set(cells)}
+        if not blank and "" in forms.values():
+            self.labels(role)  # Names the row that lacks a value.
         return list(map(forms.__getitem__, cells))
 
     def text(self, role: str) -> list[str | None]:
@@ -84,10 +86,12 @@ class Table:
         """Floats, with NaN for a blank. A decimal comma is read unless it could mark thousands."""
         cells = self.columns[role]
         try:
-            return np.fromiter(map(float, cells), float, len(cells))
+            values = np.fromiter(map(float, cells), float, len(cells))
         except (ValueError, TypeError):
             self._refuse_thousands(role)
-            return np.array(self._convert(role, _number, "a number"), float)
+            values = np.array(self._convert(role, _number, "a number"), float)
+        self._refuse_thousands_points(role, values)
+        return values
 
     def flags(self, role: str) -> np.ndarray:
         """1.0 and 0.0 for the usual ways to write true and false, with NaN for a blank."""
@@ -113,15 +117,29 @@ class Table:
         has_decimal_comma = any(_COMMA.fullmatch(c) and not _THOUSANDS[","].fullmatch(c) for c in everything)
         unsure = _THOUSANDS["." if has_decimal_comma else ","]
         if (row := next((row for row, cell in enumerate(cells) if unsure.fullmatch(cell)), None)) is not None:
-            raise AirError(
-                f"{self.where(row)}: the mark in {cells[row]!r} could be for thousands or decimals. "
-                f"Save {self.names[role]!r} with a decimal point and no thousands separator."
-            )
+            raise self._unsure_mark(role, row)
+
+    def _refuse_thousands_points(self, role: str, values: np.ndarray) -> None:
+        """`1.250` beside `980`, with no plainer decimal in the column, may be 1250."""
+        cells, large = self.columns[role], values[values >= 100]
+        if not len(large) or (large != large.round()).any():
+            return
+        pointed = [row for row, cell in enumerate(cells) if isinstance(cell, str) and "." in cell.strip(" .")]
+        if pointed and all(
+            values[row] < 100 and _THOUSANDS["."].fullmatch(cells[row].strip()) for row in pointed
+        ):
+            raise self._unsure_mark(role, pointed[0])
+
+    def _unsure_mark(self, role: str, row: int) -> AirError:
+        return AirError(
+            f"{self.where(row)}: the mark in {self.columns[role][row].strip()!r} could be for thousands or "
+            f"decimals. Save {self.names[role]!r} with a decimal point and no thousands separator."
+        )
 
 
 def as_key(cell: Any) -> str:
-    """One text for 7, 7.0 and ` 7`, and for both of Unicode's ways to write an accent."""
-    return unicodedata.normalize("NFC", str(cell)).strip().removesuffix(".0")
+    """One text for 7, 7.0 and ` 7`, and for Unicode's ways to write one letter."""
+    return unicodedata.normalize("NFKC", str(cell)).strip().removesuffix(".0")
 
 
 def is_null(cell: Any) -> bool:

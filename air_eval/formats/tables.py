@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ HEADER_SEARCH_LINES = 200
 _SPACE = re.compile(r"\s*")
 
 
+@lru_cache(maxsize=4096, typed=True)
 def header_key(name: object) -> str:
     """What is left of a column's name without case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", str(name).casefold())

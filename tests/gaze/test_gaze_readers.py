@@ -223,6 +223,12 @@ def test_tables_as_people_save_them(tmp_path, catalog, save):
     assert read(tmp_path / "gaze.csv", catalog, layout=TableLayout("pixels")) == (EXPECTED, ACCURACY, {})
 
 
+def test_plain_decimals_are_not_taken_for_thousands(catalog):
+    for x in (["100", "50.125", "199.875"], ["100", "50.125", "0.5"], ["1.250", "50.125", "7"]):
+        gaze, _ = read_gaze(frame()[:3].assign(x=x), catalog, layout=TableLayout("pixels"))
+        np.testing.assert_allclose(gaze.positions[:, 0] * 400, np.array(x, float))
+
+
 def test_named_columns_seconds_and_an_onset_column(catalog):
     table = frame().rename(columns={"x": "gx", "subject": "who"}).assign(x=0, shown=lambda t: t.trial + 0.3)
     table = table.assign(start=table.start / 1000 + table.shown, length=(table.end - table.start) / 1000)
@@ -340,6 +346,7 @@ def test_fixations_before_the_image_and_after_until(catalog):
         (lambda t: t.assign(question_id=t.question_id.astype(int)), {}, "leading zeros"),
         (lambda t: t.assign(subject=["al", *t.subject[1:]]), {}, "'al' and 'AL' one subject"),
         (lambda t: t.assign(start=["1.250", *["0,5"] * 5]), {}, "thousands or decimals"),
+        (lambda t: t.assign(x=["980", "1.250", *"1234"]), {}, "'1.250' could be for thousands"),
         (lambda t: t.assign(start="1,250"), {}, "thousands or decimals"),
         (None, {"trials": [{"trial": 8, "qid": "7"}]}, "none of its trials.*'1', '2'.*'8'"),
         (None, {"trials": [{"trial": 1, "qid": "7"}, {"trial": 1, "qid": "123"}]}, "given twice"),

@@ -161,7 +161,8 @@ def check_time_unit(seconds: np.ndarray, origin: str, mend: str) -> None:
 
 
 def _on_image(recording: Recording, catalog: Catalog, origin: str) -> Recording:
-    inside = ((recording.positions >= 0) & (recording.positions <= 1)).all(1)
+    x, y = recording.positions.T
+    inside = (x >= 0) & (x <= 1) & (y >= 0) & (y <= 1)
     pixels = recording.positions * catalog.sizes[recording.questions[recording.trial]]
     if inside.any() and (pixels[inside] <= 2).all():
         raise AirError(
