@@ -15,7 +15,8 @@ import air_eval
 
 def make_study(workload: Path, folder: Path) -> None:
     questions = workload / "questions" / "val_balanced_questions.json"
-    study = air_eval.decompose(folder, questions, workload / "scene_graphs" / "val_sceneGraphs.json")
+    scenes, images = workload / "scene_graphs" / "val_sceneGraphs.json", workload / "images"
+    study = air_eval.decompose(folder, questions, scenes, images=images if any(images.glob("*")) else None)
     rng, ids = np.random.default_rng(0), study.catalog.ids
     for number in range(10):
         kind, options = (

@@ -10,7 +10,8 @@ MIN_IMAGES = 5
 """With fewer, even the widest interval that resampling can give covers well under 95%."""
 
 _TAIL = 0.025
-_BLOCK_CELLS = 1 << 22
+_BLOCK_CELLS = 1 << 19
+"""So many draws, as floats, stay in the processor's cache."""
 
 
 @lru_cache(maxsize=3)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -110,7 +109,6 @@ def report(study: StudyLike, *, seed: int = 0, questions: int | None = None) -> 
     found = families(sources)
     right = {source.name: right_answers(study, source) for source in sources}
     layout = ResultTables(Summaries(index, seed), study.signature, study.manifest.synthetic)
-    frames = cache(lambda name: study.frame_scores(name) if name in study.sources else pd.DataFrame())
 
     sections = {
         "results": _result_tables(layout, found, sources),
@@ -120,7 +118,9 @@ def report(study: StudyLike, *, seed: int = 0, questions: int | None = None) -> 
             "left-out": left_out_table(study, index, sources),
         },
     }
-    over_time = layout.over_time(found, lambda source: frames(source.name))
+    over_time = layout.over_time(
+        found, lambda s: study.frame_scores(s.name) if s.name in study.sources else pd.DataFrame()
+    )
     sections["breakdowns"]["spatiotemporal"] = over_time
     tables = {stem: table for section in sections.values() for stem, table in section.items()}
     files = _table_files(sections)

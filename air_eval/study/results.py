@@ -1,29 +1,41 @@
 """Loading a study's steps, scores and answers into the arrays that the analyses work on."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 
 from air_eval.analysis.metrics import METRICS, find_metric
 from air_eval.analysis.results import Results, StepIndex, attended_questions, spread
 from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError
+from air_eval.formats import files
 from air_eval.formats.answers import normalise_answer
 from air_eval.formats.ids import few
+from air_eval.ragged import owners_of
 from air_eval.reasoning.programs import OPERATIONS
 from air_eval.study.baselines import default_baselines
+from air_eval.study.decomposition_files import QUESTIONS, STEPS
 from air_eval.study.study import Study
 
 
+def _columns(path: Path, *names: str) -> pd.DataFrame:
+    """Only these: the text in `Study.steps` and `Study.questions` would take most of the memory."""
+    with files.reading(path, "a table of a study"), pq.ParquetFile(path) as file:
+        return file.read(names, use_threads=False).to_pandas()
+
+
 def load_index(study: Study) -> StepIndex:
-    steps, questions = study.steps, study.questions
+    steps = _columns(study.folder / STEPS, "depth", "region_area")
+    questions, plan = _columns(study.folder / QUESTIONS, "image", "type"), study.plan
     return StepIndex(
-        question=steps["question"].to_numpy(),
-        operation=pd.Categorical(steps["operation"], OPERATIONS),
+        question=owners_of(plan.step_counts),
+        operation=pd.Categorical.from_codes(plan.operations, OPERATIONS),
         depth=steps["depth"].to_numpy(),
         region_area=steps["region_area"].to_numpy(float),
-        has_region=steps["no_region"].isna().to_numpy(),
+        has_region=plan.regions_per_step > 0,
         image=questions["image"].to_numpy(),
         type=pd.Categorical(questions["type"].astype("string").replace("", None)),
     )

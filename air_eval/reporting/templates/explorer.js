@@ -69,7 +69,7 @@ const SORT_NEEDS = {
 
 function passes({ question, source }) {
   const [operation, type, outcome] = ["operation", "type", "outcome"].map((id) => byId(id).value);
-  const steps = question.steps.map((step) => step.arguments);
+  const steps = question.steps.flatMap((step) => [step.arguments, step.remark]);
   const haystack = [question.id, question.image, question.text, question.answer, ...steps].join(" ").toLowerCase();
   return (
     source !== undefined &&
@@ -81,7 +81,7 @@ function passes({ question, source }) {
 }
 
 function listItem({ question, source, mean, human }, index) {
-  const program = question.steps.map((step) => step.operation).join(" → ");
+  const program = question.steps.map((step) => step.operation + (step.standIn ? " (absent)" : "")).join(" → ");
   const about = element("span", "note", `${question.id} · ${program} `, element("span", outcomeClass(source), source.outcome && `· ${source.outcome}`));
   const numbers = element("span", "numbers", element("b", "", formatted(mean)), element("span", "note", human === null ? "AiR-E" : `humans ${formatted(human)}`));
   const button = element("button", "", scene(question, source.heats[0]), element("span", "", textOf(question), about), numbers);
@@ -136,6 +136,7 @@ function open(index) {
   const sources = [chosen, ...question.sources.filter((source) => source !== chosen)];
   const steps = byId("steps");
   steps.style.setProperty("--steps", question.steps.length);
+  steps.style.setProperty("--aspect", question.size[0] / question.size[1]);
   steps.replaceChildren(element("div", "strip heads", element("div", ""), ...heads), ...sources.map((source) => sourceStrip(question, source)));
   byId("previous").disabled = index === 0;
   byId("next").disabled = index === matches.length - 1;
