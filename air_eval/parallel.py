@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from air_eval.memory import keep_freed_memory
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -70,6 +72,7 @@ def _adopt(function: Callable[[Any], Any]) -> None:
     """Set up a worker. It leaves Ctrl-C to its parent, and does not outlive a parent that is killed."""
     global _inherited
     _inherited = function
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -13,7 +13,7 @@ from air_eval.errors import AirError
 from air_eval.ragged import offsets_of, ranges
 from air_eval.reasoning.plan import Plan
 
-_CELLS_AT_ONCE = 1 << 19
+_NUMBERS_AT_ONCE = 1 << 19
 """Enough to make NumPy's calls worthwhile, and few enough to stay in the processor's cache."""
 
 
@@ -43,10 +43,10 @@ def score_block(
 
     # Neighbours that share their proposals, or have equally many regions, share a matrix product.
     order = np.argsort(plan.box_counts[questions] if maps.box_set is None else maps.box_set, kind="stable")
-    cells = prod(maps.values.shape[1:])
-    if maps.boxes is not None:
-        cells *= 4 + cells // 8
-    at_once = max(1, min(_CELLS_AT_ONCE // cells, 4096))
+    shape = maps.values.shape[1:]
+    # The numbers that a map needs at a time: along its sides for a grid, in pairs for boxes.
+    numbers = 8 * sum(shape) + prod(shape) // 16 if maps.boxes is None else shape[0] * (4 + shape[0] // 8)
+    at_once = max(1, min(_NUMBERS_AT_ONCE // numbers, 4096))
     for first in range(0, len(order), at_once):
         rows = order[first : first + at_once]
         field, part = lay_over(maps, rows, sizes[questions[rows]]), plan.take(questions[rows])

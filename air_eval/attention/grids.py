@@ -4,12 +4,16 @@ Interpolation is Ry · A · Rxᵀ. A box's sum is therefore uᵀ A v, where u an
 that the box covers, and the sum of squares needs only the tridiagonal matrices RᵀR.
 """
 
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 
 from air_eval.attention.field import Field, highest_points, ratio, rescaled
-from air_eval.ragged import offsets_of
+from air_eval.ragged import offsets_of, owners_of
+
+_CACHED_BYTES = 1 << 19
+"""Maps are taken this much at a time, so that all passes but the first find them in the cache."""
 
 
 class Axis:
@@ -73,45 +77,67 @@ class Grids(Field):
         self.is_signed = low < 0
         self.is_empty = (low == 0) & (high == 0)
         self._x, self._y = Axis(values.shape[2], sizes[:, 0]), Axis(values.shape[1], sizes[:, 1])
-        scaled = rescaled(values, np.maximum(high, -low))
+        self._scaled = rescaled(values, np.maximum(high, -low))
         # Single precision halves the work on large maps. It is enough unless the variance cancels.
-        if flat.shape[1] < 1024 or scaled.itemsize > 4 or not self._standardise(scaled, np.float32):
-            self._standardise(scaled, np.float64)
+        if flat.shape[1] < 1024 or self._scaled.itemsize > 4 or not self._standardise(np.float32):
+            self._standardise(np.float64)
         self.std[low == high] = 0
 
-    def _standardise(self, values: np.ndarray, precision: type[np.floating]) -> bool:
+    def _standardise(self, precision: type[np.floating]) -> bool:
         """Set the mean and deviation, and tell whether every variance kept most of its digits."""
-        x, y = self._x, self._y
+        x, y, width = self._x, self._y, self.values.shape[2]
         pixels = self.sizes.prod(axis=1, dtype=np.float64)
-        _, height, width = shape = values.shape
-        size = values.size
-        # Zeros at the end let each cell meet its neighbours by a shift of one flat array.
-        buffer = np.empty(size + width + 1, precision)
-        buffer[size:] = 0
-        self._centred = cells = buffer[:size].reshape(shape)
-        cells[...] = values
-        centre = (_form(y.totals, cells, x.totals) / pixels).astype(precision)
-        cells.reshape(-1, height * width)[...] -= centre[:, None]
-        self._residual = _form(y.totals, cells, x.totals) / pixels
-        self.mean = centre + self._residual
-
-        scratch = np.empty(size, precision)
-
-        def products(first: int, second: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-            np.multiply(buffer[first : first + size], buffer[second : second + size], out=scratch)
-            return _form(rows, scratch.reshape(shape), columns) / pixels
-
-        squares = products(0, 0, y.diagonal, x.diagonal)
-        neighbours = products(0, 1, y.diagonal, x.beside) + products(0, width, y.beside, x.diagonal)
-        neighbours += products(0, width + 1, y.beside, x.beside) + products(1, width, y.beside, x.beside)
-        variance = squares + 2 * neighbours - self._residual**2
+        self._centres = np.empty(len(pixels), precision)
+        # RᵀR joins each cell to itself and its neighbours: the shifts of the two, and their weights.
+        pairs = (
+            (0, 0, y.diagonal, x.diagonal),
+            (0, 1, y.diagonal, x.beside),
+            (0, width, y.beside, x.diagonal),
+            (0, width + 1, y.beside, x.beside),
+            (1, width, y.beside, x.beside),
+        )
+        rows, columns = (np.array([pair[axis] for pair in pairs], precision) for axis in (2, 3))
+        row_sums = np.empty((*rows.shape, 1), precision)
+        totals, residuals = x.totals.astype(precision)[:, :, None], np.empty_like(row_sums[0])
+        for some, cells, padded, scratch in self._parts():
+            self._centres[some] = np.vecdot(y.totals[some], (cells @ totals[some])[:, :, 0]) / pixels[some]
+            self._centre(some, cells)
+            np.matmul(cells, totals[some], out=residuals[some])
+            for number, (first, second, *_) in enumerate(pairs):
+                np.multiply(padded[first:][: cells.size], padded[second:][: cells.size], out=scratch)
+                np.matmul(
+                    scratch.reshape(cells.shape), columns[number, some, :, None], out=row_sums[number, some]
+                )
+        self._residual = np.vecdot(y.totals, residuals[:, :, 0]) / pixels
+        squares, *neighbours = np.vecdot(rows, row_sums[..., 0], dtype=np.float64) / pixels
+        self.mean = self._centres + self._residual
+        variance = squares + 2 * sum(neighbours) - self._residual**2
         self.std = np.sqrt(np.where(variance > 1e-13 * squares, variance, 0))
         return bool((variance >= 0.25 * squares).all())
 
+    def _parts(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+        """Some maps in the working precision; the same, flat, with a row to spare; and as much free room."""
+        count, height, width = self.values.shape
+        at_once = min(max(_CACHED_BYTES // (height * width * self._centres.itemsize), 1), count)
+        padded, scratch = np.zeros((2, at_once * height * width + width + 1), self._centres.dtype)
+        for first in range(0, count, at_once):
+            values = self._scaled[first : first + at_once]
+            cells = padded[: values.size].reshape(values.shape)
+            cells[...] = values
+            yield slice(first, first + at_once), cells, padded, scratch[: values.size]
+
+    def _centre(self, some: slice, cells: np.ndarray) -> None:
+        cells.reshape(len(cells), -1)[...] -= self._centres[some, None]
+
     def deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        owners = np.repeat(np.arange(len(counts)), counts)
+        owners, offsets = owners_of(counts), offsets_of(counts)
         x0, y0, x1, y1 = boxes.T
-        sums = _box_forms(self._y.sums(owners, y0, y1), self._centred, self._x.sums(owners, x0, x1), counts)
+        rows, columns = self._y.sums(owners, y0, y1), self._x.sums(owners, x0, x1)
+        sums = np.empty(len(boxes))
+        for some, cells, *_ in self._parts():
+            self._centre(some, cells)
+            own = slice(offsets[some.start], offsets[some.start + len(cells)])
+            sums[own] = _box_forms(rows[own], cells, columns[own], counts[some])
         return sums - self._residual[owners] * (x1 - x0) * (y1 - y0)
 
     def cell_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
@@ -138,19 +164,15 @@ class Grids(Field):
         return matrix(grid.shape[0], height) @ grid @ matrix(grid.shape[1], width).T
 
 
-def _form(rows: np.ndarray, cells: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """rowsᵀ · cells · columns for each map."""
-    return np.einsum("nh,nh->n", rows, (cells @ columns.astype(cells.dtype, copy=False)[:, :, None])[:, :, 0])
-
-
 def _box_forms(rows: np.ndarray, cells: np.ndarray, columns: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The same for each box. Neighbouring maps with equally many boxes share one batched product."""
+    """rowsᵀ · cells · columns for each box. Neighbouring maps with equally many boxes share one product."""
     rows = np.ascontiguousarray(rows, cells.dtype)
     mixed = np.empty((len(rows), cells.shape[2]), cells.dtype)
-    offsets = offsets_of(counts)
-    cuts = [0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), len(counts)]
-    for first, stop in pairwise(cuts):
-        span, shape = slice(offsets[first], offsets[stop]), (stop - first, counts[first], -1)
-        if counts[first]:
-            np.matmul(rows[span].reshape(shape), cells[first:stop], out=mixed[span].reshape(shape))
+    first = start = 0
+    for count, alike in groupby(counts.tolist()):
+        maps = len(list(alike))
+        span, shape = slice(start, start + maps * count), (maps, count, -1)
+        if count:
+            np.matmul(rows[span].reshape(shape), cells[first : first + maps], out=mixed[span].reshape(shape))
+        first, start = first + maps, span.stop
     return np.einsum("bw,bw->b", mixed, columns)

@@ -26,11 +26,13 @@ class Maps:
     """The only step that these maps are meant for, where each step has its own map."""
     centre_sigma: float | None = None
     """If set, each map is a centred Gaussian with σ this share of each side, and `values` is unused."""
+    codes: np.ndarray | None = None
+    """The questions' rows in the study, if the reader has looked them up already."""
 
     def take(self, rows: np.ndarray) -> "Maps":
         """Some of the maps, with only the sets of boxes that they use."""
         ids = [self.question_ids[row] for row in rows.tolist()]
-        taken = replace(self, question_ids=ids, values=self.values[rows])
+        taken = replace(self, question_ids=ids, values=self.values[rows], codes=None)
         if self.boxes is None or self.box_set is None:
             return taken
         used, box_set = np.unique(self.box_set[rows], return_inverse=True)

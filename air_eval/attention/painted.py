@@ -33,10 +33,10 @@ class Painted(Field):
         pixels = sizes.prod(axis=1, dtype=np.float64)
         self.mean = np.einsum("np,np->n", weights, self._areas) / pixels
 
-        overlaps = _overlaps(self._corners[:, :, :, None], self._corners[:, :, None, :])
         if len(firsts) == len(weights):
-            mixed = (weights[:, None] @ overlaps)[:, 0]
+            mixed = self._mix_own_sets()
         else:
+            overlaps = _overlaps(self._corners[:, :, :, None], self._corners[:, :, None, :])
             mixed = np.empty_like(weights)
             for matrix, (first, stop) in zip(overlaps, pairwise([*firsts.tolist(), len(weights)])):
                 np.dot(weights[first:stop], matrix, out=mixed[first:stop])
@@ -65,6 +65,16 @@ class Painted(Field):
         x = (np.arange(width) + 0.5) * self.sizes[index, 0] / width
         y = (np.arange(height) + 0.5) * self.sizes[index, 1] / height
         return self._sample(slice(index, index + 1), x[None], y[None])[0]
+
+    def _mix_own_sets(self) -> np.ndarray:
+        """Weights times overlaps where no two maps share a set: each pair once, for all maps at a time."""
+        corners, weights = self._corners.transpose(0, 2, 1).copy(), self._weights.T.copy()
+        mixed = np.zeros_like(weights)
+        for shift in range(1, len(weights)):
+            overlaps = _overlaps(corners[:, :-shift], corners[:, shift:])
+            overlaps *= weights[shift:]
+            mixed[:-shift] += overlaps
+        return 2 * mixed.T + self._areas * self._weights
 
     def _sums(self, weights: np.ndarray, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         owners = owners_of(counts)

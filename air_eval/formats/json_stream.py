@@ -3,11 +3,13 @@
 import codecs
 import json
 import math
+import mmap
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -27,7 +29,7 @@ class _WrongCut(Exception):
 
 
 class _Piece(NamedTuple):
-    text: bytearray
+    load: Callable[[], bytearray]
     opening: bytes | None
     is_last: bool
 
@@ -41,19 +43,20 @@ def map_records(
     between two records closes as a whole object only if it also ends between two. After a wrong
     guess the rest is decoded at once.
     """
-    decoder = msgspec.json.Decoder(dict[str, record])  # type: ignore[valid-type]
+    decoder = msgspec.json.Decoder(dict[str, record], strict=False)  # type: ignore[valid-type]
 
     def process(piece: _Piece) -> R:
+        text = piece.load()
         try:
             try:
-                records = decoder.decode(piece.text)
+                records = decoder.decode(text)
             except msgspec.ValidationError as error:
-                raise _name_the_record(msgspec.json.decode(piece.text), record, path, kind) from error
+                raise _name_the_record(msgspec.json.decode(text), record, path, kind) from error
         except msgspec.DecodeError:
             if piece.is_last:
                 raise
             raise _WrongCut from None
-        _refuse_repeats(len(records), piece, path)
+        _refuse_repeats(len(records), text, piece.opening, path)
         return function(records)
 
     done = 0
@@ -68,32 +71,61 @@ def map_records(
 
 def _pieces(path: Path, cuts: float = math.inf) -> Iterator[_Piece]:
     with open_binary(path) as file:
-        text = bytearray(file.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8))
-        head = _FIRST_FIELD.match(bytes(text[:4096]))
-        opening = head[1] if head else None
-        while opening and cuts and (following := file.read(BLOCK_BYTES)):
-            if (cut := text.rfind(b",", 0, max(text.rfind(opening), 0))) < 0:
-                text += following
-                continue
-            rest = bytearray(b"{") + text[cut + 1 :] + following
-            text[cut:] = b"}"
-            yield _Piece(text, opening, False)
-            text, cuts = rest, cuts - 1
-        yield _Piece(text + file.read(), opening, True)
+        head = file.read(4096)
+        start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+        opening = match[1] if (match := _FIRST_FIELD.match(head, start)) else None
+        if opening and path.is_file() and path.suffix.lower() != ".gz":
+            yield from _cut_in_place(path, start, opening, cuts)
+        else:
+            yield from _cut_stream(file, bytearray(head[start:]), opening, cuts)
+
+
+def _cut_in_place(path: Path, start: int, opening: bytes, cuts: float) -> Iterator[_Piece]:
+    """Only the places are found here: a worker reads its own piece faster than it could be sent."""
+    while cuts:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            cut = text.rfind(b",", start + 1, max(text.find(opening, start + BLOCK_BYTES), 0))
+        if cut < 0:
+            break
+        yield _Piece(partial(_read_span, path, start, cut), opening, False)
+        start, cuts = cut, cuts - 1
+    yield _Piece(partial(_read_span, path, start, None), opening, True)
+
+
+def _read_span(path: Path, start: int, end: int | None) -> bytearray:
+    """The text from `start` to `end`, with braces for the commas at which it was cut."""
+    text = bytearray((path.stat().st_size if end is None else end + 1) - start)
+    with path.open("rb") as file:
+        file.seek(start)
+        file.readinto(text)
+    if text.startswith(b","):
+        text[:1] = b"{"
+    if end is not None:
+        text[-1:] = b"}"
+    return text
+
+
+def _cut_stream(file: IO[bytes], text: bytearray, opening: bytes | None, cuts: float) -> Iterator[_Piece]:
+    while opening and cuts and (following := file.read(BLOCK_BYTES)):
+        text += following
+        if (cut := text.rfind(b",", 0, max(text.rfind(opening), 0))) >= 0:
+            yield _Piece((text[:cut] + b"}").copy, opening, False)
+            text[: cut + 1], cuts = b"{", cuts - 1
+    yield _Piece((text + file.read()).copy, opening, True)
 
 
 def convert_records(records: Any, record: type[T], origin: object, kind: str) -> dict[str, T]:
     """The same records, from Python objects."""
     try:
-        return msgspec.convert(records, dict[str, record])  # type: ignore[valid-type]
+        return msgspec.convert(records, dict[str, record], strict=False)  # type: ignore[valid-type]
     except msgspec.ValidationError as error:
         raise _name_the_record(records, record, origin, kind) from error
 
 
-def _refuse_repeats(kept: int, piece: _Piece, path: Path) -> None:
+def _refuse_repeats(kept: int, text: bytearray, opening: bytes | None, path: Path) -> None:
     """The decoder keeps the last of two equal keys, so look closer if more records open than were kept."""
-    if piece.opening and piece.text.count(piece.opening) > kept:
-        for key, count in Counter(key for key, _ in json.loads(piece.text, object_pairs_hook=list)).items():
+    if opening and text.count(opening) > kept:
+        for key, count in Counter(key for key, _ in json.loads(text, object_pairs_hook=list)).items():
             if count > 1:
                 raise AirError(f"{path}: id {key!r} is given {count} times. Keep one.")
 
@@ -103,7 +135,7 @@ def _name_the_record(records: Any, record: type, origin: object, kind: str) -> A
         if not isinstance(key, str):
             return AirError(f"{origin}: the id {key!r} is not text, so any leading zeros were lost.")
         try:
-            msgspec.convert(value, record)
+            msgspec.convert(value, record, strict=False)
         except msgspec.ValidationError as error:
             return AirError(f"{origin}: record {key!r} is not one of {kind} ({error}). Is it the right file?")
     return AirError(f"{origin}: expected {kind}, as an object keyed by id. Is it the right file?")

@@ -40,15 +40,16 @@ class Scene(msgspec.Struct, gc=False):
 class Scenes:
     """All the scene graphs of a split."""
 
-    def __init__(self, chunks: Iterable[Mapping[str, SceneGraph]]) -> None:
+    def __init__(self, chunks: Iterable[Mapping[str, SceneGraph]], *, wraps: bool = False) -> None:
+        """With `wraps`, a negative coordinate counts from the far edge, as it does in the authors' script."""
         self.by_image: dict[str, Scene] = {}
         self.objects: list[SceneObject] = []
-        boxes = [self._add(chunk) for chunk in chunks]
+        boxes = [self._add(chunk, wraps) for chunk in chunks]
         self.boxes = np.concatenate([np.zeros((0, 4), np.int32), *boxes])
         """Each object's x0, y0, x1, y1, clipped to its image."""
         self.sizes = np.array([(s.width, s.height) for s in self.by_image.values()], np.int32).reshape(-1, 2)
 
-    def _add(self, graphs: Mapping[str, SceneGraph]) -> np.ndarray:
+    def _add(self, graphs: Mapping[str, SceneGraph], wraps: bool) -> np.ndarray:
         objects = [o for graph in graphs.values() for o in graph.objects.values()]
         limits = np.array([(g.width, g.height) * 2 for g in graphs.values()], np.float64).reshape(-1, 4)
         limits = np.repeat(limits, [len(graph.objects) for graph in graphs.values()], axis=0)
@@ -56,7 +57,8 @@ class Scenes:
         extents = np.array([[o.w for o in objects], [o.h for o in objects]]).T
         if len(objects) and 0 < extents.max() <= 1 and corners.max() < 1 < limits.max():
             raise AirError("the scene graphs' boxes lie within 0–1. Give x, y, w and h in pixels.")
-        boxes = np.clip(np.hstack([corners, corners + extents]), 0, limits).astype(np.int32)
+        boxes = np.hstack([corners, corners + extents])
+        boxes = np.clip(boxes + limits * (wraps & (boxes < 0)), 0, limits).astype(np.int32)
         has_pixels = iter((boxes[:, 2:] > boxes[:, :2]).all(axis=1).tolist())
 
         number = len(self.objects)

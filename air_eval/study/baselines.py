@@ -70,7 +70,7 @@ def score_baseline(
 
 
 def default_baselines(study: Study, metrics: Sequence[str] = ()) -> dict[str, "DataFrame"]:
-    """`center`, and `proposals` for each detector behind the study's sources, as `Study.scores` gives them."""
+    """`center`, and `proposals` for each detector behind the sources, as `Study.scores` gives them."""
     import pandas as pd
 
     names = list(dict.fromkeys(["air_e", *metrics]))

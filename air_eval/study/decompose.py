@@ -63,7 +63,7 @@ def decompose(
     )
 
     with files.reading(_describe(inputs["scene_graphs"]), "GQA's scene graphs"):
-        scenes = Scenes(gqa.read_scene_graphs(inputs["scene_graphs"]))
+        scenes = Scenes(gqa.read_scene_graphs(inputs["scene_graphs"]), wraps=protocol == "released")
     counts = gqa.read_cooccurrence(inputs["cooccurrence"])
     rules = (Released if protocol == "released" else Corrected)(scenes, counts)
 

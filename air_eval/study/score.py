@@ -175,10 +175,10 @@ def score_maps(
     boxes = None if boxes is None else as_array(boxes)
     fits = values.ndim == 3 if boxes is None else values.ndim == 2 and boxes.shape == (*values.shape, 4)
     if not fits or len(values) != len(ids) or not values.size or values.dtype.kind not in "fiub":
+        n, given = len(ids), "" if boxes is None else f" and the boxes {boxes.shape}"
         raise AirError(
-            f"For {len(ids)} ids give ({len(ids)}, H, W) grids, or ({len(ids)}, P) weights with ({len(ids)}, P, 4) "
-            f"boxes. The maps are {values.shape}"
-            + ("." if boxes is None else f" and the boxes {boxes.shape}.")
+            f"For {n} ids give ({n}, H, W) grids, or ({n}, P) weights with ({n}, P, 4) boxes. "
+            f"The maps are {values.shape}{given}."
         )
     block = Maps(ids, values)
     if boxes is not None:

@@ -44,7 +44,7 @@ class Scorer:
         """A shard's blocks, packed for the way back."""
         blocks = []
         for maps in shard():
-            questions = self.catalog.lookup(maps.question_ids)
+            questions = self.catalog.lookup(maps.question_ids) if maps.codes is None else maps.codes
             known = np.flatnonzero(questions != UNKNOWN)
             unknown = len(questions) - len(known)
             if unknown:

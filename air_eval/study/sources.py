@@ -150,8 +150,8 @@ def _score(
         record = writer.finish(left_out)
     if keep_maps and record.maps_kept < record.scored:
         log.warning(
-            f"{source.name}: every question was scored, but only {record.maps_kept:,} maps were kept for pictures, "
-            "`shuffled` and `air similarity`. Raise --keep-maps for more."
+            f"{source.name}: every question was scored, but only {record.maps_kept:,} maps were kept for "
+            "pictures, `shuffled` and `air similarity`. Raise --keep-maps for more."
         )
     return record, tally
 

@@ -45,7 +45,8 @@ class Study:
         self.manifest = manifest
 
     def __repr__(self) -> str:
-        return f"<Study {self.path or 'in memory'}: {self.manifest.summary.questions:,} questions, {list(self.sources)}>"
+        questions = self.manifest.summary.questions
+        return f"<Study {self.path or 'in memory'}: {questions:,} questions, {list(self.sources)}>"
 
     @property
     def sources(self) -> dict[str, SourceRecord]:
@@ -54,7 +55,8 @@ class Study:
     @property
     def signature(self) -> str:
         """What two studies must share for their numbers to be comparable."""
-        return f"air-eval:{__version__}|protocol:{self.manifest.protocol}|co-occurrence:{self.manifest.cooccurrence}"
+        manifest = self.manifest
+        return f"air-eval:{__version__}|protocol:{manifest.protocol}|co-occurrence:{manifest.cooccurrence}"
 
     @cached_property
     def plan(self) -> Plan:

@@ -1,5 +1,6 @@
 """The `air` application, and how it ends when the user has made a mistake."""
 
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -36,6 +37,8 @@ def options(
 
 
 def run() -> None:
+    # Collecting garbage while libraries load, and again at exit, takes a tenth of a short command's time.
+    gc.set_threshold(200_000)
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -44,3 +47,5 @@ def run() -> None:
         app()
     except (AirError, OSError) as error:
         sys.exit(f"error: {error}")
+    finally:
+        gc.freeze()

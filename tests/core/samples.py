@@ -98,7 +98,7 @@ def random_world(rng, images=4, questions=12, longest=90):
 
 
 def dense_scores(questions, scenes, picture_of, training=None):
-    """Every step's score in the questions' order. `picture_of(id, width, height)` gives an image-sized map."""
+    """Every step's score in the questions' order. `picture_of(id, width, height)` gives a full-size map."""
     top, scores = dense.partners(training or scenes), []
     for question_id, asked in questions.items():
         scene = scenes[asked["imageId"]]

@@ -252,7 +252,7 @@ def test_a_gzipped_file_that_is_read_in_place(study, grids, tmp_path):
 @pytest.mark.parametrize("name", [name for name in WRITERS if name != "bundle.npz"])
 def test_a_batch_can_be_sent_to_a_worker(grids, tmp_path, name):
     WRITERS[name](tmp_path / name, grids)
-    ((_, load),) = read_arrays(tmp_path / name).batches(np.arange(3))
+    _, load = next(read_arrays(tmp_path / name).batches(np.arange(3)))
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(load))(), load())
 
 

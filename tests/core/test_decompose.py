@@ -137,10 +137,19 @@ def test_every_way_to_store_gqa_gives_one_study(tmp_path, small_pieces):
     pq.write_table(
         pa.Table.from_pylist([{"id": i} | q for i, q in questions.items()]), tmp_path / "q.parquet"
     )
+    resaved = json.dumps(questions, indent=2).replace("\n", "\r\n")
+    (tmp_path / "q.json").write_bytes(resaved.encode("utf-8-sig"))
     (tmp_path / "shards").mkdir()
     for number in range(3):
         write_json(tmp_path / f"shards/{number}.json", dict(list(questions.items())[number * 10 :][:10]))
-    for name in ("all.zip", "all.zip/val_balanced_questions.json", "q.json.gz", "q.parquet", "shards"):
+    for name in (
+        "all.zip",
+        "all.zip/val_balanced_questions.json",
+        "q.json",
+        "q.json.gz",
+        "q.parquet",
+        "shards",
+    ):
         study = air_eval.decompose(None, tmp_path / name, tmp_path / "all.zip")
         assert study.manifest.digest == expected.manifest.digest
         assert study.steps.equals(expected.steps)
@@ -154,6 +163,19 @@ def test_a_question_given_twice(tmp_path, monkeypatch, block_bytes):
     (tmp_path / "q.json").write_text(json.dumps(QUESTIONS).replace('"77"', '"0123"'))
     with pytest.raises(AirError, match="'0123' is given"):
         air_eval.decompose(None, tmp_path / "q.json", SCENES)
+
+
+def test_whole_numbers_saved_as_floats(tmp_path):
+    floats = write_json(tmp_path / "s.json", json.loads(json.dumps(SCENES), parse_int=float))
+    digests = [air_eval.decompose(None, QUESTIONS, scenes).manifest.digest for scenes in (SCENES, floats)]
+    assert digests[0] == digests[1]
+
+
+@pytest.mark.parametrize(("protocol", "box"), [("corrected", None), ("released", [0, 0, 30, 40])])
+def test_a_negative_height(protocol, box):
+    scenes = {"1": SCENES["1"] | {"objects": {"11": thing("cat", 0, 0, 30, -20)}}}
+    regions = air_eval.decompose(None, {"0123": QUESTIONS["0123"]}, scenes, protocol=protocol).regions("0123")
+    assert regions[0].tolist() == ([box] if box else [])
 
 
 def test_without_training_scenes_a_warning_counts_the_steps(caplog):

@@ -37,9 +37,9 @@ class Indexed:
     """A container whose items can be read in any order."""
 
     ids: Sequence[Any]
-    items: Sequence[Any]
+    items: Sequence[Any] | np.ndarray
     """For each id, whatever `load` needs to find its array."""
-    load: Callable[[list[Any]], Loaded]
+    load: Callable[[Any], Loaded]
     item_bytes: np.ndarray | int
     left_out: dict[str, int] = field(default_factory=dict)
 
@@ -49,7 +49,11 @@ class Indexed:
         )
         cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // BATCH_BYTES)) + 1
         for positions in np.split(wanted, cuts) if len(wanted) else ():
-            yield positions, partial(self.load, [self.items[p] for p in positions.tolist()])
+            items = self.items
+            chosen = (
+                items[positions] if isinstance(items, np.ndarray) else [items[p] for p in positions.tolist()]
+            )
+            yield positions, partial(self.load, chosen)
 
 
 def from_mapping(arrays: Mapping[Any, Any]) -> Indexed:

@@ -11,6 +11,9 @@ from air_eval.formats.arrays.base import Indexed, Loaded, as_array
 from air_eval.formats.arrays.raw import decode, split_npy
 from air_eval.formats.arrays.unpickling import StoredArray, require_dictionary, unpickle
 
+_SMALL_BYTES = 1024
+"""Small arrays are joined at once: picking them one by one in a worker costs more than scoring them."""
+
 
 def read(path: Path) -> Indexed:
     content = files.read_bytes(path)
@@ -23,7 +26,10 @@ def read(path: Path) -> Indexed:
     else:
         saved = unpickle(file)
     arrays = require_dictionary(saved)
-    return Indexed(list(arrays), list(arrays.values()), _load, len(content) // max(len(arrays), 1))
+    ids, values, item_bytes = list(arrays), list(arrays.values()), len(content) // max(len(arrays), 1)
+    if item_bytes < _SMALL_BYTES and isinstance(stacked := _load(values), np.ndarray):
+        return Indexed(ids, stacked, np.asarray, item_bytes)
+    return Indexed(ids, values, _load, item_bytes)
 
 
 def _load(values: list[Any]) -> Loaded:

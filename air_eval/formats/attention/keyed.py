@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -75,8 +75,8 @@ def keyed_shards(
     def shards() -> Iterator[Shard]:
         with files.reading(origin, "attention"):
             for positions, load in arrays.batches(wanted):
-                batch_ids = [ids[position] for position in positions.tolist()]
-                yield partial(_load_maps, str(origin), batch_ids, load, interpreter(codes[positions]))
+                batch_ids, batch = [ids[position] for position in positions.tolist()], codes[positions]
+                yield partial(_load_maps, str(origin), batch_ids, batch, load, interpreter(batch))
 
     return list(shards()) if isinstance(arrays, Indexed) else shards(), dict(+left_out)
 
@@ -100,10 +100,12 @@ def _without_repeats(
     return known[np.sort(np.unique(codes[known], return_index=True)[1])]
 
 
-def _load_maps(origin: str, ids: list[str], load: Loader, interpret: Interpreter) -> list[Maps]:
+def _load_maps(
+    origin: str, ids: list[str], codes: np.ndarray, load: Loader, interpret: Interpreter
+) -> list[Maps]:
     with files.reading(origin, "attention"):
         return [
-            maps
+            replace(maps, codes=codes[rows])
             for rows, values in stacks(load())
             for maps in interpret(
                 values, ids if len(rows) == len(ids) else [ids[r] for r in rows.tolist()], rows
