@@ -94,9 +94,13 @@ def main() -> None:
         write_study(study, ids, rng)
         write_fixations(fixations, ids, rng)
         time_readers(study, fixations)
-        for arguments in (("gaze", study, fixations), ("similarity", study, "model")):
-            seconds, megabytes = measure(air(*arguments), repeats=2)
-            print(f"air {arguments[0]}: {seconds:.1f} s, {megabytes:.0f} MB")
+        commands = {
+            "air gaze --keep-maps 0": air("gaze", study, fixations, "--keep-maps", 0),
+            "air gaze": air("gaze", study, fixations),
+            "air similarity": air("similarity", study, "model"),
+        }
+        for name, command in commands.items():
+            print(f"{name}: {measure(command, repeats=2).seconds:.1f} s")
 
 
 if __name__ == "__main__":

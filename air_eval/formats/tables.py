@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -182,7 +183,8 @@ def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
         if not found:
             raise no_column(str(path), [names[0] for names in wanted.values()], header)
         width, names = len(header), [header[i] for i in found.values()]
-        first, name, pick = next(iter(found.values())), names[0], list(found.values())
+        first, name = next(iter(found.values())), names[0]
+        pick = itemgetter(*found.values()) if len(found) > 1 else itemgetter(slice(first, first + 1))
         kept: list[str] = []
         numbers = []
         for cells in reader:
@@ -194,8 +196,8 @@ def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
                     )
                 cells += [""] * (width - len(cells))
             # Files joined end to end repeat their header.
-            if cells[first] != name and "".join(cells).strip():
-                kept += map(cells.__getitem__, pick)
+            if cells[first] != name and (cells[first].strip() or "".join(cells).strip()):
+                kept += pick(cells)
                 numbers.append(above + 1 + reader.line_num)
     except csv.Error as error:
         raise AirError(f"{path}: cannot be read as a table ({error}). Is a quote left open?") from error
