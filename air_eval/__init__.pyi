@@ -27,7 +27,11 @@ from .models.pretrained.sweep import sweep_heads as sweep_heads
 from .models.registry import create_model as create_model
 from .models.registry import list_models as list_models
 from .models.registry import register_model as register_model
+from .models.structured.crf import BeliefPropagation as BeliefPropagation
+from .models.structured.crf import MeanField as MeanField
 from .models.structured.erf import effective_receptive_field as effective_receptive_field
+from .models.structured.potentials import PairwisePotentials as PairwisePotentials
+from .models.structured.potentials import UnaryPotentials as UnaryPotentials
 from .models.train import train as train
 from .study.baselines import score_baseline as score_baseline
 from .study.compare import compare as compare
