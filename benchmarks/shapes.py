@@ -1,9 +1,10 @@
 """Train one structured-attention model on SHAPES, and print its test accuracy (%) as the last line.
 
-    python benchmarks/shapes.py --model mf-g2 --seed 0 --data DIR/shapes_dataset
+    python benchmarks/shapes.py --model mf-g2 --seed 0
 
 Training images are generated for the questions and answers of the official `train.large`. The val and test
-images are the official ones. While tuning, give --no-test.
+images are the official ones. While tuning, give --no-test. The files come from --data, or from
+$AIR_TEST_DATA/shapes, or else are fetched into ./data.
 """
 
 import logging
@@ -20,15 +21,14 @@ import typer
 
 from air_cli.output import print_table
 from air_eval.errors import AirError
+from air_eval.formats.fetch.datasets import fetch_shapes
 from air_eval.formats.shapes import read_shapes, read_shapes_labels
 from air_eval.models.data.shapes import shapes_dataset
 from air_eval.models.predict import Predictions, predict
 from air_eval.models.train import train
 from air_eval.synthetic.shapes import generate
 
-Data = Annotated[
-    Path | None, typer.Option(help="The folder of SHAPES' files.", show_default="$AIR_TEST_DATA/shapes")
-]
+Data = Annotated[Path | None, typer.Option(help="The folder of SHAPES' files.", exists=True, file_okay=False)]
 
 
 class Size(StrEnum):
@@ -70,7 +70,7 @@ class Experiment:
             shapes_dataset({"train": generated}, augment_avoiding=held_out if self.better else None),
             runs / self.name,
             validation=shapes_dataset({"val": val}),
-            preset="shapes-wide" if self.better else "shapes",
+            preset="shapes-better" if self.better else "shapes",
             settings=settings | self.changes,
             seed=self.seed,
             device="cpu",
@@ -84,9 +84,17 @@ def evaluate(checkpoint: Path, data: Path, split: str) -> Predictions:
 
 
 def find_data(data: Path | None) -> Path:
-    if data is None and not os.environ.get("AIR_TEST_DATA"):
-        raise typer.BadParameter("Run `air fetch shapes DIR`, and give --data DIR/shapes_dataset.")
-    return data or Path(os.environ["AIR_TEST_DATA"]) / "shapes"
+    if data:
+        return data
+    if samples := os.environ.get("AIR_TEST_DATA"):
+        return Path(samples) / "shapes"
+    try:
+        fetch_shapes("data")
+    except AirError as error:
+        raise typer.BadParameter(
+            f"{error}\nOr give a folder of SHAPES' files.", param_hint="--data"
+        ) from error
+    return Path("data/shapes_dataset")
 
 
 def main(

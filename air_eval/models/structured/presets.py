@@ -27,16 +27,11 @@ _VQA = StructuredSettings(
 _ADAM = Recipe(
     epochs=40, batch_size=300, rate=4e-4, schedule="steps", decay=0.25, decay_every=13, max_answers=2000
 )
-_SMALL = StructuredSettings(word_size=32, question_size=64, question_dropout=0, width=64, dropout=0, gain=4)
+_SMALL = StructuredSettings(
+    word_size=32, question_size=64, question_dropout=0, width=64, dropout=0, gain=4, prior=-3.0, memory=1.0
+)
 _SHAPES = replace(
-    _SMALL,
-    question_size=128,
-    question_dropout=0.2,
-    width=128,
-    lenet="strided",
-    lenet_filters=16,
-    prior=-3.0,
-    memory=1.0,
+    _SMALL, question_size=128, question_dropout=0.2, width=128, lenet="strided", lenet_filters=16
 )
 _MUON = Recipe(
     epochs=20,
@@ -53,10 +48,10 @@ _MUON = Recipe(
 
 PRESETS = {
     "paper": Preset(_VQA, _ADAM),
-    "small": Preset(_SMALL, SMALL),
+    "small": Preset(_SMALL, replace(SMALL, optimizer="muon", batch_size=256, rate=0.02, weight_decay=0.1)),
     "clevr": Preset(replace(_VQA, question_size=2048, question_dropout=0.2, dropout=0.2), _ADAM),
     "shapes": Preset(_SHAPES, _MUON),
-    "shapes-wide": Preset(replace(_SHAPES, lenet_size=96, count=True), _MUON),
+    "shapes-better": Preset(replace(_SHAPES, lenet_size=96, count=True), _MUON),
 }
 
 for _name, (_design, _summary) in DESIGNS.items():
