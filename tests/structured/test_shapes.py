@@ -82,8 +82,17 @@ def test_augmented_batches_keep_their_answers_and_avoid_held_out_queries():
         shapes_dataset({"train": shapes.generate(QUERIES, [True] * 3)}, augment_avoiding=QUERIES[:1])
 
 
-def test_there_are_48_different_symmetries():
-    assert len({(*symmetry.cells, *symmetry.channels) for symmetry in SYMMETRIES}) == 48
+def test_96_different_symmetries_keep_every_answer():
+    assert len({(*cells, *channels, converse) for cells, channels, converse in SYMMETRIES}) == 96
+    scenes = np.random.default_rng(0).integers(10, size=(200, 9))
+    queries = [*QUERIES, "(is red (above (below circle)))", "(is square (left_of (above blue)))"]
+    for symmetry, query in product(SYMMETRIES, queries):
+        colours = np.append(np.argsort(symmetry.channels), 3)
+        changed = (3 * colours[scenes // 3] + scenes % 3)[:, symmetry.cells]
+        np.testing.assert_array_equal(
+            shapes.answer(symmetry.rewrite(query), changed.reshape(-1, 3, 3)),
+            shapes.answer(query, scenes.reshape(-1, 3, 3)),
+        )
     assert [SYMMETRIES[0].rewrite(query) for query in QUERIES] == QUERIES
 
 
