@@ -24,8 +24,9 @@ def air(*arguments: object) -> list[object]:
 
 def measure(command: Sequence[object], repeats: int = 1) -> Cost:
     """The least time of some runs. Memory is watched on the first alone, since watching costs time."""
-    costs = [_run(list(map(str, command)), watch=not repeat) for repeat in range(repeats)]
-    return Cost(min(cost.seconds for cost in costs), costs[0].megabytes)
+    # A child inherits its parent's peak memory, so the parent is a fresh, small process.
+    arguments = [sys.executable, __file__, *map(str, (repeats, *command))]
+    return Cost(*map(float, subprocess.check_output(arguments).split()))
 
 
 def least_seconds(function: Callable[[], object], repeats: int = 3) -> float:
@@ -58,3 +59,8 @@ def _run(command: list[str], watch: bool) -> Cost:
     if status:
         sys.exit(f"{' '.join(command)} failed:\n{errors}")
     return Cost(seconds, max(*totals, usage.ru_maxrss * 1024) / 1e6)
+
+
+if __name__ == "__main__":
+    costs = [_run(sys.argv[2:], watch=not repeat) for repeat in range(int(sys.argv[1]))]
+    print(min(cost.seconds for cost in costs), costs[0].megabytes)
