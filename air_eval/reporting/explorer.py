@@ -105,7 +105,7 @@ def _details(cell: Cell) -> list[str]:
         p, adjusted = (
             f"{value:.3f}" if value >= 0.001 else "<.001" for value in (details["p"], details["p_holm"])
         )
-        lines += [f"p {p}", f"Holm {adjusted}", f"ρ {details['rho']:z.3f}"]
+        lines += [f"p {p}", f"Holm {adjusted}", f"rho {details['rho']:z.3f}"]
     return lines
 
 

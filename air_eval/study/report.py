@@ -78,8 +78,12 @@ def _table_files(sections: Mapping[str, Mapping[str, Table]]) -> dict[str, bytes
     return files
 
 
-def _missing_baselines(study: Study) -> list[str]:
+def _omissions(study: Study) -> list[str]:
+    unknown = {metric for record in study.sources.values() for metric in record.metrics} - set(METRICS)
     return [
+        f"The metric {metric} has no table. Register it, and call air_eval.report in the same process."
+        for metric in sorted(unknown)
+    ] + [
         f"{record.name} has no proposals baseline, as no maps were kept. Score it without --keep-maps 0."
         for record in study.sources.values()
         if record.uses_boxes and not record.maps_kept and record.info.kind != "baseline"
@@ -94,7 +98,7 @@ def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
         warnings.append(
             "Under the released protocol a step with no region scores a constant, which is in the means."
         )
-    return warnings + _missing_baselines(study)
+    return warnings + _omissions(study)
 
 
 def report(study: StudyLike, *, seed: int = 0, questions: int | None = None) -> Report:
@@ -162,7 +166,7 @@ def report(study: StudyLike, *, seed: int = 0, questions: int | None = None) -> 
         pd.DataFrame(
             contents, columns=["family", "score_table", "correlation_table", "sources", "questions"]
         ),
-        [f"{family.name}: {note}" for family in found for note in family.notes] + _missing_baselines(study),
+        [f"{family.name}: {note}" for family in found for note in family.notes] + _omissions(study),
         {stem: to_frame(table).infer_objects() for stem, table in tables.items()},
         files,
     )

@@ -65,7 +65,7 @@ def load_source(study: Study, index: StepIndex, name: str) -> Results:
 
 
 def _metrics(study: Study) -> list[str]:
-    return [metric for record in study.sources.values() for metric in record.metrics]
+    return [metric for record in study.sources.values() for metric in record.metrics if metric in METRICS]
 
 
 def load_default_baselines(study: Study, index: StepIndex) -> list[Results]:

@@ -9,6 +9,7 @@ from scipy import stats
 
 import air_eval
 from air_eval import SourceInfo
+from air_eval.analysis.metrics import METRICS
 from air_eval.study import report as report_module
 
 HUMAN = SourceInfo("human")
@@ -152,6 +153,14 @@ def test_a_metric_says_where_signed_maps_leave_it_undefined(new_study, tables_of
         assert note in caplog.text
     with pytest.raises(air_eval.AirError, match="undefined for signed maps: all"):
         air_eval.compare(study, "all", "center", metric="mass")
+
+
+def test_a_metric_that_another_process_registered_is_named(new_study, add_source, tables_of, monkeypatch):
+    study = new_study()
+    with monkeypatch.context() as patch:
+        patch.setitem(METRICS, "mine", METRICS["mass"])
+        add_source(study, "A", metrics=["mine"])
+    assert "mine has no table" in tables_of(study).notes[0]
 
 
 def test_a_report_names_files_but_never_their_folders(new_study, tables_of, tmp_path):
