@@ -17,7 +17,7 @@ from timing import Cost, air, measure
 
 import air_eval
 
-GRIDS = {".npz": 7, ".safetensors": 7, ".parquet": 7, "`air attend` .npz": 24}
+GRIDS = {".npz": 7, ".parquet": 7, "`air attend` .npz": 24}
 
 
 def costs_of(folder: Path, work: Path) -> tuple[int, dict[str, Cost]]:

@@ -36,11 +36,17 @@ def options(
     """Does a vision-language model, or a person, look where the reasoning needs it to?"""
 
 
+class _StandardError(logging.Handler):
+    """Looks `sys.stderr` up for each line, since a progress bar redirects it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)
+
+
 def run() -> None:
     # Collecting garbage while libraries load, and again at exit, takes a tenth of a short command's time.
     gc.set_threshold(200_000)
-    handler = logging.StreamHandler()
-    log.addHandler(handler)
+    log.addHandler(_StandardError())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:

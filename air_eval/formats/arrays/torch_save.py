@@ -41,7 +41,8 @@ _STAND_INS = {f"torch.{name}Storage": code for name, code in _STORAGES.items()} 
 def read(path: Path) -> Indexed:
     if path.stat().st_size and not zipfile.is_zipfile(path):
         raise AirError("is cut short, or not in the zip form that torch.save has written since PyTorch 1.6.")
-    members = {name.partition("/")[2]: member for name, member in list_members(path)}
+    names, rows = list_members(path)
+    members = {name.partition("/")[2]: member for name, member in zip(names, rows.tolist())}
     pickled = io.BytesIO(read_member(map_file(path), members["data.pkl"], verify=False))
     saved = require_dictionary(unpickle(pickled, _STAND_INS, lambda key: (key[1], members[f"data/{key[2]}"])))
     sizes = np.array([4 * prod(getattr(value, "shape", (1024,))) for value in saved.values()], np.int64)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 import msgspec
+import numpy as np
 
 from air_eval.errors import AirError
 from air_eval.formats.arrays.raw import Raw, decode
@@ -22,6 +23,7 @@ class StoredType:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.code = state[1] + self.code
+        np.dtype(self.code)  # Refuses a damaged code.
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         """For the way to a worker, where `__setstate__` must not be called."""
@@ -39,8 +41,11 @@ class StoredArray(msgspec.Struct, gc=False):
         self.state = state
 
     def raw(self) -> Raw:
-        _, shape, stored_type, fortran, data = self.state
-        return (stored_type.code, shape, fortran), data
+        try:
+            _, shape, stored_type, fortran, data = self.state
+            return (stored_type.code, shape, fortran), data
+        except (TypeError, AttributeError) as error:
+            raise ValueError("a damaged array") from error
 
 
 class _Dictionary(dict[Any, Any]):

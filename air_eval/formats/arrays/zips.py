@@ -4,26 +4,27 @@ import mmap
 import struct
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+import numpy as np
 
 from air_eval.limits import MAX_CELLS
 
-
-class Member(NamedTuple):
-    offset: int
-    stored_size: int
-    size: int
-    is_deflated: bool
-    checksum: int
+Member = Sequence[int]
+"""Its offset, stored size, size, method of compression and checksum."""
 
 
-def list_members(path: Path) -> list[tuple[str, Member]]:
+def list_members(path: Path) -> tuple[list[str], np.ndarray]:
+    """The names, and a row of numbers for each."""
     with zipfile.ZipFile(path) as archive:
-        return [
-            (i.filename, Member(i.header_offset, i.compress_size, i.file_size, i.compress_type != 0, i.CRC))
-            for i in archive.infolist()
-        ]
+        entries = archive.infolist()
+    rows = ((e.header_offset, e.compress_size, e.file_size, e.compress_type, e.CRC) for e in entries)
+    members = np.fromiter(rows, (np.int64, 5), len(entries))
+    # A million entries take a gigabyte, and none of it is freed while their names lie among them.
+    names = "".join([f"{entry.filename}\0" for entry in entries])
+    del archive, entries
+    return names.split("\0")[:-1], members
 
 
 def map_file(path: Path) -> memoryview:
@@ -33,11 +34,11 @@ def map_file(path: Path) -> memoryview:
 
 
 def read_member(archive: memoryview, member: Member, *, verify: bool = True) -> bytes | memoryview:
-    offset, stored_size, size, is_deflated, checksum = member
+    offset, stored_size, size, compression, checksum = member
     name_size, extra_size = struct.unpack_from("<HH", archive, offset + 26)
     start = offset + 30 + name_size + extra_size
     content: bytes | memoryview = archive[start : start + stored_size]
-    if is_deflated:
+    if compression:
         if size > 16 * MAX_CELLS:
             raise ValueError(f"a member of {size:,} bytes is over the limit of {MAX_CELLS:,} values")
         content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, size + 1)

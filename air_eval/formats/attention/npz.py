@@ -14,9 +14,8 @@ def read(path: Path, request: Request) -> list[Source] | None:
     if path.suffix.lower() != ".npz":
         return None
     with files.reading(path, "an .npz file"):
-        members = list_members(path)
-        if members and members[-1][0] == bundle.INDEX:
-            return [bundle.read_bundle(path, dict(members), request)]
-    return [
-        plain.from_arrays(from_members(path, members), request.name or files.stem(path), str(path), request)
-    ]
+        names, members = list_members(path)
+        if names[-1:] == [bundle.INDEX]:
+            return [bundle.read_bundle(path, dict(zip(names, members.tolist())), request)]
+    arrays = from_members(path, names, members)
+    return [plain.from_arrays(arrays, request.name or files.stem(path), str(path), request)]
