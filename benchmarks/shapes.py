@@ -37,6 +37,7 @@ class Size(StrEnum):
     large = "large"
 
 
+CI_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"  # the default of .ci/run
 COPIES = {Size.small: 1, Size.medium: 2, Size.large: 3}
 EPOCHS = {Size.small: 32, Size.medium: 24, Size.large: 20}
 
@@ -86,8 +87,8 @@ def evaluate(checkpoint: Path, data: Path, split: str) -> Predictions:
 def find_data(data: Path | None) -> Path:
     if data:
         return data
-    if samples := os.environ.get("AIR_TEST_DATA"):
-        return Path(samples) / "shapes"
+    if (samples := Path(os.environ.get("AIR_TEST_DATA") or CI_DATA) / "shapes").is_dir():
+        return samples
     try:
         fetch_shapes("data")
     except AirError as error:
