@@ -63,7 +63,7 @@ def pointing(field: Field, plan: Plan) -> np.ndarray:
     boxes = plan.step_boxes()[1]
     points = np.repeat(np.where(field.std[:, None] > 0, field.peaks(), -1), plan.region_counts, axis=0)
     hits = ((boxes[:, :2] <= points) & (points < boxes[:, 2:])).all(axis=1)
-    return reduce_rows(np.maximum, hits, plan.regions_per_step, np.nan)
+    return reduce_rows(np.maximum, np.asarray(hits), plan.regions_per_step, np.nan)
 
 
 @register_metric("grounding", "GQA grounding", takes_signed=False)

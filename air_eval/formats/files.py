@@ -24,6 +24,7 @@ PathLike = str | os.PathLike[str]
 _DAMAGE = (
     ValueError,
     KeyError,
+    OverflowError,
     EOFError,
     OverflowError,
     zipfile.BadZipFile,

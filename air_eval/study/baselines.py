@@ -1,5 +1,7 @@
 """Baselines: attention that knows nothing of the question, and the oracle that knows its regions."""
 
+import hashlib
+import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as with_fields
@@ -18,7 +20,7 @@ from air_eval.study.score import Boxes, box_file, proposal_reader
 from air_eval.study.shards import score_here
 from air_eval.study.source_files import Tally
 from air_eval.study.sources import Scored, add_sources, scorer_of
-from air_eval.study.study import Study, StudyLike, open_study, operation_column
+from air_eval.study.study import Study, StudyLike, open_study
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -53,7 +55,7 @@ def score_baseline(
         raise AirError(
             "--boxes goes with the proposals baseline only, and --source with proposals or shuffled."
         )
-    settings = {"baseline": baseline}
+    settings: dict[str, str] = {"baseline": baseline}
     if baseline == "shuffled" or (baseline == "proposals" and boxes is None):
         settings["source"] = source = source or _only_source(study, baseline)
     if baseline == "shuffled":
@@ -63,14 +65,15 @@ def score_baseline(
         blocks = _proposals_of(study, settings["source"]) if boxes is None else _proposals_in(study, boxes)
     else:
         blocks = _oracle(study) if baseline == "oracle" else _fixed(study, baseline)
-    origin = f"the {baseline} baseline" + (f" of {source or box_file(boxes)}" if source or boxes else "")
+    basis = source if boxes is None else box_file(boxes)
+    origin = f"the {baseline} baseline" + (f" of {basis}" if basis else "")
     info = SourceInfo("baseline", supervised=baseline == "oracle", settings=settings)
     made = Source(name or baseline, origin, _shards(blocks), info)
     return add_sources(study, [made], metrics=metrics, replace=replace)
 
 
 def default_baselines(study: Study, metrics: Sequence[str] = ()) -> dict[str, "DataFrame"]:
-    """`center`, and `proposals` for each detector behind the sources, as `Study.scores` gives them."""
+    """`center`, and `proposals` for each detector behind the sources: a `row` and each metric a step."""
     import pandas as pd
 
     names = list(dict.fromkeys(["air_e", *metrics]))
@@ -83,9 +86,15 @@ def default_baselines(study: Study, metrics: Sequence[str] = ()) -> dict[str, "D
         return tally
 
     detectors: dict[str, Tally] = {}
+    seen: set[bytes] = set()
     for record in study.sources.values():
-        if record.uses_boxes and record.maps_kept and record.info.kind != "baseline":
-            tally = tally_of(_proposals_of(study, record.name))
+        if not (record.uses_boxes and record.maps_kept) or record.info.kind == "baseline":
+            continue
+        blocks = list(_proposals_of(study, record.name))
+        # The sources of a sweep have the very same boxes, which need scoring once.
+        if (digest := hashlib.sha256(pickle.dumps(blocks)).digest()) not in seen:
+            seen.add(digest)
+            tally = tally_of(iter(blocks))
             if not any(other.absorb(tally) for other in detectors.values()):
                 detectors[record.name] = tally
     tallies = {"center": tally_of(_fixed(study, "center"))}
@@ -93,11 +102,7 @@ def default_baselines(study: Study, metrics: Sequence[str] = ()) -> dict[str, "D
 
     def frame_of(tally: Tally) -> "DataFrame":
         rows = study.plan.step_rows(np.flatnonzero(tally.has_map))
-        frame = study.steps[["question", "question_id", "step"]].take(rows).reset_index(names="row")
-        columns = {"operation": operation_column(study.plan.operations[rows])} | dict(
-            zip(names, tally.values[rows].T)
-        )
-        return pd.concat([frame, pd.DataFrame(columns)], axis=1)
+        return pd.DataFrame({"row": rows} | dict(zip(names, tally.values[rows].T)))
 
     return {name: frame_of(tally) for name, tally in tallies.items()}
 

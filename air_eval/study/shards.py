@@ -58,9 +58,19 @@ class Scorer:
                     self.metrics,
                     empty_is_flat=self.empty_is_flat,
                 )
-            arrays = map(PackedArray.of, (questions, scores.values, scores.is_empty, scores.is_signed))
-            kept = KeptBlock.of(maps, questions) if keep_maps and len(known) else None
-            blocks.append(ScoredBlock(maps.frame, maps.step, maps.boxes is not None, unknown, *arrays, kept))  # type: ignore[call-arg]
+            blocks.append(
+                ScoredBlock(
+                    frame=maps.frame,
+                    step=maps.step,
+                    uses_boxes=maps.boxes is not None,
+                    unknown=unknown,
+                    questions=PackedArray.of(questions),
+                    values=PackedArray.of(scores.values),
+                    is_empty=PackedArray.of(scores.is_empty),
+                    is_signed=PackedArray.of(scores.is_signed),
+                    kept=KeptBlock.of(maps, questions) if keep_maps and len(known) else None,
+                )
+            )
         return msgspec.msgpack.encode(blocks)
 
 

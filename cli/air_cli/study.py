@@ -1,9 +1,8 @@
 """`air decompose`, `air score` and `air export`."""
 
 import re
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -14,10 +13,11 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Protocol = StrEnum("Protocol", "corrected released")
-Baseline = StrEnum("Baseline", "uniform center proposals shuffled oracle")
-BoxFormat = StrEnum("BoxFormat", "xyxy xywh cxcywh")
-ExportFormat = StrEnum("ExportFormat", {"att_score": "att-score", "csv": "csv"})
+# Spelt out again so that --help need not import the library. mypy checks them against its own.
+Protocol = Literal["corrected", "released"]
+Baseline = Literal["uniform", "center", "proposals", "shuffled", "oracle"]
+BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
+ExportFormat = Literal["att-score", "csv"]
 StudyFolder = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
 
 
@@ -37,7 +37,7 @@ def decompose(
     ] = None,
     protocol: Annotated[
         Protocol, typer.Option(help="`released` gives the numbers of the AiR authors' script.")
-    ] = Protocol.corrected,
+    ] = "corrected",
     replace: Annotated[
         bool, typer.Option("--replace", help="Delete scores of another decomposition.")
     ] = False,
@@ -52,13 +52,13 @@ def decompose(
         scene_graphs,
         cooccurrence=cooccurrence,
         images=images,
-        protocol=protocol.value,
+        protocol=protocol,
         replace=replace,
     )
     summary = made.manifest.summary
     if as_json:
         return print_json({"study": study, "signature": made.signature, "summary": summary})
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             "operation": name,
             "steps": counts.steps,
@@ -86,7 +86,7 @@ def score(
         str | None, typer.Option(help="The source's name.", show_default="the file's stem")
     ] = None,
     boxes: Annotated[Path | None, typer.Option(help="Proposals by image, for weights on boxes.")] = None,
-    box_format: Annotated[BoxFormat, typer.Option(help="The four numbers of a box.")] = BoxFormat.xyxy,
+    box_format: Annotated[BoxFormat, typer.Option(help="The four numbers of a box.")] = "xyxy",
     box_size: Annotated[
         str | None,
         typer.Option(metavar="WxH|photo|scene", help="What the boxes are measured in, if not 0–1."),
@@ -112,16 +112,14 @@ def score(
     """Score attention on every reasoning step."""
     import air_eval
 
-    if boxes is None and (box_size or box_format != BoxFormat.xyxy):
+    if boxes is None and (box_size or box_format != "xyxy"):
         raise air_eval.AirError("--box-format and --box-size describe --boxes. Give that too.")
-    box_file = boxes and air_eval.BoxFile(
-        boxes, box_format.value, _sides(box_size, "--box-size", "photo", "scene")
-    )
-    shared = {"name": name, "boxes": box_file, "metrics": metric or (), "replace": replace}
+    box_file = boxes and air_eval.BoxFile(boxes, box_format, _sides(box_size, "--box-size", "photo", "scene"))
+    shared: dict[str, Any] = {"name": name, "boxes": box_file, "metrics": metric or (), "replace": replace}
     if baseline:
         if attention or answers or grid or scheduler:
             raise air_eval.AirError("A --baseline takes no attention file, --answers, --grid or --scheduler.")
-        scored = air_eval.score_baseline(study, baseline.value, source=source, seed=seed, **shared)
+        scored = air_eval.score_baseline(study, baseline, source=source, seed=seed, **shared)
     elif source:
         raise air_eval.AirError("--source goes with --baseline. To name a source, give --name.")
     else:
@@ -137,14 +135,14 @@ def export(
     out: Annotated[Path, typer.Option(help="The file to write.")],
     file_format: Annotated[
         ExportFormat, typer.Option("--format", help="`att-score` is what the AiR authors' script writes.")
-    ] = ExportFormat.csv,
+    ] = "csv",
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite a different file.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write a source's step scores to a file."""
     import air_eval
 
-    steps = air_eval.export(study, source, out, format=file_format.value, replace=replace)
+    steps = air_eval.export(study, source, out, format=file_format, replace=replace)
     result = {"out": out, "questions": steps["question_id"].nunique(), "steps": len(steps)}
     if as_json:
         return print_json(result)

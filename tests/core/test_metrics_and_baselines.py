@@ -101,7 +101,7 @@ def test_center_uniform_and_oracle(seed):
 def test_center_on_the_real_photos(real, data):
     study, photos = real["corrected"], [path.stem for path in (data / "gqa/images").iterdir()]
     chosen = study.questions.query("image_id in @photos and question != ''")
-    means = default_baselines(study)["center"].groupby("question")["air_e"].mean()[chosen.index]
+    means = default_baselines(study)["center"]["air_e"].groupby(study.steps["question"]).mean()[chosen.index]
     assert (len(photos), means.count(), round(means.mean(), 2)) == (136, 119, 0.83)
 
 

@@ -1,0 +1,47 @@
+"""A study of format version 1, made from synthetic data, that every later version must open whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import air_eval
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RECORDED = json.loads((FIXTURES / "study-v1.json").read_text())
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return air_eval.open_study(shutil.copytree(FIXTURES / "study-v1", tmp_path / "study"))
+
+
+def test_its_tables_are_as_recorded(stored):
+    assert stored.questions["question_id"].tolist() == RECORDED["question_ids"]
+    assert stored.steps["operation"].tolist() == RECORDED["operations"]
+    assert list(stored.sources) == list(RECORDED["sources"])
+    for name, recorded in RECORDED["sources"].items():
+        answers = stored.answers(name)
+        np.testing.assert_array_equal(stored.scores(name)["air_e"], np.array(recorded["air_e"], float))
+        np.testing.assert_array_equal(stored.frame_scores(name)["air_e"], np.array(recorded["frames"], float))
+        assert ([] if answers is None else answers["performance"].tolist()) == recorded["performance"]
+
+
+@pytest.mark.parametrize("name", ["H-Tot", "Grid/50%", "Boxes"])
+def test_its_kept_maps_give_its_scores_again(stored, name):
+    scores = stored.scores(name).set_index("question_id")["air_e"]
+    blocks = list(stored.maps(name))
+    assert sum(len(maps.question_ids) for maps in blocks) == stored.source(name).scored
+    for maps in blocks:
+        boxes = None if maps.boxes is None else maps.boxes[maps.box_set]
+        again = air_eval.score_maps(stored, maps.question_ids, maps.values, boxes)
+        np.testing.assert_allclose(again["air_e"], scores[maps.question_ids], atol=1e-5)
+
+
+def test_work_goes_on_in_it(stored):
+    air_eval.score_baseline(stored, "shuffled", source="Grid/50%")
+    assert {"H-Tot", "Grid/50%", "Boxes"} <= set(air_eval.correlate(stored)["source"])
+    assert air_eval.similarity(stored, "Boxes").questions["NSS"].notna().any()
+    assert "Grid/50%" in air_eval.report(stored).path.read_text()
