@@ -103,6 +103,7 @@ def run_demo(
         log.info("Writing the report.")
         correlate(folder)
         page = report(folder).path
+        assert page is not None
     opened = open_study(folder)
     return Demo(opened, page, summarise(opened))
 

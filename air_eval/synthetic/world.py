@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
+from msgspec import Raw
 
 from air_eval.errors import AirError
 from air_eval.formats.features.store import ImageFeatures, cell_boxes
@@ -67,7 +68,8 @@ class _Writer:
         per_scene = self.size.questions_per_scene
         first, end = numbers.start * per_scene, numbers.stop * per_scene
         observed = set(np.linspace(first, end, self.size.observed, endpoint=False, dtype=int).tolist())
-        graphs, questions, scanpaths = {}, {}, []
+        graphs, questions = {}, {}
+        scanpaths: list[Raw] = []
         for number in track(numbers, f"Drawing {split} scenes"):
             rng = random.Random(f"{self.seed}/{number}")
             scene = make_scene(number, rng)

@@ -21,7 +21,9 @@ def demo(
     study: Annotated[Path, typer.Argument(help="A new folder, or an earlier demo's.")] = Path("air-demo"),
     size: Annotated[
         Size,
-        typer.Option(help="full takes minutes; tiny takes seconds, and its models learn next to nothing."),
+        typer.Option(
+            help="full takes a minute or so; tiny takes seconds, and its models learn next to nothing."
+        ),
     ] = Size.full,
     seed: Annotated[int, typer.Option(min=0, help="Of the world and of the training.")] = 0,
     replace: Annotated[

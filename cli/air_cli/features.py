@@ -17,7 +17,7 @@ class Precision(StrEnum):
 
 
 def _for_photos(text: str, default: str) -> Any:
-    return typer.Option(help=text, show_default=default, rich_help_panel="Photos")
+    return typer.Option(help=f"For photos. {text}", show_default=default)
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """`air models`, `air train`, `air predict` and `air reproduce`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,7 +9,6 @@ from air_cli.output import Json, print_json, print_table
 
 app = typer.Typer()
 
-GQA = "GQA in place of the synthetic world"
 Device = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Annotations = Annotated[
     list[Path] | None, typer.Option(help="Answer files, where the format keeps them apart.")
@@ -21,6 +20,10 @@ Changes = Annotated[
 Cooccurrence = Annotated[Path | None, typer.Option(help="Scene graphs for co-occurrence, as in decompose.")]
 Glove = Annotated[Path | None, typer.Option(help="A GloVe text file that the word vectors start from.")]
 Workers = Annotated[int, typer.Option(min=0, help="Processes that read batches ahead. Use a few with a GPU.")]
+
+
+def _for_gqa(text: str) -> Any:
+    return typer.Option(help=f"On GQA: {text}")
 
 
 @app.command()
@@ -53,7 +56,7 @@ def train(
     val_annotations: Annotations = None,
     human: Annotated[Path | None, typer.Option(help="For HAN: a study with people's maps.")] = None,
     human_source: Annotated[str, typer.Option(help="Which of that study's sources.")] = "H-Tot",
-    preset: Annotated[str, typer.Option(help="Sizes and recipe: paper or small.")] = "paper",
+    preset: Annotated[str, typer.Option(help="Sizes and recipe; see `air models NAME`.")] = "paper",
     changes: Changes = None,
     epochs: Annotated[int | None, typer.Option(min=0, help="Short for --set epochs=N.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
@@ -115,7 +118,9 @@ def train(
 
 @app.command()
 def predict(
-    checkpoints: Annotated[list[Path], typer.Argument(help="A checkpoint or run folder; several vote.")],
+    checkpoints: Annotated[
+        list[Path], typer.Argument(help="A checkpoint or run folder; several are averaged.")
+    ],
     questions: Annotated[list[Path], typer.Option(help="The questions to answer. May be repeated.")],
     features: Annotated[Path | None, typer.Option(help="Default: the store used in training.")] = None,
     annotations: Annotations = None,
@@ -145,7 +150,7 @@ def predict(
         summary = {"questions": answered, "accuracy": result.accuracy, "by_type": by_type}
         print_json(summary | {"left_out": result.left_out, "out": out})
         return
-    notes = [f"Answered {answered:,} questions."]
+    notes = [f"Questions answered: {answered:,}."]
     notes += [f"Left out {count:,}: {reason}." for reason, count in result.left_out.items()]
     notes += [f"Wrote {out}."] if out else []
     if result.accuracy is None:
@@ -167,19 +172,15 @@ def reproduce(
     preset: Annotated[str | None, typer.Option(help="Default: small if synthetic, else paper.")] = None,
     changes: Changes = None,
     scenes: Annotated[int, typer.Option(min=10, help="Training scenes of the synthetic world.")] = 2000,
-    train_questions: Annotated[Path | None, typer.Option(rich_help_panel=GQA)] = None,
-    train_scene_graphs: Annotated[Path | None, typer.Option(rich_help_panel=GQA)] = None,
-    val_questions: Annotated[Path | None, typer.Option(rich_help_panel=GQA)] = None,
-    val_scene_graphs: Annotated[Path | None, typer.Option(rich_help_panel=GQA)] = None,
-    features: Annotated[
-        Path | None, typer.Option(help="Proposals of all splits.", rich_help_panel=GQA)
-    ] = None,
-    human: Annotated[Path | None, typer.Option(help="A study with H-Tot.", rich_help_panel=GQA)] = None,
-    test_questions: Annotated[
-        Path | None, typer.Option(help="Optional: test-dev.", rich_help_panel=GQA)
-    ] = None,
-    images: Annotated[Path | None, typer.Option(help="Optional: for Fig. 2.", rich_help_panel=GQA)] = None,
-    glove: Annotated[Path | None, typer.Option(help="Optional: word vectors.", rich_help_panel=GQA)] = None,
+    train_questions: Annotated[Path | None, _for_gqa("the training questions.")] = None,
+    train_scene_graphs: Annotated[Path | None, _for_gqa("their scene graphs.")] = None,
+    val_questions: Annotated[Path | None, _for_gqa("the validation questions.")] = None,
+    val_scene_graphs: Annotated[Path | None, _for_gqa("their scene graphs.")] = None,
+    features: Annotated[Path | None, _for_gqa("a store with the proposals of all splits.")] = None,
+    human: Annotated[Path | None, _for_gqa("a study with the source H-Tot, for HAN.")] = None,
+    test_questions: Annotated[Path | None, _for_gqa("test-dev, for Table 5 (optional).")] = None,
+    images: Annotated[Path | None, _for_gqa("photos, for Fig. 2 (optional).")] = None,
+    glove: Annotated[Path | None, _for_gqa("word vectors (optional).")] = None,
     device: Device = "auto",
     workers: Workers = 0,
     as_json: Json = False,

@@ -38,7 +38,9 @@ def test_files_in_gqas_formats_give_both_tables_and_the_figure(world, study, tmp
         assert measured.loc[run.name, column] == pytest.approx(
             100 * air.predict(run, world.questions(split)).accuracy
         )
-    assert "simulated observers" in (report / "table-5.md").read_text()
+    assert all(
+        note in (report / "table-5.md").read_text() for note in ("simulated obs", "8 of the validation")
+    )
     assert (report / "figure-2.png").stat().st_size > 10_000
 
     monkeypatch.setattr(runs, "train", None)  # finished runs are not trained again
@@ -65,3 +67,10 @@ def test_a_wrong_setting_is_refused_before_any_work(tmp_path, settings, message)
     with pytest.raises(air.AirError, match=message):
         air.reproduce(tmp_path / "work", settings=settings)
     assert not (tmp_path / "work").exists()
+
+
+def test_torchrun_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(air.AirError, match="without torchrun"):
+        air.reproduce(tmp_path)

@@ -91,7 +91,7 @@ def test_predict_writes_the_submission_and_counts_what_it_cannot_answer(world, c
 def test_predict_takes_gqas_submission_questions(checkpoint, tmp_path):
     questions = {"07": {"imageId": "0000001", "question": "Is the zebra asleep?", "isBalanced": False}}
     (tmp_path / "q.json").write_text(json.dumps(questions))
-    assert "Answered 1 questions. The file has no answers" in run(
+    assert "Questions answered: 1. The file has no answers" in run(
         "predict", checkpoint, "--questions", tmp_path / "q.json"
     )
 

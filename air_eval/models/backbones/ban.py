@@ -55,7 +55,7 @@ class BilinearScores(nn.Module):
             scores = (regions @ words.flatten(1, 2).mT).unflatten(2, words.shape[1:3]).transpose(1, 2)
         else:
             # U(αv) + b = α(Uv) + b, so the steps share one projection.
-            bias = self.regions[1].bias
+            bias = self.regions.get_parameter("1.bias")
             scaled = torch.addcmul(bias, scales[..., None], batch.per_question(projected - bias)[:, None])
             regions = self.dropout(scaled.relu()).flatten(1, 2)
             scores = (regions @ words[:, 0].mT).unflatten(1, scales.shape[1:])

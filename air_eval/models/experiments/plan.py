@@ -13,17 +13,21 @@ from air_eval.synthetic.world import World, WorldSize, write_world
 WORLD_SEED = 1
 """The small presets were tuned on the world of seed 0."""
 
+SHARED = {"scorer": "bilinear", "keep": "last"}
+"""One scorer for all rows, so that only the supervision differs. No epoch is chosen by its score."""
+
 
 class Variant(NamedTuple):
     label: str
     model: str
     published: float | None
     """The supplement's accuracy on GQA, in percent."""
-    phi: float | None = None
+    setting: tuple[str, str] | None = None
+    """The one setting in which it differs from the rest."""
 
     def run(self, seed: int) -> str:
         """The name of its run, which is also its source's in the study."""
-        return f"{self.model}{'' if self.phi is None else f'-phi{self.phi:g}'}-seed{seed}"
+        return f"{self.model}-{'-'.join([*(self.setting or ()), f'seed{seed}'])}"
 
 
 BASELINE = Variant("w/o supervision", "updown-o-soft", 51.31)
@@ -34,6 +38,12 @@ COMPETITORS = (
 )
 AIR_M = Variant("AiR-M", "updown-air-m", 53.46)
 BLIND = Variant("Question only", "question-only", None)
+CONTROLS = (
+    Variant("w/o supervision, deep scorer", BASELINE.model, None, ("scorer", "deep")),
+    Variant("AiR-M, deep scorer", AIR_M.model, None, ("scorer", "deep")),
+    BLIND,
+)
+"""Rows that the supplement does not have."""
 TABLE_5 = (
     BASELINE,
     *COMPETITORS,
@@ -41,14 +51,14 @@ TABLE_5 = (
     Variant("AiR-M w/o attention loss", "updown-air-m-no-attention-loss", 50.01),
     Variant("AiR-M w/o operation loss", "updown-air-m-no-operation-loss", 50.33),
     AIR_M,
-    BLIND,
+    *CONTROLS,
 )
 TABLE_6 = (
-    Variant("0.01", AIR_M.model, 62.02, phi=0.01),
-    Variant("0.1", AIR_M.model, 62.11, phi=0.1),
+    Variant("0.01", AIR_M.model, 62.02, ("phi", "0.01")),
+    Variant("0.1", AIR_M.model, 62.11, ("phi", "0.1")),
     Variant("0.5", AIR_M.model, 62.57),  # the default, so Table 5's runs serve
-    Variant("1", AIR_M.model, 61.93, phi=1),
-    Variant("10", AIR_M.model, 61.39, phi=10),
+    Variant("1", AIR_M.model, 61.93, ("phi", "1")),
+    Variant("10", AIR_M.model, 61.39, ("phi", "10")),
 )
 FIGURE_2 = (BASELINE, *COMPETITORS, AIR_M)
 

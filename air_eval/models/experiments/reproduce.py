@@ -12,10 +12,19 @@ from filelock import FileLock
 from air_eval.errors import AirError
 from air_eval.formats.files import PathLike, list_folder, read_json, replacing
 from air_eval.models.experiments.figure import side_by_side
-from air_eval.models.experiments.plan import AIR_M, FIGURE_2, TABLE_5, TABLE_6, Inputs, synthetic_inputs
+from air_eval.models.experiments.plan import (
+    AIR_M,
+    FIGURE_2,
+    SHARED,
+    TABLE_5,
+    TABLE_6,
+    Inputs,
+    synthetic_inputs,
+)
 from air_eval.models.experiments.runs import Runner
 from air_eval.models.experiments.tables import Tables, runs_frame
 from air_eval.models.registry import find_model
+from air_eval.models.training.devices import under_torchrun
 from air_eval.reporting.style import figure_files
 from air_eval.reporting.table import Table
 from air_eval.reporting.text import frame_to_csv, table_files, to_markdown
@@ -52,7 +61,7 @@ def reproduce(
     Without `inputs`, a synthetic world is made and the small preset used. Called again, it goes on where it
     stopped; called in several processes at once, they share the runs.
     """
-    work, settings, synthetic = Path(work), dict(settings or {}), inputs is None
+    work, settings, synthetic = Path(work), SHARED | dict(settings or {}), inputs is None
     out, world = Path(out or work / "report"), world or WorldSize()
     preset = preset or ("small" if synthetic else "paper")
     _check_options(preset, settings, seeds, out)
@@ -70,10 +79,12 @@ def reproduce(
 
     epochs = find_model(AIR_M.model).configure(preset, {k: v for k, v in settings.items() if k == "epochs"})
     changed = "".join(f", {key} = {value}" for key, value in settings.items() if key != "epochs")
-    notes = [SYNTHETIC] * synthetic + [
-        f"Preset {preset}{changed}; {epochs.recipe.epochs} epochs; {len(study.questions):,} validation questions."
-    ]
-    simulated = open_study(inputs.human).source("H-Tot").info.simulated
+    sizes = f"{epochs.recipe.epochs} epochs; {len(study.questions):,} validation questions"
+    notes = [SYNTHETIC] * synthetic + [f"Preset {preset}{changed}; {sizes}."]
+    people = open_study(inputs.human)
+    if seen := len(set(people.scores("H-Tot")["question_id"]) & set(study.catalog.ids)):
+        notes.append(f"HAN's teacher learned from people's maps of {seen:,} of the validation questions.")
+    simulated = people.source("H-Tot").info.simulated
     tables = Tables(runs, range(seeds), notes, simulated, study.signature).all()
     title = f"Attention under each supervision, seed 0{' (synthetic data)' * synthetic}"
     figure = side_by_side(study, {variant.label: variant.run(0) for variant in FIGURE_2}, title)
@@ -89,6 +100,8 @@ def reproduce(
 
 def _check_options(preset: str, settings: Mapping[str, Any], seeds: int, out: Path) -> None:
     """Fail now, and not after hours of training."""
+    if under_torchrun():  # each process takes another run, and their gradients would be averaged
+        raise AirError("Start `air reproduce` without torchrun: once for each GPU, with --device cuda:N.")
     if seeds < 1:
         raise AirError("Give at least one seed.")
     if "phi" in settings:
@@ -134,7 +147,7 @@ def _page(tables: Mapping[str, Table]) -> str:
     parts = ["# Attention supervision\n", f"Made by `air reproduce`. `{RUNS}` has every run's figures.\n"]
     parts += map(to_markdown, tables.values())
     parts.append(
-        "**Fig. 2.** The first question of each of the commonest programs, chosen without looking at any model."
-        " Under each map is that model's answer.\n\n![Attention under each supervision](figure-2.png)\n"
+        "**Fig. 2.** The first question of each of the commonest programs, chosen without looking at any"
+        " model. Under each map is that model's answer.\n\n![Attention under each supervision](figure-2.png)\n"
     )
     return "\n".join(parts)

@@ -73,8 +73,8 @@ class Runner:
         settings = {key: value for key, value in self.settings.items() if key in known}
         if variant.model.endswith("no-attention-loss"):
             settings.pop("theta", None)
-        if variant.phi is not None:
-            settings["phi"] = variant.phi
+        if variant.setting:
+            settings.update([variant.setting])
         inputs = self.inputs
         return train(
             variant.model,
@@ -83,8 +83,7 @@ class Runner:
             validation=self._validation,
             human=human_dataset(inputs.human, inputs.features) if variant.model == "updown-han" else None,
             preset=self.preset,
-            # The last epoch, as choosing the best by the questions that are then reported would flatter it.
-            settings={"keep": "last"} | settings,
+            settings=settings,
             seed=seed,
             glove=inputs.glove,
             device=self.device,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from air_eval.models.experiments.plan import BLIND, TABLE_5, TABLE_6, Variant
+from air_eval.models.experiments.plan import BLIND, CONTROLS, TABLE_5, TABLE_6, Variant
 from air_eval.models.experiments.runs import Result
 from air_eval.reasoning.programs import OPERATIONS
 from air_eval.reporting.table import Block, Cell, Row, Table
@@ -82,19 +82,22 @@ class Tables:
         own = [
             self.runs.loc[[variant.run(seed) for seed in self.seeds], list(columns)] for variant in variants
         ]
-        best = pd.DataFrame([runs.mean() for runs in own]).max()
+        best = pd.DataFrame(
+            [runs.mean() for variant, runs in zip(variants, own) if variant not in CONTROLS]
+        ).max()
         rows = []
         for variant, runs in zip(variants, own):
             cells = [_cell(runs[name], best[name], 1 if "accuracy" in name else 2) for name in columns]
             cells += [Cell(variant.published)] * bool(published_on)
             simulated = variant.model == "updown-han" and self.simulated_observers
             rows.append(
-                Row(variant.label, cells, ["simulated observers"] * simulated, apart=variant == BLIND)
+                Row(variant.label, cells, ["simulated observers"] * simulated, apart=variant in CONTROLS)
             )
         spread = (
             f"Mean ± standard deviation of {len(self.seeds)} seeds." if len(self.seeds) > 1 else "One seed."
         )
         notes = [*self.notes, f"{spread} Bold marks the highest mean, however close the next."]
+        notes += ["The last rows are controls that the supplement lacks."] * any(row.apart for row in rows)
         notes += [ATTENTION_NOTE] * ("air_e" in columns)
         if any(row.marks for row in rows):
             notes.append("HAN learns from simulated observers, who know the regions. Real people do not.")

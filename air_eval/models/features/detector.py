@@ -69,7 +69,7 @@ def _replace_timm_backbone(config: Any) -> dict[str, str] | None:
     backbone = getattr(getattr(config, "backbone_config", None), "backbone", None)
     if config.model_type != "detr" or backbone not in depths or config.dilation:
         return None
-    config.backbone_config = ResNetConfig(depths=depths[backbone], out_features=["stage4"])
+    config.backbone_config = ResNetConfig.from_dict({"depths": depths[backbone], "out_features": ["stage4"]})
     parts = {"downsample.0": "shortcut.convolution", "downsample.1": "shortcut.normalization"}
     for n in range(3):
         parts |= {f"conv{n + 1}": f"layer.{n}.convolution", f"bn{n + 1}": f"layer.{n}.normalization"}

@@ -8,11 +8,11 @@ from itertools import chain
 from pathlib import Path
 
 from air_eval.errors import AirError, log
-from air_eval.formats.features.bottom_up import read_bottom_up
-from air_eval.formats.features.gqa_shards import INDEX_ENDING, read_shards
+from air_eval.formats.features.gqa_shards import INDEX_ENDING
+from air_eval.formats.features.published import find_published, read_published
 from air_eval.formats.features.store import FeatureStore, ImageFeatures
 from air_eval.formats.features.writer import Precision, write_features
-from air_eval.formats.files import PathLike, list_folder, suffix, zip_members
+from air_eval.formats.files import PathLike, list_folder
 from air_eval.formats.gqa import read_questions
 from air_eval.formats.photos import PHOTO_SUFFIXES, list_photos
 from air_eval.models.features.settings import Extraction
@@ -58,7 +58,7 @@ def make_features(
         file = next(path for path in paths if not path.is_dir())
         raise AirError(f"{file}: it holds finished features. Leave out the photos and their options.")
     else:
-        images = chain.from_iterable(map(_read, paths))
+        images = chain.from_iterable(map(read_published, paths))
     kept = _select(track(images, "Storing features", total), wanted, left_out)
     store = write_features(out, kept, settings=settings, dtype=dtype)
     if missing := sorted(wanted.difference(store.image_ids)):
@@ -68,15 +68,9 @@ def make_features(
 
 def _locate(path: Path) -> list[Path]:
     """The feature files that a path stands for, or the path itself for a folder of photos."""
-    if path.is_dir():
-        members = [path / name for name in list_folder(path)]
-        if any(member.suffix.lower() in PHOTO_SUFFIXES for member in members):
-            return [path]
-    elif suffix(path) == ".zip":
-        members = [member for member in zip_members(path) if _is_tsv(member)]
-    else:
-        members = [path]
-    found = [member for member in members if _is_tsv(member) or _is_index(member)]
+    if path.is_dir() and any(name.lower().endswith(PHOTO_SUFFIXES) for name in list_folder(path)):
+        return [path]
+    found = find_published(path)
     if not found:
         problem = "found no features or photos" if path.exists() else "no such file or folder"
         raise AirError(
@@ -84,19 +78,6 @@ def _locate(path: Path) -> list[Path]:
             f" …{INDEX_ENDING}, or the folder that the photos lie in."
         )
     return found
-
-
-def _is_tsv(path: Path) -> bool:
-    """The original's files come in parts named `….tsv.0`, `….tsv.1`."""
-    return ".tsv" in (ending.lower() for ending in path.suffixes)
-
-
-def _is_index(path: Path) -> bool:
-    return path.name.endswith(INDEX_ENDING)
-
-
-def _read(path: Path) -> Iterator[ImageFeatures]:
-    return read_shards(path) if _is_index(path) else read_bottom_up(path)
 
 
 def _check_target(out: Path, inputs: list[Path], replace: bool) -> None:

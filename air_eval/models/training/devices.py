@@ -65,15 +65,17 @@ class Team:
         return items
 
 
+def under_torchrun() -> bool:
+    """Whether this is one of several processes. Slurm scripts often export WORLD_SIZE without RANK."""
+    return "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
 @contextmanager
 def joined(device: torch.device) -> Iterator[Team]:
     """Join torchrun's processes, if there are any."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    # Slurm scripts often export WORLD_SIZE alone; torchrun also sets RANK.
-    starts = (
-        "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized()
-    )
+    starts = under_torchrun() and not distributed.is_initialized()
     if starts:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
