@@ -173,7 +173,8 @@ def _claimed(folder: Path, marker: _Marker, replace: bool) -> Iterator[None]:
 def _trainers(most: int) -> Iterator[Executor]:
     """Processes of one thread each: models this small gain nothing from more."""
     count = min(most, loky.cpu_count())
-    pool = loky.ProcessPoolExecutor(count, env={"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"})
+    # Without a timeout, the workers of a killed demo would wait for ever.
+    pool = loky.ProcessPoolExecutor(count, timeout=60, env={"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"})
     try:
         for _ in range(count):
             pool.submit(_import_training)
