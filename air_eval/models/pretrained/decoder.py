@@ -1,7 +1,8 @@
 """Decoder-only models, in which the image's tokens stand in the prompt before the question."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -102,18 +103,19 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
                 f"The processor made {len(columns)} image tokens where {layout.n_tokens} were expected, "
                 "so they cannot be placed on the photo. This variant of the model is not supported."
             )
-        with self._vision_precision():
-            pixels = {name: inputs[name] for name in inputs.keys() & self._image_inputs}
-            features = self.model.model.get_image_features(**pixels, return_dict=True)
-        del inputs["pixel_values"]
         prefix = Prefix()
-        with running(self.language_model, prefix):
-            self.model.model(**inputs, mm_encoder_outputs={"image": features}, use_cache=False)
+        with running(self.language_model, prefix), self._image_features_in_their_precision():
+            self.model.model(**inputs, use_cache=False)
         return Encoded(layout, ImagePrompt(prefix, columns, self._next_position(length)))
 
-    @property
-    def _image_inputs(self) -> set[str]:
-        return set(self.processor.image_processor.model_input_names)
+    @contextmanager
+    def _image_features_in_their_precision(self) -> Iterator[None]:
+        inner = self.model.model
+        inner.get_image_features = self._vision_precision()(inner.get_image_features)
+        try:
+            yield
+        finally:
+            del inner.get_image_features
 
     def _ask(
         self, seen: ImagePrompt, questions: Sequence[str], extras: Collection[Extra]
