@@ -51,7 +51,10 @@ PRESETS = {
     "small": Preset(_SMALL, replace(SMALL, optimizer="muon", batch_size=256, rate=0.02, weight_decay=0.1)),
     "clevr": Preset(replace(_VQA, question_size=2048, question_dropout=0.2, dropout=0.2), _ADAM),
     "shapes": Preset(_SHAPES, _MUON),
-    "shapes-better": Preset(replace(_SHAPES, lenet_size=96, count=True), _MUON),
+    "shapes-better": Preset(
+        replace(_SHAPES, lenet_filters=32, lenet_size=96, width=192, question_dropout=0, count=True),
+        replace(_MUON, epochs=30, rate=0.02, weight_decay=0.1),
+    ),
 }
 
 for _name, (_design, _summary) in DESIGNS.items():
