@@ -39,6 +39,7 @@ from .study.correlate import correlate as correlate
 from .study.decompose import decompose as decompose
 from .study.export import export as export
 from .study.gaze import score_gaze as score_gaze
+from .study.remove import remove as remove
 from .study.report import report as report
 from .study.score import score as score
 from .study.score import score_maps as score_maps

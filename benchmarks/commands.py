@@ -54,8 +54,8 @@ def time_commands(questions: Path, graphs: Path, training: Path | None, work: Pa
         "show": ((ids[0],), partial(air_eval.show, folder, ids[0])),
         "export": (("a", "--out", out), partial(air_eval.export, folder, "a", out)),
         "score, with the three other metrics": (
-            (maps, *(f"--metric={metric}" for metric in metrics)),
-            partial(air_eval.score, folder, maps, metrics=metrics),
+            (maps, "--replace", *(f"--metric={metric}" for metric in metrics)),
+            partial(air_eval.score, folder, maps, metrics=metrics, replace=True),
         ),
         "score --baseline center": (
             ("--baseline=center",),

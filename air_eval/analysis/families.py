@@ -62,6 +62,12 @@ def _family(
     questions, on_top, notes = _shared(members), [], []
     if not questions.any():
         notes.append(f"{names(members)} share no question; the table of all sources has each on its own.")
+    elif questions.sum() < 0.9 * (most := max(source.questions.sum() for source in members)):
+        fewest = min(members, key=lambda source: source.questions.sum())
+        notes.append(
+            f"Its sources share {questions.sum():,} questions of up to {most:,}; "
+            f"{fewest.name} has the fewest, {fewest.questions.sum():,}."
+        )
     for group in humans if questions.any() else ():
         together = questions & _shared(group)
         if together.sum() >= MIN_SHARED:

@@ -1,6 +1,6 @@
 """The metrics that score a map on each step's regions. A new one is a function with `@register_metric`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,14 +24,27 @@ class Metric:
 
 
 METRICS: dict[str, Metric] = {}
+_COLUMNS = (
+    *("row", "source", "question", "question_id", "image_id", "step", "frame", "depth", "operation"),
+    *("attribute", "category", "no_region", "performance"),
+)
+"""A metric's name becomes a column beside these."""
 
 
 def register_metric(name: str, label: str, *, takes_signed: bool = True) -> Callable[[Measure], Measure]:
+    if not name.isidentifier() or name in _COLUMNS:
+        raise AirError(f"{name!r} cannot name a metric. Choose one word, other than {', '.join(_COLUMNS)}.")
+
     def register(measure: Measure) -> Measure:
         METRICS[name] = Metric(label, measure, takes_signed)
         return measure
 
     return register
+
+
+def metric_names(others: Sequence[str]) -> list[str]:
+    """AiR-E, then the metrics asked for."""
+    return list(dict.fromkeys(["air_e", *([others] if isinstance(others, str) else others)]))
 
 
 def find_metric(name: str) -> Metric:

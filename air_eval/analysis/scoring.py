@@ -55,7 +55,12 @@ def score_block(
         steps = ranges(starts[rows], part.step_counts)
         for column, metric in enumerate(metrics):
             undefined = np.repeat(unscored | (field.is_signed & (not metric.takes_signed)), part.step_counts)
-            values[steps, column] = np.where(undefined, np.nan, metric.measure(field, part))
+            measured = metric.measure(field, part)
+            if np.shape(measured) != steps.shape:
+                raise AirError(
+                    f"{metric.label} gave values of shape {np.shape(measured)} for {len(steps)} steps."
+                )
+            values[steps, column] = np.where(undefined, np.nan, measured)
     return BlockScores(values, is_empty, is_signed)
 
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from air_eval.analysis.bootstrap import MIN_IMAGES, effective_images, expanded_percentiles, resample_totals
+from air_eval.attention.field import ratio
 
 ALL = "all"
 """The name of the group that holds every item."""
@@ -40,10 +41,6 @@ class _Cells:
         return totals.reshape(self._shape).astype(np.float64, copy=False)
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom > 0)
-
-
 def _sizes(labels: list[Any], counts: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(
         {"n": counts.sum(axis=1).astype(np.int64), "images": np.count_nonzero(counts, axis=1)},
@@ -61,8 +58,8 @@ def _means(
     if total:
         sums, labels = np.concatenate([sums, sums.sum(axis=1, keepdims=True)], axis=1), [*labels, ALL]
     counts, totals = resample_totals(sums, seed)
-    low, high = expanded_percentiles(_ratio(totals, counts), sums[0])
-    mean = _ratio(sums[1].sum(axis=1), sums[0].sum(axis=1))
+    low, high = expanded_percentiles(ratio(totals, counts), sums[0])
+    mean = ratio(sums[1].sum(axis=1), sums[0].sum(axis=1))
     unanimous = high - low <= _ROUNDING * np.abs(mean)
     low[unanimous] = high[unanimous] = np.nan
     return _sizes(labels, sums[0]).assign(mean=mean, low=low, high=high), sums
@@ -101,7 +98,7 @@ def paired_differences(
     n = counts.sum(axis=1, keepdims=True)
     # Dividing by 1 − leverage undoes the shrinking of each image's residual towards the mean.
     variance = ((sums - counts * mean[:, None]) ** 2 / (1 - counts / n)).sum(axis=1) / n[:, 0] ** 2
-    p[tested] = 2 * special.stdtr(effective_images(counts) - 1, -_ratio(np.abs(mean), np.sqrt(variance)))
+    p[tested] = 2 * special.stdtr(effective_images(counts) - 1, -ratio(np.abs(mean), np.sqrt(variance)))
     return table.rename(columns={"mean": "difference"}).assign(p=p)
 
 
@@ -171,4 +168,4 @@ def _r_from_totals(
 ) -> np.ndarray:
     spread_u, spread_v = n * uu - u * u, n * vv - v * v
     varies = (spread_u > _ROUNDING * n * uu) & (spread_v > _ROUNDING * n * vv)
-    return np.clip(_ratio(n * uv - u * v, np.sqrt(np.where(varies, spread_u * spread_v, 0))), -1, 1)
+    return np.clip(ratio(n * uv - u * v, np.sqrt(np.where(varies, spread_u * spread_v, 0))), -1, 1)

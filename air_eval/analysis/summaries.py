@@ -65,7 +65,7 @@ class Summaries:
         """The mean over the scored steps of each operation, and of all."""
         values, groups = source.scores[metric], self.index.operation
         return self._once(
-            metric, source, questions, lambda: self.means(values, questions, groups, total=True)
+            ("score", metric), source, questions, lambda: self.means(values, questions, groups, total=True)
         )
 
     def accuracy(self, source: Results, questions: np.ndarray) -> pd.DataFrame:

@@ -42,7 +42,7 @@ def areas(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., 2] - boxes[..., 0]).astype(np.float64) * (boxes[..., 3] - boxes[..., 1])
 
 
-def ratio(numerator: np.ndarray, denominator: np.ndarray, otherwise: float) -> np.ndarray:
+def ratio(numerator: np.ndarray, denominator: np.ndarray, otherwise: float = np.nan) -> np.ndarray:
     """Divide, giving `otherwise` where the denominator is zero."""
     result = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), otherwise, np.float64)
     return np.divide(numerator, denominator, out=result, where=denominator != 0)

@@ -1,5 +1,6 @@
 """A source's performance on each question, from its answers, probabilities or flags."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,7 @@ COLUMNS = {
     # Beside a prediction, `answer` is the right answer, so it comes late.
     "prediction": (
         *("prediction", "pred", "predicted", "predicted_answer", "pred_answer", "model_answer"),
+        *("model_output", "model_response", "generated_text", "generation", "completion"),
         *("response", "output", "answer", "text"),
     ),
     "probability": ("probability", "prob", "p_correct", "prob_correct", "probability_correct"),
@@ -28,7 +30,7 @@ COLUMNS = {
 }
 ROUNDING = 1e-3
 """How far past 1 a half-precision probability may be."""
-ENOUGH_TO_SUSPECT = 50
+ENOUGH_TO_SUSPECT = 20
 """With this many answers, all right or all wrong is more likely the wrong file than the model."""
 
 
@@ -158,6 +160,8 @@ def _grade(
         performance = _within_range(marks[kind][rows], kind, codes, catalog, origin)
         if kind == "probability" and said is not None:
             _suspect_confidences(performance, _compare(said, codes, catalog), origin)
+        if kind == "correct" and said is not None:
+            _check_flags(performance, _compare(said, codes, catalog), origin)
     elif said is not None:
         performance = _compare(said, codes, catalog)
         _suspect_predictions(said, performance, codes, catalog, origin)
@@ -216,6 +220,16 @@ def _compare(said: Sequence[str | None], codes: np.ndarray, catalog: Catalog) ->
     return compare_answers(said, list(map(catalog.answers.__getitem__, codes.tolist())))
 
 
+def _check_flags(flags: np.ndarray, correct: np.ndarray, origin: object) -> None:
+    """A judge may accept other words than the right answer's, but would hardly reject those very words."""
+    rejected = int((flags[correct == 1] == 0).sum())
+    if rejected > (correct == 1).sum() / 10:
+        raise AirError(
+            f"{origin}: {rejected:,} predictions are the right answer, yet `correct` says no. If that column "
+            "holds the right answers, rename or remove it."
+        )
+
+
 def _suspect_confidences(probability: np.ndarray, correct: np.ndarray, origin: object) -> None:
     wrong = probability[correct == 0]
     likely = int((wrong > 0.5).sum())
@@ -237,6 +251,13 @@ def _suspect_predictions(
     spaced = [texts[position].replace("_", " ") for position in joined]
     if near := int(_compare(spaced, codes[wrong[joined]], catalog).sum()):
         log.warning(f"{origin}: {near:,} answers count as wrong only because they have _ for a space.")
+    sample = zip(texts[:1000], (catalog.answers[code] or "" for code in codes[wrong].tolist()))
+    within = [text for text, right in sample if re.search(rf"(?i)\b{re.escape(right)}\b", text)]
+    if len(within) > max(min(len(texts), 1000) / 4, 2):
+        log.warning(
+            f"{origin}: many answers count as wrong though they contain the right one, as {within[0]!r:.60} "
+            "does. Give the bare answers, or a `correct` flag."
+        )
     graded = int((~np.isnan(correct)).sum())
     if graded >= ENOUGH_TO_SUSPECT and len(wrong) == 0:
         log.warning(f"{origin}: all {graded:,} answers are right. Are they a model's, or the ground truth?")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from air_eval.formats.box_files import find_boxes
 from air_eval.formats.box_scale import check_scale
 from air_eval.formats.files import PathLike
 from air_eval.formats.ids import Catalog
+from air_eval.formats.sides import parse_sides
 from air_eval.limits import MAX_PROPOSALS
 from air_eval.ragged import offsets_of, owners_of
 
@@ -30,8 +31,13 @@ class BoxFile:
 
     source: PathLike | Mapping[str, Any]
     format: BoxFormat = "xyxy"
-    size: tuple[int, int] | Literal["scene", "photo"] | None = None
-    """The width and height that the boxes are measured in. None: the scene's, or 0–1, and checked."""
+    size: tuple[int, int] | str | None = None
+    """The width and height that the boxes are measured in, `photo` or `scene`. None: the scene's or 0–1."""
+
+    def __post_init__(self) -> None:
+        if self.format not in get_args(BoxFormat):
+            raise AirError(f"{self.format!r} is not a box format. Choose xyxy, xywh or cxcywh.")
+        object.__setattr__(self, "size", parse_sides(self.size, "--box-size", "photo", "scene"))
 
     def __str__(self) -> str:
         return "the boxes given" if isinstance(self.source, Mapping) else str(self.source)

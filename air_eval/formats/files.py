@@ -9,7 +9,7 @@ import tokenize
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,7 +24,6 @@ PathLike = str | os.PathLike[str]
 _DAMAGE = (
     ValueError,
     KeyError,
-    OverflowError,
     EOFError,
     OverflowError,
     zipfile.BadZipFile,
@@ -128,3 +127,19 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def require_free(path: Path, replace: bool, content: bytes | None = None) -> None:
+    """Refuse to overwrite a file unasked, unless it holds this very content."""
+    if path.is_dir():
+        raise AirError(f"{path}: is a folder, where a file is to be written. Give another --out.")
+    if path.exists() and not replace and (content is None or path.read_bytes() != content):
+        raise AirError(f"{path}: exists already. Give another --out, or --replace to overwrite it.")
+
+
+def write_files(contents: Mapping[Path, bytes], replace: bool) -> None:
+    for path, content in contents.items():
+        require_free(path, replace, content)
+    for path, content in contents.items():
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)

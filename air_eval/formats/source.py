@@ -44,3 +44,5 @@ class Source:
     """What the reader passed over: counts by reason, such as `fixations off the image`."""
     extras: dict[str, pa.Table] = field(default_factory=dict)
     """Tables to keep with the source, such as `fixations`."""
+    siblings: tuple[str, ...] = ()
+    """The names of all sources that its file could give. Those that it no longer gives are outdated."""

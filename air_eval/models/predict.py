@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from air_eval.errors import AirError
-from air_eval.formats.files import PathLike, replacing
+from air_eval.formats.files import PathLike, replacing, require_free
 from air_eval.models.checkpoint import Checkpoint, load_checkpoint
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.loading import Files, as_paths, load_dataset
@@ -54,8 +54,8 @@ def predict(
 
     The features and the dataset's format default to those of training. `out` gets the submission JSON.
     """
-    if out is not None and Path(out).exists() and not replace:
-        raise AirError(f"{out}: exists already. Give --replace to overwrite it, or another --out.")
+    if out is not None:
+        require_free(Path(out), replace)
     members = [load_checkpoint(path, device) for path in as_paths(checkpoints)]
     if not members:
         raise AirError("No checkpoint was given.")

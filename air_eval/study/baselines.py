@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
+from air_eval.analysis.metrics import metric_names
 from air_eval.attention.field import areas
 from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.attention.unions import disjoint
-from air_eval.errors import AirError
+from air_eval.errors import AirError, log
 from air_eval.formats.source import Shard, Source
 from air_eval.ragged import offsets_of, ranges
 from air_eval.study.score import Boxes, box_file, proposal_reader
@@ -58,6 +59,11 @@ def score_baseline(
     settings: dict[str, str] = {"baseline": baseline}
     if baseline == "shuffled" or (baseline == "proposals" and boxes is None):
         settings["source"] = source = source or _only_source(study, baseline)
+        if (record := study.source(source)).maps_kept < record.scored:
+            log.warning(
+                f"Only {record.maps_kept:,} of the {record.scored:,} maps of {source} were kept, so the "
+                "baseline lacks the others. Score that source with a larger --keep-maps."
+            )
     if baseline == "shuffled":
         settings["seed"] = str(seed)
         blocks = _shuffled(study, settings["source"], np.random.default_rng(seed))
@@ -76,7 +82,7 @@ def default_baselines(study: Study, metrics: Sequence[str] = ()) -> dict[str, "D
     """`center`, and `proposals` for each detector behind the sources: a `row` and each metric a step."""
     import pandas as pd
 
-    names = list(dict.fromkeys(["air_e", *metrics]))
+    names = metric_names(metrics)
     scorer = scorer_of(study, names)
 
     def tally_of(blocks: Iterator[Maps]) -> Tally:

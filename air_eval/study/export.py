@@ -18,14 +18,14 @@ def export(
     source: str,
     out: PathLike | None = None,
     *,
-    format: Literal["att-score", "csv"] = "csv",
+    format: Literal["att-score", "csv"] | None = None,
     replace: bool = False,
 ) -> DataFrame:
     """A source's steps with their triplets, scores and performance, also written to `out` if given.
 
-    `att-score` is the AiR script's `{question id: [[operation, depth, "score"]]}`.
+    `att-score` is the AiR script's `{question id: [[operation, depth, "score"]]}`, the default for `.json`.
     """
-    if format not in ("att-score", "csv"):
+    if format not in ("att-score", "csv", None):
         raise AirError(f"{format!r} is not a format. Choose att-score or csv.")
     study = open_study(study)
     scores = study.scores(source)
@@ -44,14 +44,9 @@ def export(
     if (answers := study.answers(source)) is not None:
         steps["performance"] = scores["question"].map(answers.set_index("question")["performance"])
     if out is not None:
-        content, path = (
-            _att_score(steps) if format == "att-score" else frame_to_csv(steps).encode(),
-            Path(out),
-        )
-        if path.exists() and not replace and path.read_bytes() != content:
-            raise AirError(f"{out}: exists already. Give another --out, or --replace to overwrite it.")
-        with files.replacing(path) as temporary:
-            temporary.write_bytes(content)
+        is_script = format == "att-score" or (format is None and Path(out).suffix.lower() == ".json")
+        content = _att_score(steps) if is_script else frame_to_csv(steps).encode()
+        files.write_files({Path(out): content}, replace)
     return steps
 
 

@@ -15,6 +15,7 @@ from air_eval.attention.fixations import NO_BIN, fixation_maps, time_bins
 from air_eval.attention.maps import SourceInfo
 from air_eval.columns import labels, to_arrow
 from air_eval.errors import AirError, log
+from air_eval.formats.attention.air_d import group_names
 from air_eval.formats.gaze.layout import TableLayout
 from air_eval.formats.gaze.readers import describe, read_gaze
 from air_eval.formats.gaze.recording import Recording
@@ -67,7 +68,7 @@ def score_gaze(
     name: str | None = None,
     answers: Any = None,
     layout: TableLayout | None = None,
-    bins: Sequence[float] = BINS,
+    bins: Sequence[float] | None = BINS,
     until: float | None = None,
     sigma: float = SIGMA,
     size: int = SIZE,
@@ -84,7 +85,7 @@ def score_gaze(
     fixation that starts before `until` seconds. `sigma` is in cells of the `size` × `size` map.
     """
     study = open_study(study)
-    drawing = Drawing(tuple(map(float, bins)), size, sigma, until)
+    drawing = Drawing(() if bins is None else tuple(map(float, bins)), size, sigma, until)
     sources = gaze_sources(
         study, fixations, name=name, answers=answers, layout=layout, drawing=drawing, simulated=simulated
     )
@@ -112,7 +113,7 @@ def gaze_sources(
     if layout is not None:
         settings["placement"] = str(layout.placement)
     info = SourceInfo("human", "time", drawing.labels, simulated, settings=settings)
-    sources = []
+    sources, names = [], group_names(name)
     for group, (members, left_out) in _groups(recording, origin).items():
         rows = np.flatnonzero(members[recording.trial])
         rows = rows[np.argsort(recording.questions[recording.trial[rows]], kind="stable")]
@@ -123,13 +124,14 @@ def gaze_sources(
             kept = {FIXATIONS: _kept_fixations(recording, rows, catalog)}
             sources.append(
                 Source(
-                    f"{name or 'H'}-{group}",
+                    names[group],
                     origin,
                     shards,
                     info,
                     _among(accuracy, seen, catalog),
                     dict(+left_out),
                     kept,
+                    tuple(names.values()),
                 )
             )
     return sources
@@ -164,6 +166,9 @@ def _groups(recording: Recording, origin: str) -> dict[str, tuple[np.ndarray, Co
     if not len(mixed):
         answered = (right | wrong).any()
         cause = "no question has both a right and a wrong answer" if answered else "no answers were found"
+        if right.any() != wrong.any():
+            verdict = "right" if right.any() else "wrong"
+            cause = f"every answer is {verdict} (is that column what people said, in GQA's words?)"
         log.warning(f"{origin}: {cause}, so people are not split into Cor and Inc.")
         return groups
     left_out = recording.left_out + Counter(

@@ -47,6 +47,9 @@ class SourceRecord(msgspec.Struct):
     performance: PerformanceKind | None = None
     answered: int = 0
     """Scored questions that have a performance."""
+    mean_performance: float | None = None
+    read_as: str = ""
+    """How its arrays were understood, such as `7×7 grids`."""
     metrics: tuple[str, ...] = ()
     """Columns beside `air_e`."""
     frames: int = 0

@@ -84,9 +84,9 @@ def _omissions(study: Study) -> list[str]:
         f"The metric {metric} has no table. Register it, and call air_eval.report in the same process."
         for metric in sorted(unknown)
     ] + [
-        f"{record.name} has no proposals baseline, as no maps were kept. Score it without --keep-maps 0."
+        f"{record.name} has no full proposals baseline, as not all maps were kept. Raise --keep-maps."
         for record in study.sources.values()
-        if record.uses_boxes and not record.maps_kept and record.info.kind != "baseline"
+        if record.uses_boxes and record.maps_kept < record.scored and record.info.kind != "baseline"
     ]
 
 

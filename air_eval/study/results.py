@@ -1,17 +1,14 @@
 """Loading a study's steps, scores and answers into the arrays that the analyses work on."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 
 from air_eval.analysis.metrics import METRICS, find_metric
 from air_eval.analysis.results import Results, StepIndex, attended_questions, spread
 from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError
-from air_eval.formats import files
 from air_eval.formats.answers import normalise_answer
 from air_eval.formats.ids import few
 from air_eval.ragged import owners_of
@@ -21,15 +18,10 @@ from air_eval.study.decomposition_files import QUESTIONS, STEPS
 from air_eval.study.study import Study
 
 
-def _columns(path: Path, *names: str) -> pd.DataFrame:
-    """Only these: the text in `Study.steps` and `Study.questions` would take most of the memory."""
-    with files.reading(path, "a table of a study"), pq.ParquetFile(path) as file:
-        return file.read(names, use_threads=False).to_pandas()
-
-
 def load_index(study: Study) -> StepIndex:
-    steps = _columns(study.folder / STEPS, "depth", "region_area")
-    questions, plan = _columns(study.folder / QUESTIONS, "image", "type"), study.plan
+    """Only these columns: the text in `Study.steps` and `Study.questions` would take most of the memory."""
+    steps = study.table(STEPS, ["depth", "region_area"]).to_pandas()
+    questions, plan = study.table(QUESTIONS, ["image", "type"]).to_pandas(), study.plan
     return StepIndex(
         question=owners_of(plan.step_counts),
         operation=pd.Categorical.from_codes(plan.operations, OPERATIONS),
@@ -112,9 +104,7 @@ def require_metric(study: Study, metric: str, names: list[str]) -> list[str]:
         if metric in ("air_e", *(study.sources[name].metrics if name in study.sources else _metrics(study)))
     ]
     if names and not scored:
-        raise AirError(
-            f"No {metric} was computed for {few(names)}. Score again with --metric {metric} --replace."
-        )
+        raise AirError(f"No {metric} was computed for {few(names)}. Score again, adding --metric {metric}.")
     return scored
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from air_eval.analysis.metrics import metric_names
 from air_eval.analysis.scoring import score_block
 from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.errors import AirError
@@ -16,11 +17,12 @@ from air_eval.formats import files
 from air_eval.formats.arrays.base import as_array, from_mapping
 from air_eval.formats.attention import plain
 from air_eval.formats.attention.keyed import Request
-from air_eval.formats.attention.layouts import Grid
+from air_eval.formats.attention.layouts import as_grids, averaged
 from air_eval.formats.attention.readers import attention_files, read_attention
 from air_eval.formats.boxes import BoxFile, Proposals, place_stacked, read_proposals
 from air_eval.formats.files import PathLike
 from air_eval.formats.gaze.readers import looks_like_gaze
+from air_eval.formats.sides import parse_sides
 from air_eval.formats.source import Source
 from air_eval.ragged import owners_of, ranges
 from air_eval.study.sources import KEEP_MAPS_MB, Scored, add_sources, scorer_of
@@ -38,7 +40,7 @@ def score(
     *,
     name: str | None = None,
     boxes: Boxes | None = None,
-    grid: Grid = None,
+    grid: tuple[int, int] | str | None = None,
     answers: Any = None,
     metrics: Sequence[str] = (),
     info: SourceInfo | None = None,
@@ -50,18 +52,19 @@ def score(
 
     `attention` is a file or folder, several of them, or `{question id: array or tensor}`. `boxes`
     makes the arrays weights on each image's proposals; `grid` gives the rows and columns of flat ones.
-    `answers` is a file, a DataFrame or a mapping. `metrics` adds to AiR-E. `keep_maps` is how many
-    megabytes of each source's maps the study keeps. `scheduler` is the address of a Dask scheduler.
+    `answers` is a file, a DataFrame or a mapping; for several files, a folder of files with their stems.
+    `metrics` adds to AiR-E. `keep_maps` is how many megabytes of each source's maps the study keeps.
+    `scheduler` is the address of a Dask scheduler.
     """
     study = open_study(study)
     if boxes is not None and grid is not None:
         raise AirError("Give --boxes or --grid, not both.")
     proposals = None if boxes is None else proposal_reader(study, boxes)
-    request = Request(
-        study.catalog, name, grid if grid is None or grid == "stored" else (grid[0], grid[1]), proposals
-    )
+    request = Request(study.catalog, name, parse_sides(grid, "--grid", "stored"), proposals)
     if not isinstance(attention, Mapping):
-        given = [attention] if isinstance(attention, str | os.PathLike) else attention
+        given = list(attention) if isinstance(attention, list | tuple | Iterator) else [attention]
+        if not all(isinstance(path, str | os.PathLike) for path in given):
+            raise AirError("Give attention as paths, or as a dictionary from question id to array.")
         # Workers elsewhere have other working directories.
         attention = [Path(path).absolute() if scheduler else Path(path) for path in given]
     sources = _read(study, attention, request, answers)
@@ -91,9 +94,8 @@ def _read(study: Study, attention: Any, request: Request, answers: Any) -> Itera
     ]
     if not paths:
         raise AirError("Name a file of attention, or a --baseline.")
-    if len(paths) > 1 and answers is not None:
-        raise AirError("--answers would go to every one of these files. Score each with its own answers.")
-    for path, name in zip(paths, _names(paths, request.name)):
+    each = [answers] * len(paths) if len(paths) == 1 or answers is None else _answer_files(paths, answers)
+    for path, name, answers in zip(paths, _names(paths, request.name), each):
         if looks_like_gaze(path):
             from air_eval.study.gaze import gaze_sources
 
@@ -103,6 +105,21 @@ def _read(study: Study, attention: Any, request: Request, answers: Any) -> Itera
             yield from _with_answers(
                 read_attention(path, dataclasses.replace(request, name=name)), answers, study
             )
+
+
+def _answer_files(paths: list[Path], folder: Any) -> list[Path]:
+    """For a sweep: the file in `folder` that has the stem of each file of attention."""
+    stems = [files.stem(path) for path in paths]
+    if not isinstance(folder, str | os.PathLike) or not Path(folder).is_dir() or len(set(stems)) < len(stems):
+        raise AirError("For several files, --answers must be a folder with a file of each one's own stem.")
+    listed = [Path(folder, name) for name in files.list_folder(Path(folder))]
+    chosen = []
+    for path, stem in zip(paths, stems):
+        own = [file for file in listed if files.stem(file) == stem and not file.samefile(path)]
+        if len(own) != 1:
+            raise AirError(f"{folder}: has {len(own)} files of answers named {stem!r}, and needs one.")
+        chosen += own
+    return chosen
 
 
 def _with_answers(sources: list[Source], answers: Any, study: Study) -> list[Source]:
@@ -160,12 +177,13 @@ def score_maps(
     maps: Any,
     boxes: Any = None,
     *,
+    grid: tuple[int, int] | str | None = None,
     metrics: Sequence[str] = (),
 ) -> "DataFrame":
     """Score one batch and store nothing, as a training loop would. Open the study once, beforehand.
 
-    `maps` is an array or tensor of (n, H, W) grids, or of (n, P) weights on (n, P, 4) `boxes`, which
-    are x0, y0, x1, y1 in the scene's pixels or in 0–1. The rows follow the ids, which may repeat.
+    `maps` is an array or tensor of n grids, shaped as `score` takes each, or of (n, P) weights on (n, P, 4)
+    `boxes`: x0, y0, x1, y1 in the scene's pixels or in 0–1. The rows follow the ids, which may repeat.
     """
     import pandas as pd
 
@@ -173,19 +191,20 @@ def score_maps(
     questions = study.codes(question_ids)
     ids, plan = [study.catalog.ids[question] for question in questions.tolist()], study.plan
     boxes = None if boxes is None else as_array(boxes)
-    fits = values.ndim == 3 if boxes is None else values.ndim == 2 and boxes.shape == (*values.shape, 4)
+    fits = values.ndim >= 2 if boxes is None else values.ndim == 2 and boxes.shape == (*values.shape, 4)
     if not fits or len(values) != len(ids) or not values.size or values.dtype.kind not in "fiub":
         n, given = len(ids), "" if boxes is None else f" and the boxes {boxes.shape}"
         raise AirError(
             f"For {n} ids give ({n}, H, W) grids, or ({n}, P) weights with ({n}, P, 4) boxes. "
             f"The maps are {values.shape}{given}."
         )
-    block = Maps(ids, values)
-    if boxes is not None:
+    if boxes is None:
+        block = averaged(ids, as_grids(values, parse_sides(grid, "--grid", "stored"), ids), None, None)[0]
+    else:
         block = Maps(
             ids, values, place_stacked(boxes, study.catalog.sizes[questions], ids), np.arange(len(ids))
         )
-    names = list(dict.fromkeys(["air_e", *metrics]))
+    names = metric_names(metrics)
     scorer = scorer_of(study, names)
     scores = score_block(
         block, questions, plan, study.catalog.sizes, scorer.metrics, empty_is_flat=scorer.empty_is_flat

@@ -21,7 +21,8 @@ from air_eval.study.kept_maps import KeptBlock, PackedArray
 class ScoredBlock(msgspec.Struct):
     frame: int
     step: int | None
-    uses_boxes: bool
+    shape: tuple[int, ...]
+    """Of one map: two sides for a grid, one for weights on boxes."""
     unknown: int
     """Maps whose id is not in the study."""
     questions: PackedArray
@@ -62,7 +63,7 @@ class Scorer:
                 ScoredBlock(
                     frame=maps.frame,
                     step=maps.step,
-                    uses_boxes=maps.boxes is not None,
+                    shape=maps.values.shape[1:],
                     unknown=unknown,
                     questions=PackedArray.of(questions),
                     values=PackedArray.of(scores.values),

@@ -63,17 +63,6 @@ def _write_into_study(study: Study, question_id: str, contents: dict[str, bytes]
     return [study.folder / name for name in named]
 
 
-def _write_outside(out: Path, contents: dict[str, bytes], replace: bool) -> list[Path]:
-    paths = {out.with_suffix(ending): content for ending, content in contents.items()}
-    for path, content in paths.items():
-        if path.exists() and not replace and path.read_bytes() != content:
-            raise AirError(f"{path}: exists already. Give another --out, or --replace to overwrite it.")
-    for path, content in paths.items():
-        with files.replacing(path) as temporary:
-            temporary.write_bytes(content)
-    return list(paths)
-
-
 def show(
     study: StudyLike,
     question_id: str,
@@ -92,6 +81,7 @@ def show(
     ending = ".png" if out is None else Path(out).suffix
     if ending.lower() not in _FORMATS:
         raise AirError(f"{out}: a figure's name must end in {', '.join(_FORMATS)}.")
+    sources = [sources] if isinstance(sources, str) else sources
     codes, index = study.codes([question_id]), load_index(study)
     chosen = load_named(study, index, sources) if sources else load_all(study, index)
     if sources and (lacking := [source.name for source in chosen if not source.questions[codes[0]]]):
@@ -114,7 +104,8 @@ def show(
         if out is None:
             paths = _write_into_study(study, view.question_id, contents)
         else:
-            paths = _write_outside(Path(out), contents, replace)
+            paths = [Path(out).with_suffix(ending) for ending in contents]
+            files.write_files(dict(zip(paths, contents.values())), replace)
     elif animate:
         raise AirError("A study in memory has no folder for the animation. Give `out`.")
     return Shown(view.text, view.answer, _steps(view), _scores(view), paths, figure)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from math import prod
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote
@@ -57,6 +58,12 @@ def maps_file(name: str) -> str:
 def no_frames() -> pa.Table:
     types = {"question": pa.int32(), "step": pa.int16(), "frame": pa.int16(), "air_e": pa.float64()}
     return pa.schema(types).empty_table()
+
+
+def _describe(shapes: set[tuple[int, ...]]) -> str:
+    low, high = ("×".join(map(str, shape)) for shape in (min(shapes, key=prod), max(shapes, key=prod)))
+    sides = high if len(shapes) == 1 else f"{low} to {high}"
+    return f"weights on {sides} boxes" if len(max(shapes, key=prod)) == 1 else f"{sides} grids"
 
 
 class Tally:
@@ -116,18 +123,19 @@ class SourceWriter(ExitStack):
         self._writers: dict[str, pq.ParquetWriter] = {}
         self._maps: IO[bytes] | None = None
         self._has_kept_map, self._has_frame = np.zeros((2, len(plan.step_counts)), bool)
-        self._frames, self._uses_boxes = 0, False
+        self._frames: Counter[int] = Counter()
+        self._shapes: set[tuple[int, ...]] = set()
 
     def keeps_maps(self) -> bool:
         return (self._maps.tell() if self._maps else 0) < self._maps_budget
 
     def add(self, block: ScoredBlock) -> None:
         questions = block.questions.unpack()
-        self._uses_boxes |= block.uses_boxes
+        self._shapes.add(block.shape)
         if block.frame == WHOLE:
             self.tally.add(block)
         elif len(questions):
-            self._frames = max(self._frames, block.frame + 1)
+            self._frames[block.frame] += len(questions)
             self._has_frame[questions] = True
             columns = self._step_columns(questions)
             columns["frame"] = to_arrow(np.full(len(columns["step"]), block.frame, np.int16))
@@ -161,7 +169,9 @@ class SourceWriter(ExitStack):
         left_out = left_out + Counter(source.left_out)
         left_out[NOT_IN_STUDY] += tally.unknown
         left_out["questions with frames but no whole map"] = int((self._has_frame & ~tally.has_map).sum())
-        answered = self._write_answers(source.answers, left_out) if source.answers else 0
+        for frame, label in enumerate(source.info.frame_labels if source.info.frame_kind == "time" else ()):
+            left_out[f"questions with no map for {label}"] = len(questions) - self._frames[frame]
+        performance = self._write_answers(source.answers, left_out) if source.answers else np.empty(0)
         return SourceRecord(
             name=source.name,
             origin=source.origin,
@@ -169,15 +179,18 @@ class SourceWriter(ExitStack):
             scored=len(questions),
             left_out=dict(+left_out),
             performance=source.answers.kind if source.answers else None,
-            answered=answered,
+            answered=len(performance),
+            mean_performance=float(performance.mean()) if len(performance) else None,
+            read_as="" if source.info.kind == "baseline" else _describe(self._shapes),
             metrics=tuple(self._metrics[1:]),
-            frames=self._frames,
-            uses_boxes=self._uses_boxes,
+            frames=max(self._frames, default=-1) + 1,
+            uses_boxes=any(len(shape) == 1 for shape in self._shapes),
             maps_kept=int(self._has_kept_map.sum()),
             files=(*self._writers, *([maps_file(source.name)] if self._maps else [])),
         )
 
-    def _write_answers(self, answers: Answers, left_out: Counter[str]) -> int:
+    def _write_answers(self, answers: Answers, left_out: Counter[str]) -> np.ndarray:
+        """Returns the performance on the questions that have a map."""
         questions = self._catalog.lookup(answers.question_ids).astype(np.int32)
         columns = {
             "question": to_arrow(questions),
@@ -186,9 +199,9 @@ class SourceWriter(ExitStack):
             "prediction": labels(answers.predictions or [None] * len(questions)),
         }
         self._write(table_file(self._source.name, ANSWERS), columns)
-        answered = int(self.tally.has_map[questions].sum())
+        answered = np.asarray(answers.performance, np.float64)[self.tally.has_map[questions]]
         left_out.update({f"answers: {reason}": count for reason, count in answers.left_out.items()})
-        left_out["answers: questions with no map"] = len(questions) - answered
+        left_out["answers: questions with no map"] = len(questions) - len(answered)
         return answered
 
     def _step_columns(self, questions: np.ndarray) -> dict[str, pa.Array]:

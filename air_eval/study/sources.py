@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from air_eval.analysis.metrics import find_metric
+from air_eval.analysis.metrics import find_metric, metric_names
 from air_eval.errors import AirError, log
 from air_eval.formats.source import Source
 from air_eval.memory import without_garbage_collection
@@ -18,7 +18,7 @@ from air_eval.reasoning.programs import OPERATIONS
 from air_eval.study.folder import Change, changing
 from air_eval.study.manifest import Manifest, SourceRecord
 from air_eval.study.shards import Scorer, score_here
-from air_eval.study.source_files import SourceWriter, Tally, check_name
+from air_eval.study.source_files import SourceWriter, Tally, check_name, scores_file
 from air_eval.study.study import Study
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ class Scored:
     sources: list[SourceRecord]
     means: list[dict[str, Any]]
     """The rows of `summary`."""
+    stamps: list[int]
+    """When each source's scores were written."""
 
     @cached_property
     def summary(self) -> "DataFrame":
@@ -50,8 +52,15 @@ class Scored:
         """source, question_id, step, operation, air_e and any other metrics."""
         import pandas as pd
 
+        if self.stamps != _stamps(self.study, self.sources):
+            raise AirError("These scores were replaced or removed before they were read. Use `study.scores`.")
         frames = {s.name: self.study.scores(s.name).drop(columns=["row", "question"]) for s in self.sources}
         return pd.concat(frames, names=["source"]).reset_index(level=0).reset_index(drop=True)
+
+
+def _stamps(study: Study, sources: Iterable[SourceRecord]) -> list[int]:
+    paths = (study.folder / scores_file(source.name) for source in sources)
+    return [path.stat().st_mtime_ns for path in paths if path.exists()]
 
 
 def scorer_of(study: Study, metrics: Sequence[str]) -> Scorer:
@@ -73,9 +82,10 @@ def add_sources(
 
     A source takes the place of one of its name only if both come from the same file, or with `replace`.
     """
-    metrics = list(dict.fromkeys(["air_e", *metrics]))
+    metrics = metric_names(metrics)
     scorer = scorer_of(study, metrics)
     records: dict[str, SourceRecord] = {}
+    siblings: dict[str, str] = {}
     means = []
     with changing(study.folder) as change:
         for source in sources:
@@ -86,24 +96,51 @@ def add_sources(
                 )
             identity = str(Path(source.origin).resolve()) if Path(source.origin).exists() else source.origin
             _require_room(study.manifest, source.name, identity, replace)
+            _require_no_loss(study.manifest, source, metrics, replace)
+            siblings |= dict.fromkeys(source.siblings, identity)
             record, tally = _score(study, change, scorer, source, metrics, keep_maps, cluster)
             record.origin = identity
             records[source.name] = record
             means += _means(study, record, tally, metrics)
         with change.last_look() as manifest:
             manifest = study.require_current(manifest)
-            for record in records.values():
-                _require_room(manifest, record.name, record.origin, replace)
-            replaced = [manifest.sources[name] for name in records if name in manifest.sources]
-            manifest.sources |= records
+            origins = siblings | {record.name: record.origin for record in records.values()}
+            for name, origin in origins.items():
+                _require_room(manifest, name, origin, replace)
+            replaced = [manifest.sources[name] for name in origins if name in manifest.sources]
+            kept = {
+                name: old for name, old in manifest.sources.items() if name in records or name not in origins
+            }
+            manifest.sources = kept | records
             study.commit(change, manifest, [name for record in replaced for name in record.files])
+            stamps = _stamps(study, records.values())
     for record in replaced:
-        log.info(f"Replaced the earlier scores of {record.name}.")
-    if manifest.published:
         log.info(
-            "The study's correlations and report predate these scores. Run `air correlate` and `air report`."
+            f"{'Replaced' if record.name in records else 'Removed'} the earlier scores of {record.name}."
         )
-    return Scored(study, list(records.values()), means)
+    note_outdated(manifest, {record.name for record in replaced})
+    return Scored(study, list(records.values()), means, stamps)
+
+
+def note_outdated(manifest: Manifest, gone: set[str]) -> None:
+    """Say what was made before a change of sources, given the names of those replaced or removed."""
+    for record in manifest.sources.values():
+        if record.info.kind == "baseline" and (basis := record.info.settings.get("source")) in gone:
+            log.warning(f"{record.name} was made from the earlier {basis}. Score it again, or remove it.")
+    if manifest.published:
+        log.info("The study's correlations and report predate this. Run `air correlate` and `air report`.")
+
+
+def _require_no_loss(manifest: Manifest, source: Source, metrics: list[str], replace: bool) -> None:
+    if replace or (before := manifest.sources.get(source.name)) is None:
+        return
+    lost = ["--answers"] * bool(before.performance and not source.answers)
+    lost += [f"--metric {metric}" for metric in before.metrics if metric not in metrics]
+    if lost:
+        raise AirError(
+            f"{source.name} was scored with {' and '.join(lost)}, which this run would delete.\n"
+            "Give the same again, or --replace."
+        )
 
 
 def _require_room(manifest: Manifest, name: str, origin: str, replace: bool) -> None:
@@ -148,6 +185,11 @@ def _score(
             if not metric.takes_signed:
                 left_out[f"signed maps, for which {metric.label} is undefined"] = int(tally.is_signed.sum())
         record = writer.finish(left_out)
+    if tally.is_signed.any():
+        log.warning(
+            f"{source.name}: {tally.is_signed.sum():,} maps have negative values, scored as they are. "
+            "If they are logits, apply the softmax first."
+        )
     if keep_maps and record.maps_kept < record.scored:
         log.warning(
             f"{source.name}: every question was scored, but only {record.maps_kept:,} maps were kept for "

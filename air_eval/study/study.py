@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from air_eval import __version__
 from air_eval.attention.maps import WHOLE, Maps
 from air_eval.columns import to_numpy
-from air_eval.errors import AirError
+from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
 from air_eval.formats.ids import UNKNOWN, Catalog, few
@@ -36,13 +36,23 @@ class Study:
     """
 
     def __init__(self, folder: PathLike, temporary: object = None) -> None:
-        self.folder = Path(folder)
+        self.folder = Path(folder).absolute()
         self.path = None if temporary else self.folder
         self._temporary = temporary
-        manifest = read_manifest(self.folder)
-        if manifest is None:
-            raise AirError(f"{folder}: is not a study. Make one with `air decompose`.")
-        self.manifest = manifest
+        self.manifest = self._stored_manifest()
+
+    def refresh(self) -> None:
+        """Catch up with what other commands have done to the folder. Every verb begins with this."""
+        before, self.manifest = self.manifest, self._stored_manifest()
+        if (before.digest, before.images) != (self.manifest.digest, self.manifest.images):
+            for name, member in vars(Study).items():
+                if isinstance(member, cached_property):
+                    vars(self).pop(name, None)
+
+    def _stored_manifest(self) -> Manifest:
+        if (manifest := read_manifest(self.folder)) is None:
+            raise AirError(f"{self.folder}: is not a study. Make one with `air decompose`.")
+        return manifest
 
     def __repr__(self) -> str:
         questions = self.manifest.summary.questions
@@ -61,15 +71,17 @@ class Study:
     @cached_property
     def plan(self) -> Plan:
         with files.reading(self.folder / PLAN, "a study's plan"):
-            return read_plan(self.folder / PLAN)
+            plan = read_plan(self.folder / PLAN)
+        self.require_current(read_manifest(self.folder))
+        return plan
 
     @cached_property
     def id_column(self) -> pa.Array:
-        return self._table(QUESTIONS, ["question_id"]).column(0).combine_chunks()
+        return self.table(QUESTIONS, ["question_id"]).column(0).combine_chunks()
 
     @cached_property
     def catalog(self) -> Catalog:
-        questions, images = self._table(QUESTIONS, ["image", "answer"]), self._table(IMAGES)
+        questions, images = self.table(QUESTIONS, ["image", "answer"]), self.table(IMAGES)
         sizes = np.column_stack([to_numpy(images["width"]), to_numpy(images["height"])]).astype(np.int64)
         image_names = images["image_id"].to_pylist()
         return Catalog(
@@ -80,7 +92,7 @@ class Study:
     def questions(self) -> "DataFrame":
         """question_id, image_id, image, question, answer, type, width, height."""
         width, height = self.catalog.sizes.T
-        return self._table(QUESTIONS).to_pandas().assign(width=width, height=height)
+        return self.table(QUESTIONS).to_pandas().assign(width=width, height=height)
 
     @cached_property
     def steps(self) -> "DataFrame":
@@ -88,14 +100,16 @@ class Study:
         columns = [
             name for name in pq.read_schema(self.folder / STEPS).names if name not in ("regions", "operation")
         ]
-        steps = self._table(STEPS, columns).to_pandas()
+        steps = self.table(STEPS, columns).to_pandas()
         steps.insert(0, "question", owners_of(self.plan.step_counts))
         steps.insert(5, "operation", operation_column(self.plan.operations))
         return steps.assign(n_regions=self.plan.regions_per_step)
 
     def codes(self, question_ids: Iterable[object]) -> np.ndarray:
         """The rows of `questions` for some ids, all of which must be in the study."""
-        ids = self.catalog.as_text(list(question_ids), "the ids given")
+        ids = self.catalog.as_text(
+            getattr(question_ids, "tolist", lambda: list(question_ids))(), "the ids given"
+        )
         codes = self.catalog.lookup(ids)
         if (codes == UNKNOWN).any():
             unknown = [ids[position] for position in np.flatnonzero(codes == UNKNOWN)]
@@ -110,6 +124,8 @@ class Study:
         return np.split(boxes, offsets[1:-1])
 
     def source(self, name: str) -> SourceRecord:
+        if name not in self.sources:
+            self.refresh()
         if name not in self.sources:
             known = f"It has {', '.join(self.sources)}." if self.sources else "Add one with `air score`."
             raise AirError(f"The study has no source {name!r}. {known}")
@@ -163,9 +179,14 @@ class Study:
     def _photos(self) -> dict[str, Path]:
         from air_eval.formats.photos import list_photos
 
-        if self.manifest.images is None or not (self.folder / self.manifest.images).is_dir():
+        if self.manifest.images is None:
             return {}
-        return list_photos(self.folder / self.manifest.images)
+        if not (photos := self.folder / self.manifest.images).is_dir():
+            log.warning(
+                f"{photos}: the study's photos are gone. Decompose again with --images; scores are kept."
+            )
+            return {}
+        return list_photos(photos)
 
     def publish(self, folder: str, contents: Mapping[str, bytes]) -> None:
         """Replace the files made earlier in a folder of the study, `""` being its top, with these."""
@@ -188,25 +209,29 @@ class Study:
 
     def require_current(self, manifest: Manifest | None) -> Manifest:
         if manifest is None or manifest.digest != self.manifest.digest:
-            raise AirError(
-                f"{self.folder}: was decomposed again meanwhile, so nothing was written. Run again."
-            )
+            raise AirError(f"{self.folder}: was decomposed again meanwhile. Run again.")
         return manifest
 
     def commit(self, change: Change, manifest: Manifest, remove: Iterable[str]) -> None:
         change.commit(manifest, remove)
         self.manifest = manifest
 
-    def _table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+    def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        """A Parquet file of the decomposition."""
+        table = self._read(name, columns)
+        self.require_current(read_manifest(self.folder))
+        return table
+
+    def _read(self, name: str, columns: list[str] | None) -> pa.Table:
         with (
             files.reading(self.folder / name, "a table of a study"),
             pq.ParquetFile(self.folder / name) as file,
         ):
-            return file.read(columns)
+            return file.read(columns, use_threads=False)
 
     def _own_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """A source's table, which must have been scored on this decomposition."""
-        table = self._table(name, columns)
+        table = self._read(name, columns)
         if (table.schema.metadata or {}).get(source_files.DIGEST_KEY) != self.manifest.digest.encode():
             raise AirError(
                 f"{self.folder / name}: belongs to another decomposition. Score that source again."
@@ -223,7 +248,10 @@ StudyLike = Study | PathLike
 
 
 def open_study(study: StudyLike) -> Study:
-    return study if isinstance(study, Study) else Study(study)
+    if not isinstance(study, Study):
+        return Study(study)
+    study.refresh()
+    return study
 
 
 def operation_column(codes: np.ndarray) -> object:

@@ -1,6 +1,5 @@
-"""`air decompose`, `air score` and `air export`."""
+"""`air decompose`, `air score`, `air export` and `air remove`."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -95,7 +94,9 @@ def score(
         str | None,
         typer.Option(metavar="HxW|stored", help="Rows and columns, where the shape does not tell."),
     ] = None,
-    answers: Annotated[Path | None, typer.Option(help="The source's answers or probabilities.")] = None,
+    answers: Annotated[
+        Path | None, typer.Option(help="Its answers or probabilities; for a sweep, a folder of them.")
+    ] = None,
     metric: Annotated[
         list[str] | None, typer.Option(help="Also score mass, pointing or grounding. Repeatable.")
     ] = None,
@@ -114,7 +115,7 @@ def score(
 
     if boxes is None and (box_size or box_format != "xyxy"):
         raise air_eval.AirError("--box-format and --box-size describe --boxes. Give that too.")
-    box_file = boxes and air_eval.BoxFile(boxes, box_format, _sides(box_size, "--box-size", "photo", "scene"))
+    box_file = boxes and air_eval.BoxFile(boxes, box_format, box_size)
     shared: dict[str, Any] = {"name": name, "boxes": box_file, "metrics": metric or (), "replace": replace}
     if baseline:
         if attention or answers or grid or scheduler:
@@ -123,7 +124,7 @@ def score(
     elif source:
         raise air_eval.AirError("--source goes with --baseline. To name a source, give --name.")
     else:
-        shared |= {"grid": _sides(grid, "--grid", "stored"), "answers": answers, "keep_maps": keep_maps}
+        shared |= {"grid": grid, "answers": answers, "keep_maps": keep_maps}
         scored = air_eval.score(study, attention or [], scheduler=scheduler, **shared)
     print_scored(scored, as_json)
 
@@ -134,8 +135,9 @@ def export(
     source: Annotated[str, typer.Argument(help="The source's name.")],
     out: Annotated[Path, typer.Option(help="The file to write.")],
     file_format: Annotated[
-        ExportFormat, typer.Option("--format", help="`att-score` is what the AiR authors' script writes.")
-    ] = "csv",
+        ExportFormat | None,
+        typer.Option("--format", help="`att-score` is the AiR authors' JSON.", show_default="by the ending"),
+    ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite a different file.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -149,6 +151,15 @@ def export(
     print(f"Wrote {result['steps']:,} steps of {result['questions']:,} questions to {out}")
 
 
+@app.command()
+def remove(study: StudyFolder, sources: Annotated[list[str], typer.Argument(help="Their names.")]) -> None:
+    """Delete sources from a study. The files that they came from stay."""
+    import air_eval
+
+    air_eval.remove(study, *sources)
+    print(f"Removed {', '.join(sources)}.")
+
+
 def print_scored(scored: "Scored", as_json: bool) -> None:
     if as_json:
         return print_json(
@@ -156,23 +167,14 @@ def print_scored(scored: "Scored", as_json: bool) -> None:
         )
     print_table(scored.means, "Mean over scored steps")
     for record in scored.sources:
-        answers = f", {record.answered:,} of them with an answer" if record.performance else ""
+        shape = f" as {record.read_as}" if record.read_as else ""
         frames = f", in {record.frames} frames" if record.frames else ""
-        print(f"{record.name}: {record.scored:,} questions scored{answers}{frames}.")
+        print(f"{record.name}: {record.scored:,} questions scored{shape}{frames}.")
+        if (mean := record.mean_performance) is not None:
+            print(f"{record.answered:,} have an answer: mean {mean:.3f} ({record.performance}).")
         _print_counts("Left out or without a value", record.left_out)
 
 
 def _print_counts(title: str, counts: dict[str, int]) -> None:
     if counts:
         print(f"{title}:", *(f"{count:>10,}  {reason}" for reason, count in counts.items()), sep="\n")
-
-
-def _sides(text: str | None, option: str, *words: str) -> Any:
-    """Two numbers written as `7x7`, or one of some words."""
-    if text is None or text in words:
-        return text
-    if not (match := re.fullmatch(r"([1-9]\d*)[xX×]([1-9]\d*)", text.strip())):
-        raise typer.BadParameter(
-            f"give two numbers such as 24x32, or {' or '.join(words)}", param_hint=option
-        )
-    return int(match[1]), int(match[2])

@@ -225,7 +225,11 @@ def test_a_picture_whose_channels_are_not_attention(study, grids, tmp_path, chan
         ((4, 1, 36), "one grid or a flat map for each step"),
         ((1, 1, 49), "one grid or a flat map for each step"),
         ((4, 36, 1), "one grid or a flat map for each step"),
+        ((32, 577), "one grid or a flat map for each step"),
+        ((576, 32), "one grid or a flat map for each step"),
+        ((197,), "class token"),
         ((7, 7, 2), "first or last"),
+        ((17, 23, 12), "first or last"),
         ((2, 2, 5, 5), "too many axes"),
         ((0,), "no array of numbers"),
         ((1025, 5, 5), "limit"),
@@ -256,9 +260,10 @@ def test_a_batch_can_be_sent_to_a_worker(grids, tmp_path, name):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(load))(), load())
 
 
-def test_rows_that_each_sum_to_one_are_doubtful(study):
+@pytest.mark.parametrize("rows", [16, 30])
+def test_rows_that_each_sum_to_one_are_doubtful(study, rows):
     with pytest.raises(AirError, match="flat map for each step"):
-        air_eval.score(study, {"77": np.random.default_rng(0).dirichlet(np.ones(30), 16)})
+        air_eval.score(study, {"77": np.random.default_rng(0).dirichlet(np.ones(30), rows)})
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,16 @@ def validate(content, name):
     jsonschema.validate(content, json.loads((FOLDER / f"{name}.json").read_text()))
 
 
+def canonical(text):
+    """Versions of msgspec differ in the order of a union."""
+    return json.loads(
+        text, object_hook=lambda node: node | {"anyOf": sorted(map(str, node.get("anyOf", ())))}
+    )
+
+
 def test_the_schemas_are_current():
-    stored = {path.name: json.loads(path.read_bytes()) for path in FOLDER.glob("*.json")}
-    current = {name: json.loads(content) for name, content in generate.schema_files().items()}
+    stored = {path.name: canonical(path.read_bytes()) for path in FOLDER.glob("*.json")}
+    current = {name: canonical(content) for name, content in generate.schema_files().items()}
     assert stored == current, "Run python data_schemas/generate.py"
 
 

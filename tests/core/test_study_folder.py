@@ -73,7 +73,7 @@ def test_one_bad_file_of_a_sweep_stores_nothing(study, two_files):
 
 def test_scores_are_replaced_only_by_a_rerun_or_when_asked(study, two_files):
     air_eval.score(study, two_files[0], answers={"77": "no"})
-    air_eval.score(study, two_files[0])
+    air_eval.score(study, two_files[0], replace=True)
     assert study.answers("a") is None
     assert not list(study.path.rglob("answers.parquet"))
     for name, advice in (("a", "--replace"), ("A", "only in case")):
@@ -95,7 +95,7 @@ def test_scores_never_outlive_their_decomposition(study, grids, tmp_path):
     fresh = air_eval.decompose(study.path, QUESTIONS, SCENES, protocol="released", replace=True)
     assert [path.name for path in study.path.glob("*/*")] == ["mine.txt"]
     with pytest.raises(AirError, match="decomposed again"):
-        air_eval.score(study, grids, name="late")
+        study.publish("report", {"index.html": b"late"})
     air_eval.score(fresh, grids, name="m")
     shutil.copy(tmp_path / "old.parquet", study.path / "scores/m.parquet")
     with pytest.raises(AirError, match="another decomposition"):

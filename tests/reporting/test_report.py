@@ -176,7 +176,7 @@ def test_a_report_names_files_but_never_their_folders(new_study, tables_of, tmp_
     sources = report.tables["sources"]
     assert sources["from"][:2].tolist() == ["weights.npz", "the proposals baseline of boxes.json"]
     assert sources["settings"][0] == "model: tuned; base: org/model"
-    assert "weights has no proposals baseline" in report.notes[0]
+    assert "weights has no full proposals baseline" in report.notes[0]
 
 
 def test_time_bins_are_rows_and_depths_are_columns(paper_study, paper_report):

@@ -64,7 +64,9 @@ def from_mapping(arrays: Mapping[Any, Any]) -> Indexed:
 
 def as_array(value: Any) -> np.ndarray:
     """A NumPy array from an array, a nested list, or a tensor on any device."""
-    if hasattr(value, "detach"):
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        value = list(map(as_array, value))
+    elif hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.element_size() < 4 else value
     try:

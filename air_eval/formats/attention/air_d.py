@@ -15,6 +15,10 @@ GROUPS = {"Tot": "fixmaps", "Cor": "fixmaps_corr", "Inc": "fixmaps_incorr"}
 INFO = SourceInfo("human", "time", ("0–1 s", "1–2 s", "2–3 s"))
 
 
+def group_names(name: str | None) -> dict[str, str]:
+    return {group: f"{name or 'H'}-{group}" for group in GROUPS}
+
+
 def find_root(path: Path) -> Path | None:
     return next((p for p in (path, path / "AiR-D") if (p / "aggregated_maps").is_dir()), None)
 
@@ -31,8 +35,9 @@ def read(path: Path, request: Request) -> list[Source] | None:
     responses = find_responses(root)
     answers = read_answers(responses, request.catalog) if responses else None
     sources = []
+    names = group_names(request.name)
     for group, folder in GROUPS.items():
-        name = f"{request.name or 'H'}-{group}"
+        name = names[group]
         whole = _shards(root / "aggregated_maps" / folder, request, required=group == "Tot")
         if whole is None:
             log.warning(f"{root}: {folder} has no map of the study's questions, so there is no {name}.")
@@ -42,7 +47,7 @@ def read(path: Path, request: Request) -> list[Source] | None:
             folders = (root / parent / f"{folder}_{frame}s" for parent in ("temporal_maps", "temporal_map"))
             binned = next(filter(None, (_shards(f, request, required=False) for f in folders)), None)
             shards += [partial(_as_frame, frame, shard) for shard in (binned[0] if binned else ())]
-        sources.append(Source(name, str(path), shards, INFO, answers, left_out))
+        sources.append(Source(name, str(path), shards, INFO, answers, left_out, siblings=(*names.values(),)))
     return sources
 
 

@@ -15,6 +15,9 @@ from air_eval.limits import MAX_FRAMES
 Grid = tuple[int, int] | Literal["stored"] | None
 """Rows and columns; or `stored`, to take the last two axes of every array as they are."""
 
+_MOST_ROWS = 64
+"""Steps, heads or layers are seldom more than this, and a picture's sides seldom less."""
+
 
 def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str]) -> np.ndarray:
     """(n, frames, H, W) from n stacked arrays."""
@@ -27,27 +30,38 @@ def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str]) -> np.ndarray:
             return np.moveaxis(values, 3, 1)
         cells = grid[0] * grid[1]
         if len(shape) > 3 or not (shape[-1] == cells or shape[-2:] in (grid, (cells, 1))):
-            raise _question(ids, shape, f"which is not a {grid[0]}×{grid[1]} grid. Check --grid.")
+            raise _question(
+                ids, shape, f"which is not a {grid[0]}×{grid[1]} grid. {_grid_advice(shape[-1], cells)}"
+            )
         return values.reshape(len(values), -1, *grid)
     if len(shape) > 3:
         raise _question(ids, shape, "with too many axes. Give (H, W) or (frames, H, W).")
     if len(shape) == 1:
         side = isqrt(shape[0])
         if side**2 != shape[0] or not (side in (1, 7) or side > 10):
-            raise _question(
-                ids, shape, "which may be weights on boxes or a grid. Give --boxes FILE or --grid HxW."
-            )
+            advice = "Give --boxes FILE or --grid HxW."
+            if side > 10 and shape[0] == side**2 + 1:
+                advice = _grid_advice(shape[0], side**2)
+            raise _question(ids, shape, f"which may be weights on boxes or a grid. {advice}")
         return values.reshape(len(values), 1, side, side)
     if grid is None:
         _require_plain_grids(values, ids)
     return values.reshape(len(values), -1, *shape[-2:])
 
 
+def _grid_advice(length: int, cells: int) -> str:
+    if cells < length <= cells + 8:
+        return f"To keep {cells} patches, drop the class token and any like it."
+    return "Check --grid."
+
+
 def _require_plain_grids(values: np.ndarray, ids: Sequence[str]) -> None:
     """Ask about (n, H, W) or (n, frames, H, W) arrays that may as well be something else."""
     shape = values.shape[1:]
-    if len(shape) == 3 and (1 < shape[0] == shape[1] != shape[2] or shape[2] <= 4 < min(shape[:2])):
-        raise _question(ids, shape, "whose frames may come first or last. Give the --grid HxW.")
+    if len(shape) == 3 and (1 < shape[0] == shape[1] != shape[2] or 1 < shape[2] < min(shape[:2])):
+        raise _question(
+            ids, shape, "whose frames may come first or last. Give the --grid HxW, or --grid stored."
+        )
     sample = values[:16].reshape(-1, *shape[-2:])
     if _may_be_box_rows(sample):
         raise _question(
@@ -77,11 +91,13 @@ def _may_be_frames(values: np.ndarray) -> bool:
     """Whether (n, rows, columns) looks like rows of flat maps: by its shape, or since each row sums to 1."""
     _, rows, columns = values.shape
     few, many = sorted((rows, columns))
-    if few <= 24 and many >= max(16, 3 * few + 1):
+    if many >= max(16, (3 if few <= _MOST_ROWS else 8) * few + 1):
         return True
-    if columns >= max(25, 2 * rows) and isqrt(columns) ** 2 == columns:
+    if rows <= _MOST_ROWS and columns >= max(25, 2 * rows) and isqrt(columns) ** 2 == columns:
         return True
-    return 1 < rows != columns > 1 and np.allclose(values.sum(axis=2, dtype=np.float64), 1, atol=0.005)
+    # A large square whose rows are shares is attention from token to token.
+    is_suspect = rows != columns or (rows >= 16 and not np.isin(values, (0, 1)).all())
+    return few > 1 and is_suspect and np.allclose(values.sum(axis=2, dtype=np.float64), 1, atol=0.005)
 
 
 def as_weights(values: np.ndarray, counts: np.ndarray, boxes: np.ndarray, ids: Sequence[str]) -> np.ndarray:

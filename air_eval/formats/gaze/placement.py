@@ -28,9 +28,13 @@ class Placement:
         if self.kind == "pixels":
             return np.hstack([np.zeros(sizes.shape), sizes])
         if self.kind == "box":
-            return np.column_stack(
+            boxes = np.column_stack(
                 [column(term) if isinstance(term, str) else np.full(len(sizes), term) for term in self.terms]
             )
+            # In a column, a side that is not positive stands for a missing value.
+            sides = [axis for axis in (2, 3) if isinstance(self.terms[axis], str)]
+            boxes[(boxes[:, sides] <= 0).any(axis=1)] = np.nan
+            return boxes
         screen = np.array(self.terms)
         shown = sizes * (screen / sizes).min(1, keepdims=True) if self.kind == "fit" else sizes
         return np.hstack([(screen - shown) / 2, shown])
@@ -52,6 +56,7 @@ def parse_placement(text: str) -> Placement:
         return Placement(screen[1].lower(), (float(screen[2]), float(screen[3])))
     if text.startswith("box:") and text.count(",") == 3:
         terms = tuple(map(number_or_column, text.removeprefix("box:").split(",")))
-        if all(isinstance(side, str) or side > 0 for side in terms[2:]):
+        # A negative height is for coordinates whose y points up.
+        if (isinstance(terms[2], str) or terms[2] > 0) and terms[3] != 0:
             return Placement("box", terms)
     raise AirError(f"--placement {text!r} is not understood. Give {FORMS}.")

@@ -51,7 +51,6 @@ def read(source: Any, catalog: Catalog, layout: TableLayout, listed: Table | Non
     order, left_out = _fixation_rows(table, trials, start)
     trial, start = trials.of_row[order], start[order]
     boxes = parse_placement(layout.placement).boxes(catalog.sizes[questions], lambda n: per_trial(f"box {n}"))
-    boxes[(boxes[:, 2:] <= 0).any(1)] = np.nan
     screen = np.column_stack([table.numbers("x"), table.numbers("y")])[order]
     positions = (screen - boxes[trial, :2]) / boxes[trial, 2:]
     onset = _onsets(trials, trial, start, layout, table.origin)

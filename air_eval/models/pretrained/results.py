@@ -4,14 +4,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from air_eval.errors import AirError
-from air_eval.formats.files import replacing
+from air_eval.formats.files import replacing, require_free
 
 
 def refuse_existing(paths: Iterable[Path], replace: bool) -> None:
     """Called before the model runs, so that a refusal costs no work."""
     for path in paths:
-        if path.exists() and not replace:
-            raise AirError(f"{path} exists already. Give --replace to overwrite it, or another --out.")
+        require_free(path, replace)
         if path.parent.is_file():
             raise AirError(f"{path.parent} is a file, where a folder is needed. Give another --out.")
 

@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from air_eval.errors import AirError
-from air_eval.formats.files import PathLike, replacing, suffix
+from air_eval.formats.files import PathLike, replacing, require_free, suffix
 from air_eval.formats.photos import list_photos, read_photo
 from air_eval.models.features.resnet import load_resnet
 from air_eval.models.training.devices import pick_device
@@ -97,8 +97,8 @@ def effective_receptive_field(
         raise AirError("--size, --channels and --limit must be 1 or more, and --sigma from 0 to the size.")
     if out is not None and Path(out).suffix.lower() not in _FIGURE_TYPES:
         raise AirError(f"{out}: the figure's name must end in {', '.join(_FIGURE_TYPES)}.")
-    if out is not None and Path(out).exists() and not replace:
-        raise AirError(f"{out}: exists already. Give --replace to overwrite it, or another --out.")
+    if out is not None:
+        require_free(Path(out), replace)
     paths = list(list_photos(images).values())
     count = min(limit, len(paths))
     chosen = [paths[index * len(paths) // count] for index in range(count)]
