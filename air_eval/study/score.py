@@ -62,7 +62,7 @@ def score(
     proposals = None if boxes is None else proposal_reader(study, boxes)
     request = Request(study.catalog, name, parse_sides(grid, "--grid", "stored"), proposals)
     if not isinstance(attention, Mapping):
-        given = list(attention) if isinstance(attention, list | tuple | Iterator) else [attention]
+        given: list[Any] = list(attention) if isinstance(attention, list | tuple | Iterator) else [attention]
         if not all(isinstance(path, str | os.PathLike) for path in given):
             raise AirError("Give attention as paths, or as a dictionary from question id to array.")
         # Workers elsewhere have other working directories.
