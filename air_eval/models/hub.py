@@ -1,13 +1,17 @@
 """Loading pretrained networks through transformers, with its complaints as one-line messages."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 
 from air_eval.errors import AirError
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
 @contextmanager
@@ -15,6 +19,8 @@ def loading(name: str) -> Iterator[None]:
     """Wrap the import of transformers and its `from_pretrained` calls for the model `name`."""
     if not find_spec("transformers"):
         raise AirError(f"{name}: pretrained models need transformers. Run: pip install 'air-eval[vlm]'")
+    if not Path(name).exists() and not _HUB_NAME.fullmatch(name):
+        raise AirError(f"{name}: there is no such folder, and it is no name on the Hugging Face hub.")
     from transformers.utils import logging
 
     verbosity = logging.get_verbosity()

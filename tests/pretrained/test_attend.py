@@ -69,12 +69,13 @@ def test_from_a_folder_to_scores(name, study, tmp_path):
     study = open_study(study.path)
     info = study.sources["maps"].info
     assert (info.settings["method"], info.supervised) == (DEFAULT_METHOD, False)
+    assert info.settings["model"] == "model"  # without its folder
     assert (info.frame_kind, info.frame_labels) == ("layer", ("layer 0", "layer 1", "layer 2"))
     adapter = adapt(*tiny.build(name))
     image = adapter.encode(read_photo(study.photo("i1")))
     (reading,) = adapter.read(image, ["What color is the cup?"], ["red"], ["generic"])
     whole, layers = METHODS[DEFAULT_METHOD].maps(reading)
-    expected = score_maps(study, ["0cup1"] * 4, np.array([whole, *layers]))["air_e"]
+    expected = score_maps(study, ["0cup1"] * 4, np.array([whole, *layers]), grid="stored")["air_e"]
     row = "question == 1"
     actual = [
         *study.scores("maps").query(row)["air_e"],
@@ -198,6 +199,8 @@ def test_a_models_own_code_is_never_run(tmp_path):
 def test_models_that_cannot_be_loaded(tmp_path, monkeypatch):
     with pytest.raises(AirError, match=r"no config\.json"):
         load_pretrained(tmp_path)
+    with pytest.raises(AirError, match="no such folder"):
+        load_pretrained(tmp_path / "mistyped")
     weights = saved("blip", tmp_path) / "model.safetensors"
     save_file(
         {name: one for name, one in load_file(weights).items() if "crossattention" not in name}, weights

@@ -16,6 +16,7 @@ from air_eval.errors import AirError
 from air_eval.formats.answers import normalise_answer
 from air_eval.models.pretrained.geometry import Layout
 from air_eval.models.pretrained.recorder import Extra, Recorder
+from air_eval.reporting.escape import without_folders
 
 GENERIC_PROMPT = "Write a general description of the image."
 MAX_ANSWER_TOKENS = 10
@@ -80,13 +81,14 @@ class Adapter(ABC, Generic[Seen, Asked]):
         for weight in self.model.parameters():
             sample = weight.detach().flatten()[:: weight.numel() // 256 + 1]
             digest.update(sample.float().cpu().numpy().tobytes())
-        return {
-            "model": self.model.name_or_path or type(self.model).__name__,
+        settings = {
+            "model": without_folders(self.model.name_or_path) or type(self.model).__name__,
             "weights": digest.hexdigest()[:12],
             "precision": "mixed" if self.bfloat16_vision else str(self.model.dtype).removeprefix("torch."),
             "resolution": str(self.resolution or "default"),
             "instruction": self.instruction,
         }
+        return {name: value for name, value in settings.items() if value}
 
     @torch.no_grad()
     def encode(self, photo: Image) -> Encoded[Seen]:

@@ -100,7 +100,7 @@ def with_regions(study: Study) -> set[str]:
 def step_scores(study: Study, question_id: str, grids: np.ndarray) -> np.ndarray:
     """(..., steps): the AiR-E of each of (..., H, W) maps for one question; NaN where there is none."""
     maps = grids.reshape(-1, *grids.shape[-2:])
-    scores = score_maps(study, [question_id] * len(maps), maps)["air_e"]
+    scores = score_maps(study, [question_id] * len(maps), maps, grid="stored")["air_e"]
     return scores.to_numpy().reshape(*grids.shape[:-2], -1)
 
 

@@ -23,4 +23,4 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 def describe(settings: Mapping[str, str]) -> str:
     """The settings in a sentence, for a table's notes."""
-    return "; ".join(f"{name}: {value}" for name, value in settings.items() if value).rstrip(".") + "."
+    return "; ".join(f"{name}: {value}" for name, value in settings.items()).rstrip(".") + "."
