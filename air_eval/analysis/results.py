@@ -78,10 +78,7 @@ class Results:
 
     @property
     def marks(self) -> list[str]:
-        """What must be said wherever the source's numbers are shown."""
-        info = self.info
-        flags = {"baseline": self.is_baseline, "simulated": info.simulated, "supervised": info.supervised}
-        return [mark for mark, applies in flags.items() if applies]
+        return self.info.marks
 
     def frame_label(self, frame: int) -> str:
         labels = self.info.frame_labels

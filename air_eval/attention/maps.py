@@ -52,3 +52,13 @@ class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     """The maps were chosen or weighted by looking at regions."""
     settings: dict[str, str] = {}
     """How the maps were made, such as the model and the method."""
+
+    @property
+    def marks(self) -> list[str]:
+        """What must be said wherever the source's numbers are shown."""
+        flags = {
+            "baseline": self.kind == "baseline",
+            "simulated": self.simulated,
+            "supervised": self.supervised,
+        }
+        return [mark for mark, applies in flags.items() if applies]

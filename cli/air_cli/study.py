@@ -165,7 +165,11 @@ def print_scored(scored: "Scored", as_json: bool) -> None:
         return print_json(
             {"signature": scored.study.signature, "sources": scored.sources, "means": scored.means}
         )
-    print_table(scored.means, "Mean over scored steps")
+    marks = {record.name: "".join(f" ({mark})" for mark in record.info.marks) for record in scored.sources}
+    print_table(
+        [row | {"source": row["source"] + marks[row["source"]]} for row in scored.means],
+        "Mean over scored steps",
+    )
     for record in scored.sources:
         shape = f" as {record.read_as}" if record.read_as else ""
         frames = f", in {record.frames} frames" if record.frames else ""

@@ -7,6 +7,7 @@ import pytest
 import air_eval
 from air_eval import AirError
 from air_eval.analysis.metrics import METRICS
+from tests.core.samples import air
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,12 @@ def test_a_metric_that_does_not_fit(study, grids, request):
     request.addfinalizer(lambda: METRICS.pop("short"))
     with pytest.raises(AirError, match="Short gave values of shape"):
         air_eval.score(study, grids, metrics=["short"])
+
+
+def test_maps_chosen_by_their_regions_are_marked(study, grids, tmp_path):
+    records = map(air_eval.Attended, grids, grids.values())
+    air_eval.write_bundle(tmp_path / "heads.npz", records, air_eval.SourceInfo(supervised=True))
+    assert "heads (supervised)" in air("score", study.folder, tmp_path / "heads.npz").stdout
 
 
 def test_logits_are_pointed_out(study, grids, caplog):
