@@ -148,7 +148,8 @@ def _page(tables: Mapping[str, Table]) -> str:
     parts += map(to_markdown, tables.values())
     parts.append(
         "**Fig. 2.** The first question of each of the commonest programs, chosen without looking at any"
-        " model. Under each map is that model's answer.\n\n"
+        " model. Its regions include the stand-ins for absent objects. Under each map is that model's"
+        " answer.\n\n"
         "![Attention under each supervision](figure-2.png)\n"
     )
     return "\n".join(parts)
