@@ -39,7 +39,7 @@ class Size(StrEnum):
 
 CI_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"  # the default of .ci/run
 COPIES = {Size.small: 1, Size.medium: 2, Size.large: 3}
-EPOCHS = {Size.small: 32, Size.medium: 24, Size.large: 20}
+EPOCHS = {Size.small: 60, Size.medium: 40, Size.large: 36}
 
 
 @dataclass(frozen=True)

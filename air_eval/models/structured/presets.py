@@ -31,10 +31,10 @@ _SMALL = StructuredSettings(
     word_size=32, question_size=64, question_dropout=0, width=64, dropout=0, gain=4, prior=-3.0, memory=1.0
 )
 _SHAPES = replace(
-    _SMALL, question_size=128, question_dropout=0.2, width=128, lenet="strided", lenet_filters=16
+    _SMALL, question_size=128, question_dropout=0.2, width=128, dropout=0.1, lenet="strided", lenet_filters=16
 )
 _MUON = Recipe(
-    epochs=20,
+    epochs=36,
     batch_size=512,
     rate=0.03,
     optimizer="muon",
@@ -52,7 +52,9 @@ PRESETS = {
     "clevr": Preset(replace(_VQA, question_size=2048, question_dropout=0.2, dropout=0.2), _ADAM),
     "shapes": Preset(_SHAPES, _MUON),
     "shapes-better": Preset(
-        replace(_SHAPES, lenet_filters=32, lenet_size=96, width=192, question_dropout=0, count=True),
+        replace(
+            _SHAPES, lenet_filters=32, lenet_size=96, width=192, question_dropout=0, dropout=0, count=True
+        ),
         replace(_MUON, epochs=30, rate=0.02, weight_decay=0.1),
     ),
 }
