@@ -1,25 +1,28 @@
-"""Remake reports/pretrained: every method, the head sweep, the causal check and the speed of two real models.
+"""Remake reports/pretrained: every method, the head sweep and the causal check of two real models.
 
     python benchmarks/pretrained.py GQA_FOLDER reports/pretrained
 
 GQA_FOLDER holds questions.json, scene_graphs.json, val_scene_graphs.json.gz (for co-occurrence) and
-images/. `--only` remakes one part. The models are downloaded from the Hugging Face hub.
+images/. `--only` remakes one part. The models are downloaded from the Hugging Face hub. An interrupted
+run resumes.
 """
 
 import argparse
-from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from pretrained_speed import speed_table
 
 from air_eval.analysis.statistics import mean_intervals, paired_differences
 from air_eval.formats.answers import compare_answers
+from air_eval.models.pretrained.adapter import Reading
 from air_eval.models.pretrained.causal import causal_check
-from air_eval.models.pretrained.heads import TOP_HEADS, HeadRanking
+from air_eval.models.pretrained.heads import HeadRanking
+from air_eval.models.pretrained.journal import open_journal
 from air_eval.models.pretrained.loading import load_pretrained
 from air_eval.models.pretrained.methods import METHODS
 from air_eval.models.pretrained.photos import gather_photos, step_scores, with_regions
@@ -29,7 +32,7 @@ from air_eval.progress import track
 from air_eval.reporting.style import GREY, MARKERS, PAGE_WIDTH, figure_bytes, paper_style
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import to_csv, to_markdown
-from air_eval.study.baselines import default_baselines
+from air_eval.study.baselines import score_baseline
 from air_eval.study.decompose import decompose
 from air_eval.study.study import Study
 
@@ -41,18 +44,23 @@ FOR_CAUSAL: dict[str, dict[str, Any]] = {
     "blip": {"precision": "mixed"},
     "smolvlm": {"resolution": 512, "precision": "mixed"},
 }
-HEAD_COUNTS = {"heads, best 1": 1, f"heads, best {TOP_HEADS}": TOP_HEADS}
+HEAD_COUNTS = {f"heads, best {count}": count for count in (1, 3)}
+EXTRAS = {extra for method in METHODS.values() for extra in method.extras}
 WHOLE = -1
 
 
-def measure(key: str, study: Study, out: Path) -> tuple[pd.DataFrame, str]:
+def measure(key: str, study: Study, out: Path, journals: ExitStack) -> tuple[pd.DataFrame, str]:
     """Each question's mean step score by method and layer, and a note on the run. Writes the sweep."""
     adapter = load_pretrained(MODELS[key], **FOR_METHODS[key])
     photos, left_out = gather_photos(study)
-    read = [(photo, photo.read(adapter, ("gradient", "rollout", "generic"))) for photo in track(photos, key)]
+    journal = journals.enter_context(open_journal(out / key / "readings", adapter.settings))
+    read = [
+        (photo, journal.remember(photo.key, list[Reading], partial(photo.read, adapter, EXTRAS)))
+        for photo in track(photos, key)
+    ]
     scores = (head_scores(study, *pair) for pair in read)
     sweep = Sweep(*summarise(study, photos, scores), left_out, adapter.settings, study.signature)
-    write_files(out / key, _for_reading(sweep.files()))
+    write_files(out / key, sweep.files())
     rankings = {name: HeadRanking(study, read, count) for name, count in HEAD_COUNTS.items()}
     rows, scorable = [], with_regions(study)
     for photo, readings in read:
@@ -123,7 +131,7 @@ def methods_figure(scores: dict[str, pd.DataFrame], center: float) -> Figure:
             means = mean_intervals(rows["air_e"], rows["image_id"], rows["layer"])
             style = {"color": f"C{place}", "marker": MARKERS[place]}
             label = f"{name} (supervised)" if name in HEAD_COUNTS else str(name)
-            whole.plot(means.loc[WHOLE, "mean"], label, **style)
+            whole.plot([means.loc[WHOLE, "mean"]], [label], **style)
             whole.hlines(label, *means.loc[WHOLE, ["low", "high"]], color=style["color"])
             if name in METHODS:
                 by_layer.plot(means["mean"].drop(WHOLE), label=name, **style)
@@ -138,33 +146,23 @@ def methods_figure(scores: dict[str, pd.DataFrame], center: float) -> Figure:
 
 
 def report_methods(study: Study, out: Path) -> None:
-    measured = {key: measure(key, study, out) for key in MODELS}
+    with ExitStack() as journals:
+        measured = {key: measure(key, study, out, journals) for key in MODELS}
     scores = {key: frame for key, (frame, _) in measured.items()}
-    center = default_baselines(study)["center"].groupby("question_id")["air_e"].mean()
+    score_baseline(study, "center")
+    center = study.scores("center").groupby("question_id")["air_e"].mean()
     center = center[scores["blip"]["question_id"].unique()]
     table = methods_table(scores, center, [note for _, note in measured.values()], study)
     figure = figure_bytes(methods_figure(scores, center.mean()), "png")
-    write_files(out, _table_files("methods", table) | {"methods.png": figure})
-
-
-def report_causal(keys: Iterable[str], study: Study, out: Path) -> None:
-    for key in keys:
-        write_files(out / key, _for_reading(causal_check(MODELS[key], study, **FOR_CAUSAL[key]).files()))
-
-
-def _table_files(stem: str, table: Table) -> dict[str, bytes]:
-    return {f"{stem}.md": to_markdown(table, intervals=True).encode(), f"{stem}.csv": to_csv(table).encode()}
-
-
-def _for_reading(files: dict[str, bytes]) -> dict[str, bytes]:
-    return {name: content for name, content in files.items() if not name.endswith((".pdf", ".tex"))}
+    texts = {"methods.md": to_markdown(table, intervals=True), "methods.csv": to_csv(table)}
+    write_files(out, {name: text.encode() for name, text in texts.items()} | {"methods.png": figure})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("gqa", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--only", choices=["methods", "speed", *(f"causal-{key}" for key in MODELS)])
+    parser.add_argument("--only", choices=["methods", *(f"causal-{key}" for key in MODELS)])
     arguments = parser.parse_args()
     gqa, out, only = arguments.gqa, arguments.out, arguments.only
     study = decompose(
@@ -176,10 +174,9 @@ def main() -> None:
     )
     if only in (None, "methods"):
         report_methods(study, out)
-    report_causal((key for key in MODELS if only in (None, f"causal-{key}")), study, out)
-    if only in (None, "speed"):
-        models = {TITLES[key]: (name, FOR_METHODS[key].get("resolution")) for key, name in MODELS.items()}
-        write_files(out, _table_files("speed", speed_table(gqa, models)))
+    for key, model in MODELS.items():
+        if only in (None, f"causal-{key}"):
+            causal_check(model, study, out / key, replace=True, **FOR_CAUSAL[key])
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
-"""The speed and memory of `attend` beside the usual recipe. benchmarks/pretrained.py runs this.
+"""The speed and peak memory of `attend` beside the usual recipe.
+
+    python benchmarks/pretrained_speed.py GQA_FOLDER MODEL [--resolution PIXELS]
 
 The usual recipe takes one question at a time, with eager attention and `output_attentions`. Both sides
-run in float32 on one thread, each in a process of its own, and are timed in CPU seconds without loading.
+run in float32 on the CPU, each in a process of its own, and are timed without loading the model.
 """
 
+import argparse
 import json
 import resource
 import tempfile
@@ -23,14 +26,10 @@ from air_eval.models.pretrained.adapter import MAX_ANSWER_TOKENS
 from air_eval.models.pretrained.attend import attend
 from air_eval.models.pretrained.blip import Blip
 from air_eval.models.pretrained.loading import load_pretrained
-from air_eval.models.pretrained.methods import DEFAULT_METHOD
-from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.study.decompose import decompose
 from air_eval.study.score import score
 
 QUESTIONS_PER_IMAGE = 13
-USUAL_QUESTIONS = 4
-"""The usual recipe shares nothing between questions, so a few give its rate."""
 
 
 class Run(NamedTuple):
@@ -44,7 +43,8 @@ def usual(adapter: Any, photo: Image, question: str) -> tuple[np.ndarray, str]:
     model, options = adapter.model, {"max_new_tokens": MAX_ANSWER_TOKENS, "do_sample": False}
     if isinstance(adapter, Blip):
         inputs, text = adapter.processor(photo, question, return_tensors="pt"), model.config.text_config
-        image = model.vision_model(inputs["pixel_values"]).last_hidden_state
+        # The model's forward pass hands output_attentions to both of these, but returns only the first's.
+        image = model.vision_model(inputs["pixel_values"], output_attentions=True).last_hidden_state
         encoded = model.text_encoder(inputs["input_ids"], encoder_hidden_states=image, output_attentions=True)
         rows = torch.cat(encoded.cross_attentions)
         answer = model.text_decoder.generate(
@@ -63,7 +63,6 @@ def usual(adapter: Any, photo: Image, question: str) -> tuple[np.ndarray, str]:
 
 
 def run(gqa: Path, model: str, resolution: int | None, is_usual: bool) -> Run:
-    torch.set_num_threads(1)
     photos, everything = list_photos(gqa / "images"), json.loads((gqa / "questions.json").read_bytes())
     asked = [one for one in everything.values() if one.get("question") and one["imageId"] in photos]
     image_id = asked[0]["imageId"]
@@ -75,44 +74,34 @@ def run(gqa: Path, model: str, resolution: int | None, is_usual: bool) -> Run:
     study = decompose(None, questions, scenes, cooccurrence=scenes, images=gqa / "images")
     adapter = load_pretrained(model, device="cpu", resolution=resolution)
     with tempfile.TemporaryDirectory() as folder:
-        start = time.process_time()
+        start = time.perf_counter()
         if is_usual:
             adapter.model.set_attn_implementation("eager")
             photo = read_photo(photos[image_id])
-            answers = [usual(adapter, photo, one["question"])[1] for one in asked[:USUAL_QUESTIONS]]
+            answers = [usual(adapter, photo, one["question"])[1] for one in questions.values()]
         else:
             out = attend(adapter, study, Path(folder, "maps.npz")).path
-        seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         if not is_usual:
             score(study, out)
-            answers = list(study.extra("maps", "answers").sort_by("question_id")["prediction"].to_pylist())  # type: ignore[union-attr]
+            answers = study.answers("maps").sort_values("question_id")["prediction"].tolist()
     return Run(len(answers) / seconds, peak * 1024 / 1e9, answers)
 
 
-def speed_table(gqa: Path, models: dict[str, tuple[str, int | None]]) -> Table:
-    blocks = []
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("gqa", type=Path)
+    parser.add_argument("model")
+    parser.add_argument("--resolution", type=int)
+    options = vars(parser.parse_args())
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for title, (model, resolution) in models.items():
-            theirs, ours = (pool.submit(run, gqa, model, resolution, side).result() for side in (True, False))
-            if ours.answers[:USUAL_QUESTIONS] != theirs.answers:
-                raise SystemExit(f"{title}: the answers differ: {ours.answers} and {theirs.answers}")
-            rows = [
-                Row(
-                    name,
-                    [Cell(one.per_second), Cell(one.per_second / theirs.per_second), Cell(one.gigabytes)],
-                )
-                for name, one in (("usual recipe", theirs), ("air attend", ours))
-            ]
-            blocks.append(Block(f"{title} at {resolution} px" if resolution else title, rows))
-    return Table(
-        f"Speed and peak memory with {QUESTIONS_PER_IMAGE} questions on one photo, in float32 on one thread.",
-        "Way",
-        ["Questions per CPU second", "Ratio", "Peak memory (GB)"],
-        blocks,
-        notes=[
-            f"The usual recipe is timed on the first {USUAL_QUESTIONS} questions, which both answer alike. "
-            f"air attend uses the method {DEFAULT_METHOD}, and also finds the right answer's probability. "
-            "Memory is the whole process, with the weights."
-        ],
-        digits=2,
-    )
+        theirs, ours = (pool.submit(run, **options, is_usual=side).result() for side in (True, False))
+    if ours.answers != theirs.answers:
+        raise SystemExit(f"The answers differ: {ours.answers} and {theirs.answers}")
+    for name, one in (("usual recipe", theirs), ("air attend", ours)):
+        print(f"{name}: {one.per_second:.2f} questions/s, {one.gigabytes:.2f} GB at the peak")
+    print(f"{ours.per_second / theirs.per_second:.1f}× as fast, with the same {len(ours.answers)} answers")
+
+
+if __name__ == "__main__":
+    main()

@@ -60,7 +60,7 @@ def attend(
     ] = None,
     heads: Annotated[
         int | None,
-        typer.Option(min=1, help="How many heads --method heads takes (3).", rich_help_panel=PRETRAINED),
+        typer.Option(min=1, help="How many heads --method heads takes (1).", rich_help_panel=PRETRAINED),
     ] = None,
     layers: Annotated[
         bool, typer.Option("--layers", help="Keep each layer's map as a frame.", rich_help_panel=PRETRAINED)

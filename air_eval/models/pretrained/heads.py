@@ -10,7 +10,7 @@ from air_eval.models.pretrained.methods import LayerMaps
 from air_eval.models.pretrained.photos import Photo, step_scores
 from air_eval.study.study import Study
 
-TOP_HEADS = 3
+TOP_HEADS = 1
 
 
 class HeadRanking:
