@@ -24,10 +24,10 @@ def read_glove(path: Path, words: Container[str]) -> dict[str, np.ndarray]:
     width = None
     with reading(path, "GloVe vectors in UTF-8"), open_binary(path) as file:
         for number, line in enumerate(io.TextIOWrapper(file, "utf-8-sig"), 1):
-            word, _, rest = line.partition(" ")
+            word, *_ = line.split(None, 1) or [""]
             if word not in words or word in vectors:
                 continue
-            values = rest.split()
+            values = line.split()[1:]
             # The 840B file has entries with spaces in them, such as "at name@domain.com".
             if width is not None and len(values) > width and not _is_number(values[0]):
                 continue

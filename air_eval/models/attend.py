@@ -1,6 +1,7 @@
 """A checkpoint's attention on a study's questions, as one file for `air score`."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +10,13 @@ import numpy as np
 
 from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError
+from air_eval.formats.answers import normalise_answer
 from air_eval.formats.bundle import Attended, write_bundle
 from air_eval.formats.features.store import open_features
 from air_eval.formats.files import PathLike
 from air_eval.models.checkpoint import load_checkpoint
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.gqa import study_dataset
-from air_eval.models.data.vocabulary import Vocabulary
 from air_eval.models.inference import BATCH_SIZE, Inferred, infer, mean_credit, probabilities
 from air_eval.progress import track
 from air_eval.study.study import StudyLike, open_study
@@ -44,6 +45,8 @@ def attend_checkpoint(
 
     `features` defaults to the store that the model was trained on. `limit` takes the first questions only.
     """
+    if limit is not None and limit < 1:
+        raise AirError(f"The limit must be at least 1, not {limit}.")
     loaded, study = load_checkpoint(checkpoint, device), open_study(study)
     card = loaded.card
     features = features or loaded.find_features()
@@ -52,7 +55,11 @@ def attend_checkpoint(
             f"{loaded.path}: reads {card.dataset}'s pixels, so it cannot attend to a study's images."
         )
     data = study_dataset(study, open_features(features), None if limit is None else study.catalog.ids[:limit])
-    answers = Vocabulary(card.answers)
+    beyond = 0 if limit is None else max(0, len(study.catalog.ids) - limit)
+    left_out = data.left_out | ({"beyond the limit": beyond} if beyond else {})
+    codes = defaultdict(list)
+    for code, answer in enumerate(card.answers):
+        codes[normalise_answer(answer)].append(code)
     predictions = [""] * len(data)
 
     def records() -> Iterator[Attended]:
@@ -62,7 +69,7 @@ def attend_checkpoint(
                 raise AirError(
                     f"{loaded.path}: {card.model} has no attention. `air predict` gives its answers."
                 )
-            for row, record in zip(result[0], _records(result, data, answers)):
+            for row, record in zip(result[0], _records(result, data, card.answers, codes)):
                 predictions[row] = record.answer or ""
                 yield record
 
@@ -73,10 +80,13 @@ def attend_checkpoint(
         settings={key: str(value) for key, value in settings.items()},
     )
     write_bundle(Path(out), records(), info)
-    return Attention(Path(out), len(data), mean_credit(data.credit(predictions)), data.left_out)
+    return Attention(Path(out), len(data), mean_credit(data.credit(predictions)), left_out)
 
 
-def _records(result: Inferred, data: Dataset, answers: Vocabulary) -> Iterator[Attended]:
+def _records(
+    result: Inferred, data: Dataset, answers: list[str], codes: dict[str, list[int]]
+) -> Iterator[Attended]:
+    """`codes` has the places in `answers` of each normalised answer."""
     rows, batch, output = result
     assert output.attention is not None
     chances, whole = probabilities(output), output.attention.float().cpu().numpy()
@@ -89,12 +99,12 @@ def _records(result: Inferred, data: Dataset, answers: Vocabulary) -> Iterator[A
 
     for at, (row, image) in enumerate(zip(rows.tolist(), batch.image_of.tolist())):
         right = data.answers[row]
-        probability = float(chances[at, answers.codes[right]]) if right in answers.codes else 0.0
+        probability = min(1.0, float(chances[at, codes.get(normalise_answer(right or ""), [])].sum()))
         yield Attended(
             question_id=data.question_ids[row],
             attention=shaped(whole[at], image),
             frames=None if frames is None else shaped(frames[at, : used[at]], image),
             boxes=None if batch.grid else boxes[image, : counts[image]],
-            answer=answers.entries[chances[at].argmax()],
+            answer=answers[chances[at].argmax()],
             probability=None if right is None else probability,
         )

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from air_eval.errors import AirError
+from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike, reading, replacing
 from air_eval.models.data.dataset import Images
 from air_eval.models.model import Model, Shape
@@ -48,6 +48,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     epochs_trained: int = 0
     accuracy: float | None = None
     """On the validation data."""
+    finished: bool = True
+    """Whether its run reached the last epoch."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,15 @@ class Checkpoint:
     model: Model
     device: torch.device
 
-    def find_features(self) -> Path | None:
-        """The store that the model was trained on; None if its images came with the questions."""
+    def find_features(self, dataset: str = "gqa") -> Path | None:
+        """The training store, for questions of the format `dataset`. None if they bring their images."""
         card = self.card
         if card.features is None or card.feature_kind == "pixels":
             return None
+        if dataset.lower() != card.dataset:  # two datasets may give one id to different photos
+            raise AirError(
+                f"{self.path}: was trained on {card.dataset}. Give --features of the {dataset} images."
+            )
         for path in (
             self.path.resolve().parent / (card.features_nearby or card.features),
             Path(card.features),
@@ -85,13 +91,27 @@ def save_checkpoint(path: PathLike, model: Model, card: Card) -> None:
     write_tensors(Path(path), model.state_dict(), "checkpoint", card)
 
 
+def mark_finished(path: Path) -> None:
+    weights, card = read_tensors(path, "checkpoint", Card)
+    write_tensors(path, weights, "checkpoint", msgspec.structs.replace(card, finished=True))
+
+
 def load_checkpoint(path: PathLike, device: str | torch.device = "cpu") -> Checkpoint:
     """A checkpoint, or a run's folder, with its model ready for evaluation. No code in the file is run."""
     path = _file(path)
     weights, card = read_tensors(path, "checkpoint", Card)
-    entry = find_model(card.model)
+    try:
+        entry = find_model(card.model)
+    except AirError as error:
+        raise AirError(
+            f"{path}: holds a {card.model!r}, which is not bundled. Register that model first."
+        ) from error
+    if not card.finished:
+        log.warning(f"{path}: is unfinished: it holds epoch {card.epochs_trained} of {card.recipe.epochs}.")
     with torch.random.fork_rng(devices=[]):
-        model = entry.build(entry.configure(next(iter(entry.presets)), card.settings).settings, card.shape)
+        model = entry.build(
+            entry.configure(next(iter(entry.presets)), entry.used(card.settings)).settings, card.shape
+        )
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:

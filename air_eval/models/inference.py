@@ -1,11 +1,13 @@
 """Running trained models over a dataset."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from air_eval.errors import AirError, log
+from air_eval.formats.answers import normalise_answer
 from air_eval.models.batch import Batch, Output
 from air_eval.models.checkpoint import Checkpoint
 from air_eval.models.data.batching import Batcher, Order
@@ -15,6 +17,9 @@ from air_eval.models.model import Model
 from air_eval.models.training.devices import autocast
 
 BATCH_SIZE = 256
+_MANY_UNKNOWN = 0.05
+_NETWORK = ("resnet", "layer", "detector")
+"""The settings of a store that decide what its channels mean."""
 Inferred = tuple[np.ndarray, Batch, Output]
 """Rows of the dataset, their batch, and the model's output."""
 
@@ -26,6 +31,16 @@ def infer(checkpoint: Checkpoint, dataset: Dataset, batch_size: int = BATCH_SIZE
         dataset.images, card.feature_kind, card.shape.channels, card.feature_settings, checkpoint.path
     )
     batcher = Batcher(dataset, Vocabulary(card.words), Vocabulary(card.answers))
+    if batcher.unknown_share > _MANY_UNKNOWN:
+        log.warning(f"{checkpoint.path}: does not know {batcher.unknown_share:.0%} of the questions' words.")
+    known = set(map(normalise_answer, card.answers))
+    if beyond := sum(
+        n for answer, n in dataset.answer_counts().items() if normalise_answer(answer) not in known
+    ):
+        log.warning(
+            f"{checkpoint.path}: cannot give the right answer to {beyond:,} of {len(dataset):,} questions,"
+            " as it is not in its vocabulary. They count as wrong, with a probability of 0."
+        )
     return run(
         checkpoint.model, batcher, batcher.by_image(batch_size), checkpoint.device, card.recipe.precision
     )
@@ -79,5 +94,12 @@ def check_features(images: Images, kind: str, channels: int, settings: dict[str,
             f" {kind} features of {channels}. Give --features like those it was trained on."
         )
     made = getattr(images, "settings", {})
-    if differing := [f"{k}: {made[k]}, not {v}" for k, v in settings.items() if made.get(k, v) != v]:
-        log.warning(f"{images.path}: was not made like the features of {owner} ({'; '.join(differing)}).")
+    for key in (*_NETWORK, "size", "format"):
+        here, there = made.get(key, "none"), settings.get(key, "none")
+        if Path(here).name != Path(there).name:  # a network's folder stands for its name on the hub
+            problem = (
+                f"{images.path}: was not made like the features of {owner} ({key}: {here}, not {there})."
+            )
+            if key in _NETWORK:
+                raise AirError(f"{problem} Make it with the same options.")
+            log.warning(problem)

@@ -62,8 +62,8 @@ def predict(
     if isinstance(questions, Dataset):
         datasets = [questions] * len(members)
     else:
-        stores = [features or member.find_features() for member in members]
         kind = dataset or members[0].card.dataset
+        stores = [features or member.find_features(kind) for member in members]
         loaded = {
             s: load_dataset(questions, s, dataset=kind, annotations=annotations)
             for s in dict.fromkeys(stores)

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cache
 from importlib import import_module
+from importlib.metadata import entry_points
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -40,11 +42,16 @@ class Entry:
     presets: Mapping[str, Preset]
     features: FeatureKind
     summary: str
+    unused: tuple[str, ...] = ()
+    """Settings of its family that make no difference to it."""
+
+    def used(self, settings: Mapping[str, T]) -> dict[str, T]:
+        return {key: value for key, value in settings.items() if key not in self.unused}
 
     def setting_names(self) -> tuple[str, ...]:
         """Its own settings, then the recipe's."""
         settings, recipe = next(iter(self.presets.values()))
-        return settings.__struct_fields__ + recipe.__struct_fields__
+        return tuple(self.used(dict.fromkeys(settings.__struct_fields__ + recipe.__struct_fields__)))
 
     def configure(self, preset: str, changes: Mapping[str, Any]) -> Preset:
         """A preset with some of its settings or recipe changed. Values may be text, as `--set` gives them."""
@@ -56,6 +63,7 @@ class Entry:
 
 
 _models: dict[str, Entry] = {}
+_bundled: set[str] = set()
 _datasets: dict[str, Callable[[DataFiles], Dataset]] = {}
 
 
@@ -68,7 +76,17 @@ def register_model(
     summary: str,
 ) -> None:
     """Make `build(settings, shape)` available to training and to checkpoints as `name`."""
+    name = name.lower()
+    _import_families()
+    if name in _bundled:
+        raise AirError(f"{name!r} is a bundled model. Give yours another name.")
     _models[name] = Entry(name, build, presets, features, summary)
+
+
+def bundle_model(name: str, *arguments: Any, **options: Any) -> None:
+    """`register_model` for the modules of `FAMILIES`. It takes the fields of an `Entry`."""
+    _models[name] = Entry(name, *arguments, **options)
+    _bundled.add(name)
 
 
 def register_dataset(name: str, load: Callable[[DataFiles], Dataset]) -> None:
@@ -100,16 +118,23 @@ def list_models() -> pd.DataFrame:
 
 def list_settings(name: str) -> pd.DataFrame:
     """One row for each `setting` of a model and of its recipe, with its value in each preset."""
+    entry = find_model(name)
     presets = {
-        preset: msgspec.structs.asdict(settings) | msgspec.structs.asdict(recipe)
-        for preset, (settings, recipe) in find_model(name).presets.items()
+        preset: entry.used(msgspec.structs.asdict(settings) | msgspec.structs.asdict(recipe))
+        for preset, (settings, recipe) in entry.presets.items()
     }
     return pd.DataFrame(presets, dtype=object).rename_axis("setting").reset_index()
 
 
 def _import_families() -> None:
-    for module in FAMILIES:
+    for module in (*FAMILIES, *_plugins()):
         import_module(module)
+
+
+@cache
+def _plugins() -> list[str]:
+    """The modules in which other installed packages register their models."""
+    return [point.module for point in entry_points(group="air_eval.models")]
 
 
 def _look_up(table: Mapping[str, T], name: str, kind: str) -> T:

@@ -1,6 +1,5 @@
 """Training a registered model into a folder."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import pandas as pd
 import torch
 from filelock import FileLock, Timeout
 
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike
-from air_eval.models.checkpoint import CHECKPOINT, Card, save_checkpoint
+from air_eval.models.checkpoint import CHECKPOINT, Card, mark_finished, save_checkpoint
 from air_eval.models.data.batching import Batcher
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.inference import decide, mean_credit, probabilities, run
@@ -121,10 +119,12 @@ class Session:
         if accuracy is None or best is None or accuracy > best or self.setup.card.recipe.keep == "last":
             self.position.accuracy = accuracy
             card = msgspec.structs.replace(
-                self.setup.card, epochs_trained=round(row["epoch"]), accuracy=accuracy
+                self.setup.card, epochs_trained=round(row["epoch"]), accuracy=accuracy, finished=False
             )
             if self.team.leads:
                 save_checkpoint(self.folder / CHECKPOINT, self.setup.model, card)
+        if self.team.leads and row["epoch"] == self.setup.card.recipe.epochs:
+            mark_finished(self.folder / CHECKPOINT)
 
     def _validate(self) -> float | None:
         if self.validation is None:
@@ -184,20 +184,8 @@ def _identity(
         {"model": card.model, "seed": card.seed, "GloVe": Path(glove).name if glove else None}
         | card.settings
         | msgspec.structs.asdict(card.recipe)
-        | {name: _fingerprint(dataset) if dataset else None for name, dataset in datasets.items()}
+        | {name: dataset.fingerprint() if dataset else None for name, dataset in datasets.items()}
     )
-
-
-def _fingerprint(dataset: Dataset) -> str:
-    """Of the questions, their supervision, and the features of a few images."""
-    digest = hashlib.sha256()
-    for column in (dataset.question_ids, dataset.questions, dataset.image_ids, dataset.answers):
-        digest.update(msgspec.json.encode(column))
-    arrays = [dataset.images.read(dataset.image_ids[:: max(1, len(dataset) // 8)]).features, dataset.human]
-    for array in arrays + list(vars(dataset.programs).values() if dataset.programs else ()):
-        if array is not None:
-            digest.update(np.ascontiguousarray(array).data)
-    return f"{len(dataset):,} questions (#{digest.hexdigest()[:10]})"
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from air_eval.models.backbones.composed import BackboneSettings, Parts
 from air_eval.models.backbones.question_only import QuestionOnly
 from air_eval.models.layers.attention import Attention, MultiHeadAttention
 from air_eval.models.model import Model, Settings, Shape
-from air_eval.models.registry import FeatureKind, Preset, register_model
+from air_eval.models.registry import FeatureKind, Preset, bundle_model
 from air_eval.models.supervision.air_m import AirM, AirMSettings, step_attention
 from air_eval.models.supervision.asm import Asm
 from air_eval.models.supervision.base import ThetaSettings
@@ -68,22 +68,24 @@ def _asm(settings: Any, shape: Shape) -> Model:
 
 def _on_updown(name: str, build: Callable[[Any, Shape], Model], supervision: Settings, summary: str) -> None:
     presets = _with(updown.PRESETS, supervision)
-    register_model(f"updown-{name}", build, presets, features="any", summary=f"UpDown with {summary}")
+    bundle_model(f"updown-{name}", build, presets, "any", f"UpDown with {summary}", unused=("heads",))
 
 
 def _register() -> None:
     for label, family in FAMILIES.items():
-        variants = {"soft": ("its own", family.PARTS)}
-        variants["trans"] = ("multi-head", replace(family.PARTS, attention=_multi_head))
+        variants = {
+            "soft": ("its own", family.PARTS, ("heads",)),
+            "trans": ("multi-head", replace(family.PARTS, attention=_multi_head), ("scorer", "glimpses")),
+        }
         for letter, (features, regions) in INPUTS.items():
-            for variant, (attention, parts) in variants.items():
-                name, summary = (
-                    f"{label.lower()}-{letter}-{variant}",
-                    f"{label}, {attention} attention over {regions}",
-                )
-                register_model(name, parts.build, family.PRESETS, features=features, summary=summary)
-    register_model("ban", ban.Ban, ban.PRESETS, features="object", summary="BAN with its counter")
-    register_model("question-only", QuestionOnly, updown.PRESETS, features="any", summary="Sees no image")
+            for variant, (attention, parts, unused) in variants.items():
+                name = f"{label.lower()}-{letter}-{variant}"
+                summary = f"{label}, {attention} attention over {regions}"
+                bundle_model(name, parts.build, family.PRESETS, features, summary, unused)
+    bundle_model("ban", ban.Ban, ban.PRESETS, "object", "BAN with its counter")
+    bundle_model(
+        "question-only", QuestionOnly, updown.PRESETS, "any", "Sees no image", ("heads", "scorer", "gain")
+    )
 
     air_m = partial(_air_m, updown.PARTS)
     _on_updown("air-m", air_m, AirMSettings(), "AiR-M")
@@ -94,11 +96,9 @@ def _register() -> None:
     _on_updown("han", _han, HanSettings(), "supervision learned from human maps")
     _on_updown("asm", _asm, ThetaSettings(), "supervision by all steps' regions at once")
     presets = _with(mutan.PRESETS, AirMSettings())
-    register_model(
-        "mutan-air-m", partial(_air_m, mutan.PARTS), presets, features="any", summary="MUTAN with AiR-M"
-    )
-    presets = _with(ban.PRESETS, AirMSettings())
-    register_model("ban-air-m", _ban_air_m, presets, features="object", summary="BAN with AiR-M")
+    build = partial(_air_m, mutan.PARTS)
+    bundle_model("mutan-air-m", build, presets, "any", "MUTAN with AiR-M", unused=("heads", "glimpses"))
+    bundle_model("ban-air-m", _ban_air_m, _with(ban.PRESETS, AirMSettings()), "object", "BAN with AiR-M")
 
 
 _register()

@@ -1,7 +1,7 @@
 """Writing a synthetic world: pictures, scene graphs, questions, simulated gaze and features."""
 
 import random
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -68,15 +68,17 @@ class _Writer:
         per_scene = self.size.questions_per_scene
         first, end = numbers.start * per_scene, numbers.stop * per_scene
         observed = set(np.linspace(first, end, self.size.observed, endpoint=False, dtype=int).tolist())
+        prefix = str(self.seed or "")  # so that one world's features or maps never pass for another's
         graphs, questions = {}, {}
         scanpaths: list[Raw] = []
         for number in track(numbers, f"Drawing {split} scenes"):
             rng = random.Random(f"{self.seed}/{number}")
             scene = make_scene(number, rng)
+            scene = replace(scene, id=prefix + scene.id)
             graphs[scene.id] = encoded(scene.graph())
             self._write_image(scene, propose(scene, self.size.proposals, rng))
             for serial, draft in enumerate(ask_about(scene, per_scene, rng), number * per_scene):
-                question_id = f"{serial:08d}"
+                question_id = f"{prefix}{serial:08d}"
                 questions[question_id] = encoded(draft.record(scene.id))
                 if serial in observed:
                     scanpaths += map(encoded, observe(question_id, scene, draft, rng))

@@ -171,7 +171,9 @@ def reproduce(
     seeds: Annotated[int, typer.Option(min=1, help="How many runs of each model.")] = 3,
     preset: Annotated[str | None, typer.Option(help="Default: small if synthetic, else paper.")] = None,
     changes: Changes = None,
-    scenes: Annotated[int, typer.Option(min=10, help="Training scenes of the synthetic world.")] = 2000,
+    scenes: Annotated[
+        int | None, typer.Option(min=10, help="Training scenes of the synthetic world.", show_default="2000")
+    ] = None,
     train_questions: Annotated[Path | None, _for_gqa("the training questions.")] = None,
     train_scene_graphs: Annotated[Path | None, _for_gqa("their scene graphs.")] = None,
     val_questions: Annotated[Path | None, _for_gqa("the validation questions.")] = None,
@@ -203,6 +205,9 @@ def reproduce(
     given = {name: path for name, path in (needed | optional).items() if path}
     if given and (missing := [f"--{name.replace('_', '-')}" for name in needed if name not in given]):
         raise AirError(f"For data of your own, also give {', '.join(missing)}.")
+    if given and scenes:
+        raise AirError("--scenes is for the synthetic world. Leave it out with data of your own.")
+    scenes = scenes or WorldSize.train_scenes
     result = remake(
         work,
         Inputs(**given) if given else None,
@@ -231,4 +236,5 @@ def parse_changes(changes: list[str] | None) -> dict[str, str]:
     for key, sign, _ in pairs:
         if not sign:
             raise typer.BadParameter(f"{key!r} is not KEY=VALUE, as in --set rate=1e-3.", param_hint="--set")
-    return {key.strip().replace("-", "_"): value.strip() for key, _, value in pairs}
+    values = {key.strip().replace("-", "_"): value.strip() for key, _, value in pairs}
+    return {key: "null" if value.lower() == "none" else value for key, value in values.items()}

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -18,7 +19,7 @@ def test_files_in_gqas_formats_give_both_tables_and_the_figure(world, study, tmp
     files = {
         "features": world.features("object"),
         "human": study.path,
-        "test-questions": world.questions("train"),
+        "test-questions": shutil.copy(world.questions("train"), tmp_path / "test.json"),
     }
     for split in ("train", "val"):
         files |= {
@@ -41,12 +42,24 @@ def test_files_in_gqas_formats_give_both_tables_and_the_figure(world, study, tmp
     assert all(
         note in (report / "table-5.md").read_text() for note in ("simulated obs", "8 of the validation")
     )
+    scored = air.open_study(tmp_path / "work/study").frame_scores(run.name)
+    own = [
+        step[step["frame"] <= step["step"]]["air_e"].iloc[-1]
+        for _, step in scored.sort_values("frame").groupby("row")
+    ]
+    assert len(own) == len(study.steps)
+    assert measured.loc[run.name, "own_step_air_e"] == pytest.approx(pd.Series(own).mean())
     assert (report / "figure-2.png").stat().st_size > 10_000
 
     monkeypatch.setattr(runs, "train", None)  # finished runs are not trained again
     assert json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout) == printed
     with pytest.raises(air.AirError, match="other settings"):
         CliRunner().invoke(app, [*arguments, "--set=epochs=2"], catch_exceptions=False)
+    question = {"imageId": "0000000", "question": "Is it red?"}
+    for changed, message in ((question, "has no answers"), (question | {"answer": "no"}, "other test data")):
+        (tmp_path / "test.json").write_text(json.dumps({"1": changed}))
+        with pytest.raises(air.AirError, match=message):
+            CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
 def test_a_cell_is_the_mean_and_the_sample_deviation_of_its_seeds():

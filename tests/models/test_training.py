@@ -72,7 +72,9 @@ def lines(path):
 
 
 @pytest.mark.parametrize(("model", "optimizer"), [("updown-han", "adamax"), ("updown-paan", "adamw")])
-def test_every_kind_of_state_is_resumed(world, training, study, tmp_path, monkeypatch, model, optimizer):
+def test_every_kind_of_state_is_resumed(
+    world, training, study, tmp_path, monkeypatch, caplog, model, optimizer
+):
     options = {"settings": {"epochs": 2, "optimizer": optimizer}, "resume": True}
     if model == "updown-han":
         score_gaze(study, world.scanpaths("val"), simulated=True)
@@ -85,6 +87,10 @@ def test_every_kind_of_state_is_resumed(world, training, study, tmp_path, monkey
             Session, "_end_epoch", lambda s, row: sys.exit() if row["epoch"] > 1 else end_epoch(s, row)
         )
         small(model, training, tmp_path / "stopped", **options)
+    load_checkpoint(tmp_path / "whole")
+    assert "unfinished" not in caplog.text
+    load_checkpoint(tmp_path / "stopped")
+    assert "unfinished: it holds epoch 1 of 2" in caplog.text
     resumed = small(model, training, tmp_path / "stopped", **options)
     assert resumed.checkpoint.read_bytes() == whole.checkpoint.read_bytes()
 
@@ -120,6 +126,7 @@ def test_the_log_has_each_term_and_the_checkpoint_is_the_best_epoch(training, va
     )
     assert log["attention_weight"].is_monotonic_decreasing and set(log["operation_weight"]) == {0.5}
     assert load_checkpoint(tmp_path).card.epochs_trained == log["accuracy"].argmax() + 1
+    assert load_checkpoint(tmp_path).card.finished
     assert predict(tmp_path, validation).accuracy == run.accuracy == pytest.approx(log["accuracy"].max())
 
 
@@ -177,7 +184,7 @@ def test_an_epoch_has_every_question_once(training, together):
 
 
 def test_glove_vectors_start_the_words(training, tmp_path):
-    (tmp_path / "glove.txt").write_text("zebra 9 9 9\nred 1 2 3\nthe -1 0.5 0\nthe end 7 7 7\n")
+    (tmp_path / "glove.txt").write_text("zebra 9 9 9\n\nred\t1\t2\t3\nthe -1 0.5 0\nthe end 7 7 7\n")
     run = small("mutan-o-soft", training, tmp_path / "run", {"epochs": 0}, glove=tmp_path / "glove.txt")
     loaded = load_checkpoint(run.checkpoint)
     vectors = dict(zip(loaded.card.words, loaded.model.encoder.words.weight.tolist()))
@@ -205,6 +212,9 @@ def test_another_run_is_never_overwritten(training, tmp_path):
         with pytest.raises(AirError, match=message):
             small("question-only", data, tmp_path, **options)
     assert (tmp_path / "model.safetensors").read_bytes() == saved
+    (tmp_path / "model.safetensors").unlink()
+    with pytest.raises(AirError, match="is gone"):
+        small("question-only", training, tmp_path, resume=True)
 
 
 @pytest.mark.parametrize(
@@ -216,6 +226,7 @@ def test_another_run_is_never_overwritten(training, tmp_path):
         ("updown-han", {}, "--human"),
         ("ban", {"settings": {"widht": 3}}, "Did you mean width"),
         ("ban", {"settings": {"dropout": "1.5"}}, "dropout"),
+        ("mfb-o-trans", {"settings": {"glimpses": 5}}, "no setting of mfb-o-trans"),
         ("ban", {"device": "cuda:99"}, "no device"),
     ],
 )

@@ -12,7 +12,9 @@ from typer.testing import CliRunner
 
 import air_eval as air
 from air_cli.main import app
+from air_eval.models import registry
 from air_eval.models.inference import infer
+from air_eval.synthetic.world import WorldSize, write_world
 from tests.models.toy import toy_batch
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1"
@@ -113,6 +115,61 @@ def test_the_wrong_features_are_refused(world, study, checkpoint, tmp_path):
     with pytest.raises(air.AirError, match="takes object features"):
         air.attend(checkpoint, study, tmp_path / "a.npz", features=world.features("grid"))
     assert not (tmp_path / "a.npz").exists()
+
+
+def test_features_of_another_world_dataset_or_network_are_refused(world, checkpoint, tmp_path):
+    other = write_world(tmp_path / "other", WorldSize(train_scenes=1, val_scenes=1), seed=1)
+    with pytest.raises(air.AirError, match="none of the images"):
+        air.predict(checkpoint, other.questions("val"))
+    assert air.predict(checkpoint, other.questions("val"), features=other.features("object")).accuracy >= 0
+    with pytest.raises(air.AirError, match="was trained on gqa"):
+        air.predict(checkpoint, world.questions("val"), dataset="vqa")
+    image = air.open_features(world.features("object"))["0000000"]
+    air.write_features(tmp_path / "store", [image], settings={"layer": "layer3"})
+    with pytest.raises(air.AirError, match="layer: layer3"):
+        air.predict(checkpoint, world.questions("val"), features=tmp_path / "store")
+
+
+def test_answers_are_compared_as_score_compares_them(world, study, checkpoint, tmp_path, caplog):
+    questions = json.loads(world.questions("val").read_text())
+    for question in questions.values():
+        question["answer"] = question["answer"].title() + "."
+    written = air.decompose(None, questions, world.scene_graphs("val"))
+    plain, titled = (air.attend(checkpoint, s, tmp_path / f"{n}.npz") for n, s in enumerate((study, written)))
+    assert plain.accuracy == titled.accuracy > 0
+    for result in (plain, titled):
+        air.score(study, result.path)
+    assert study.answers("0")["performance"].equals(study.answers("1")["performance"])
+
+    air.predict(checkpoint, {"1": {"imageId": "0000000", "question": "Quelle couleur?", "answer": "rouge"}})
+    assert "100% of the questions' words" in caplog.text and "right answer to 1 of 1 " in caplog.text
+
+
+def test_a_limit_is_counted(study, checkpoint, tmp_path):
+    assert air.attend(checkpoint, study, tmp_path / "a.npz", limit=5).left_out == {"beyond the limit": 43}
+    with pytest.raises(air.AirError, match="at least 1"):
+        air.attend(checkpoint, study, tmp_path / "b.npz", limit=-5)
+
+
+def test_an_installed_package_adds_a_model_but_cannot_replace_one(world, tmp_path, monkeypatch):
+    (tmp_path / "mine-1.dist-info").mkdir()
+    (tmp_path / "mine-1.dist-info/entry_points.txt").write_text("[air_eval.models]\nmine = my_models\n")
+    (tmp_path / "my_models.py").write_text(
+        "from air_eval.models.registry import find_model, register_model\n"
+        "ban = find_model('ban')\n"
+        "register_model('MyNet', ban.build, ban.presets, features='object', summary='')\n"
+    )
+    ban = registry.find_model("ban")
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        patch.setattr(registry, "_models", dict(registry._models))
+        patch.setattr(registry, "_plugins", registry._plugins.__wrapped__)
+        path = trained("MyNet", world, tmp_path / "run")
+        assert air.load_checkpoint(path).card.model == "mynet"
+    with pytest.raises(air.AirError, match="Register that model first"):
+        air.load_checkpoint(path)
+    with pytest.raises(air.AirError, match="is a bundled model"):
+        air.register_model("BAN", ban.build, ban.presets, features="any", summary="")
 
 
 def test_another_file_is_not_taken_for_a_checkpoint(checkpoint, tmp_path):

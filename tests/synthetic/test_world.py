@@ -77,7 +77,7 @@ def execute(program, graph):
 
 def test_answers_follow_from_the_scenes(world):
     graphs, questions = load(world.scene_graphs("val")), load(world.questions("val"))
-    assert len(questions) == 3000 and next(iter(questions)) == "00000000"
+    assert len(questions) == 3000 and next(iter(questions)) == "300000000"
     for question in questions.values():
         assert execute(question["semantic"], graphs[question["imageId"]]) == question["answer"], question
 
@@ -172,7 +172,7 @@ def test_a_seed_fixes_every_file(tmp_path):
         for name, seed in zip("abc", (1, 1, 2))
     )
     assert first == again
-    assert all(first[name] != other[name] for name in first)
+    assert set(first.values()).isdisjoint(other.values())
 
 
 def test_a_folder_in_use_is_left_alone(tmp_path):

@@ -13,7 +13,7 @@ from torch.utils import data
 from air_eval.models.batch import Batch
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.padding import padded, take_rows
-from air_eval.models.data.vocabulary import Vocabulary
+from air_eval.models.data.vocabulary import UNKNOWN, Vocabulary
 from air_eval.ragged import offsets_of
 
 
@@ -35,6 +35,8 @@ class Batcher(data.Dataset):
         encoded = [words.encode(text) for text in texts]
         self._word_offsets = offsets_of(np.array([len(codes) for codes in encoded]))
         self._words = np.fromiter(chain.from_iterable(encoded), np.int32)
+        self.unknown_share = float((self._words == UNKNOWN).mean())
+        """Of the words of the distinct questions."""
         self._image_of, self._image_ids = _factorize(dataset.image_ids)
         self._group_of, _ = _factorize(dataset.groups())
 

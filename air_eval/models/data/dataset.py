@@ -1,14 +1,17 @@
 """Questions with their images. A format with other rules for answers subclasses `Dataset`."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+import msgspec
 import numpy as np
 
 from air_eval.errors import AirError, log
+from air_eval.formats.answers import compare_answers
 from air_eval.formats.features.store import FeatureBatch, FeatureStore, open_features
 from air_eval.models.batch import Batch
 from air_eval.models.data.programs import Programs
@@ -77,6 +80,17 @@ class Dataset:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self):,} questions>"
 
+    def fingerprint(self) -> str:
+        """Of the questions, their supervision, and the features of a few images."""
+        digest = hashlib.sha256()
+        for column in (self.question_ids, self.questions, self.image_ids, self.answers):
+            digest.update(msgspec.json.encode(column))
+        arrays = [self.images.read(self.image_ids[:: max(1, len(self) // 8)]).features, self.human]
+        for array in arrays + list(vars(self.programs).values() if self.programs else ()):
+            if array is not None:
+                digest.update(np.ascontiguousarray(array).data)
+        return f"{len(self):,} questions (#{digest.hexdigest()[:10]})"
+
     def answer_counts(self) -> Counter[str]:
         return Counter(answer for answer in self.answers if answer is not None)
 
@@ -100,7 +114,7 @@ class Dataset:
 
     def credit(self, predictions: Sequence[str]) -> np.ndarray:
         """Each question's accuracy, NaN where its answer is not known."""
-        return np.array([np.nan if a is None else a == p for a, p in zip(self.answers, predictions)], float)
+        return compare_answers(predictions, self.answers)
 
     def submission(self, predictions: Sequence[str]) -> Any:
         """What the dataset's evaluation server takes, to be written as JSON."""

@@ -1,6 +1,6 @@
 """GQA's questions as a dataset, from their files or from a study."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,16 +8,14 @@ import pandas as pd
 
 from air_eval.errors import AirError, log
 from air_eval.formats.gqa import read_questions
-from air_eval.models.data.dataset import DataFiles, Dataset, Images, rows_with_images
+from air_eval.models.data.dataset import DataFiles, Dataset, Images
 from air_eval.models.data.programs import Programs
+from air_eval.models.data.records import columns_with_images
 from air_eval.models.registry import register_dataset
 from air_eval.ragged import offsets_of
 from air_eval.reasoning.programs import Question
 from air_eval.study.decompose import decompose
 from air_eval.study.study import Study
-
-Record = tuple[str, str | None, str | None, str | None]
-"""Image id, question, answer and type."""
 
 
 def load_gqa(files: DataFiles) -> Dataset:
@@ -25,12 +23,12 @@ def load_gqa(files: DataFiles) -> Dataset:
         raise AirError("GQA's answers are in its question files. Leave out --annotations, or give --dataset.")
     store = files.store()
     origin = ", ".join("the questions" if isinstance(q, Mapping) else str(q) for q in files.questions)
-    records: dict[str, Record] = {}
-    for source in files.questions:
-        for chunk in read_questions(source):
-            if twice := next((i for i in chunk if i in records), None):
-                raise AirError(f"{origin}: question {twice!r} is given twice. Give each file once.")
-            records |= {i: (q.image_id, q.question, q.answer, _type(q)) for i, q in chunk.items()}
+    records = (
+        (question_id, q.image_id, q.question, q.answer, _type(q))
+        for source in files.questions
+        for chunk in read_questions(source)
+        for question_id, q in chunk.items()
+    )
     dataset = _dataset(records, store, origin)
     if files.scene_graphs is None:
         return dataset
@@ -48,7 +46,7 @@ def study_dataset(study: Study, images: Images, question_ids: Sequence[str] | No
     columns = (
         questions[name].astype(object).fillna("") for name in ("image_id", "question", "answer", "type")
     )
-    return _dataset(dict(zip(questions["question_id"], zip(*columns))), images, study.path or "the study")
+    return _dataset(zip(questions["question_id"], *columns), images, study.path or "the study")
 
 
 def programs_of(question_ids: list[str], studies: list[Study]) -> Programs:
@@ -81,22 +79,15 @@ def _type(question: Question) -> str | None:
     return question.types.structural if question.types else None
 
 
-def _dataset(records: Mapping[str, Record], images: Images, origin: object) -> Dataset:
-    ids = list(records)
-    rows, left_out = rows_with_images([record[0] for record in records.values()], images, origin)
-    ids = [ids[row] for row in rows]
-    image_ids, questions, answers, types = zip(*(records[i] for i in ids))
-    if wordless := sum(not question for question in questions):
+def _dataset(records: Iterable[tuple], images: Images, origin: object) -> Dataset:
+    """From records of `COLUMNS`, in which an empty text stands for none."""
+    rows = [
+        (own, image, text or "", answer or None, kind or None) for own, image, text, answer, kind in records
+    ]
+    columns, left_out = columns_with_images(rows, images, [origin])
+    if wordless := columns["questions"].count(""):
         log.warning(f"{origin}: {wordless:,} questions have no text, so a model can only guess at them.")
-    return Dataset(
-        question_ids=ids,
-        questions=[question or "" for question in questions],
-        image_ids=list(image_ids),
-        answers=[answer or None for answer in answers],
-        types=[kind or None for kind in types],
-        images=images,
-        left_out=left_out,
-    )
+    return Dataset(**columns, images=images, left_out=left_out)
 
 
 register_dataset("gqa", load_gqa)

@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from air_eval.errors import AirError
+from air_eval.models.data.dataset import Dataset
+from air_eval.models.data.human import human_dataset
+from air_eval.models.data.loading import load_dataset
 from air_eval.study.decompose import decompose
 from air_eval.study.gaze import score_gaze
 from air_eval.study.study import open_study
@@ -63,6 +66,13 @@ TABLE_6 = (
 FIGURE_2 = (BASELINE, *COMPETITORS, AIR_M)
 
 
+class Splits(NamedTuple):
+    training: Dataset
+    validation: Dataset
+    human: Dataset
+    test: Dataset | None
+
+
 @dataclass(frozen=True)
 class Inputs:
     train_questions: Path
@@ -82,6 +92,20 @@ class Inputs:
             raise AirError(
                 f"{self.human}: has no source H-Tot for HAN. Score people's maps or gaze there first."
             )
+
+    def load(self) -> Splits:
+        graphs, features = self.train_scene_graphs, self.features
+        splits = Splits(
+            load_dataset(self.train_questions, features, scene_graphs=graphs, cooccurrence=graphs),
+            load_dataset(self.val_questions, features),
+            human_dataset(self.human, features),
+            load_dataset(self.test_questions, features) if self.test_questions else None,
+        )
+        if splits.test and not splits.test.answer_counts():
+            raise AirError(
+                f"{self.test_questions}: has no answers to measure an accuracy with. Give test-dev."
+            )
+        return splits
 
 
 def synthetic_inputs(folder: Path, size: WorldSize) -> Inputs:

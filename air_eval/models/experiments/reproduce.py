@@ -10,7 +10,7 @@ import pandas as pd
 from filelock import FileLock
 
 from air_eval.errors import AirError
-from air_eval.formats.files import PathLike, list_folder, read_json, replacing
+from air_eval.formats.files import PathLike, list_folder, read_json, write_files
 from air_eval.models.experiments.figure import side_by_side
 from air_eval.models.experiments.plan import (
     AIR_M,
@@ -19,6 +19,7 @@ from air_eval.models.experiments.plan import (
     TABLE_5,
     TABLE_6,
     Inputs,
+    Splits,
     synthetic_inputs,
 )
 from air_eval.models.experiments.runs import Runner
@@ -29,10 +30,10 @@ from air_eval.reporting.style import figure_files
 from air_eval.reporting.table import Table
 from air_eval.reporting.text import frame_to_csv, table_files, to_markdown
 from air_eval.study.decompose import decompose
-from air_eval.study.study import Study, open_study
+from air_eval.study.study import open_study
 from air_eval.synthetic.world import WorldSize
 
-PLAN, RUNS = "plan.json", "runs.csv"
+PLAN, DATA, RUNS = "plan.json", "data.json", "runs.csv"
 SYNTHETIC = "The data is synthetic: these figures test the method, and say nothing of its accuracy on GQA."
 
 
@@ -69,32 +70,39 @@ def reproduce(
     work.mkdir(parents=True, exist_ok=True)
     lock = FileLock(work / ".lock")
     with lock:
-        _agree(work, {"preset": preset, "settings": {k: str(v) for k, v in settings.items()}, "data": data})
+        if list_folder(work) and not (work / PLAN).exists():
+            raise AirError(f"{work}: is not empty, and holds no experiment. Give a new folder.")
+        _agree(
+            work / PLAN,
+            {"preset": preset, "settings": {k: str(v) for k, v in settings.items()}, "data": data},
+        )
         inputs = inputs or synthetic_inputs(work, world)
-        study = _study(work / "study", inputs, synthetic)
+        splits = inputs.load()
+        _agree(work / DATA, {f"{name} data": d and d.fingerprint() for name, d in splits._asdict().items()})
+        study = decompose(
+            work / "study",
+            inputs.val_questions,
+            inputs.val_scene_graphs,
+            cooccurrence=inputs.train_scene_graphs,
+            images=inputs.images,
+            synthetic=synthetic,
+        )
 
-    runner = Runner(work / "runs", inputs, study, preset, settings, device, workers, quiet=synthetic)
+    runner = Runner(work / "runs", inputs, splits, study, preset, settings, device, workers, quiet=synthetic)
     results = runner.run_all([(variant, seed) for seed in range(seeds) for variant in TABLE_5 + TABLE_6])
     runs, study = runs_frame(results, range(seeds)), open_study(work / "study")
 
-    epochs = find_model(AIR_M.model).configure(preset, {k: v for k, v in settings.items() if k == "epochs"})
-    changed = "".join(f", {key} = {value}" for key, value in settings.items() if key != "epochs")
-    sizes = f"{epochs.recipe.epochs} epochs; {len(study.questions):,} validation questions"
-    notes = [SYNTHETIC] * synthetic + [f"Preset {preset}{changed}; {sizes}."]
-    people = open_study(inputs.human)
-    if seen := len(set(people.scores("H-Tot")["question_id"]) & set(study.catalog.ids)):
-        notes.append(f"HAN's teacher learned from people's maps of {seen:,} of the validation questions.")
-    simulated = people.source("H-Tot").info.simulated
+    notes = [SYNTHETIC] * synthetic + _notes(preset, settings, splits)
+    simulated = open_study(inputs.human).source("H-Tot").info.simulated
     tables = Tables(runs, range(seeds), notes, simulated, study.signature).all()
     title = f"Attention under each supervision, seed 0{' (synthetic data)' * synthetic}"
     figure = side_by_side(study, {variant.label: variant.run(0) for variant in FIGURE_2}, title)
     files = {RUNS: frame_to_csv(runs.reset_index()).encode(), "README.md": _page(tables).encode()}
+    files |= figure_files("figure-2", figure)
     for stem, table in tables.items():
         files |= table_files(stem, table)
     with lock:
-        for name, content in (files | figure_files("figure-2", figure)).items():
-            with replacing(out / name) as temporary:
-                temporary.write_bytes(content)
+        write_files({out / name: content for name, content in files.items()}, replace=True)
     return Reproduction(out, runs, tables)
 
 
@@ -114,33 +122,30 @@ def _check_options(preset: str, settings: Mapping[str, Any], seeds: int, out: Pa
         raise AirError(f"{out}: holds files that are not this report's. Give --out a new folder.")
 
 
-def _agree(work: Path, plan: dict[str, Any]) -> None:
+def _agree(path: Path, plan: dict[str, Any]) -> None:
     """Record what the folder is for, so that runs of different experiments never share a table."""
-    path = work / PLAN
-    if path.exists():
-        before = read_json(path, dict[str, Any], "an experiment's plan")
-        if key := next((key for key in plan if before.get(key) != plan[key]), None):
-            raise AirError(
-                f"{work}: was started with other {key}; see its {PLAN}. Give those, or a new folder."
-            )
-    elif list_folder(work):
-        raise AirError(f"{work}: is not empty, and holds no experiment. Give a new folder.")
-    else:
-        with replacing(path) as temporary:
-            temporary.write_bytes(msgspec.json.format(msgspec.json.encode(plan)))
+    if not path.exists():
+        write_files({path: msgspec.json.format(msgspec.json.encode(plan))}, replace=False)
+    before = read_json(path, dict[str, Any], "an experiment's plan")
+    if key := next((key for key in plan if before.get(key) != plan[key]), None):
+        raise AirError(
+            f"{path.parent}: was started with other {key}; see its {path.name}. Give those, or a new folder."
+        )
 
 
-def _study(folder: Path, inputs: Inputs, synthetic: bool) -> Study:
-    if (folder / "study.json").exists():
-        return open_study(folder)
-    return decompose(
-        folder,
-        inputs.val_questions,
-        inputs.val_scene_graphs,
-        cooccurrence=inputs.train_scene_graphs,
-        images=inputs.images,
-        synthetic=synthetic,
-    )
+def _notes(preset: str, settings: Mapping[str, Any], splits: Splits) -> list[str]:
+    recipe = find_model(AIR_M.model).presets[preset].recipe
+    chosen = ", ".join(f"{key} = {value}" for key, value in {"epochs": recipe.epochs, **settings}.items())
+    used = {name: data for name, data in splits._asdict().items() if data}
+    sizes = ", ".join(f"{len(data):,} {name}" for name, data in used.items() if data is not splits.human)
+    notes = [f"Preset {preset}, {chosen}.", f"Questions: {sizes}; {len(splits.human):,} with maps for HAN."]
+    for name, data in used.items():
+        notes += [
+            f"Left out of the {name} data: {n:,} questions ({why})." for why, n in data.left_out.items()
+        ]
+    if seen := len(set(splits.human.question_ids) & set(splits.validation.question_ids)):
+        notes.append(f"HAN's teacher learned from people's maps of {seen:,} of the validation questions.")
+    return notes
 
 
 def _page(tables: Mapping[str, Table]) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,7 @@ from air_eval.errors import log
 from air_eval.formats.files import read_json, replacing
 from air_eval.models.attend import attend_checkpoint
 from air_eval.models.data.dataset import Dataset
-from air_eval.models.data.human import human_dataset
-from air_eval.models.data.loading import load_dataset
-from air_eval.models.experiments.plan import BLIND, Inputs, Variant
+from air_eval.models.experiments.plan import BLIND, Inputs, Splits, Variant
 from air_eval.models.predict import predict
 from air_eval.models.registry import find_model
 from air_eval.models.train import train
@@ -31,7 +28,7 @@ class Result(msgspec.Struct):
     air_e: float | None = None
     """The whole map against each step's regions."""
     own_step_air_e: float | None = None
-    """Map t against step t's regions, for the steps that the model took."""
+    """Map t against step t's regions. A step after the model's stop gets its last map."""
     by_operation: dict[str, float | None] = {}
 
 
@@ -39,6 +36,7 @@ class Result(msgspec.Struct):
 class Runner:
     folder: Path
     inputs: Inputs
+    splits: Splits
     study: Study
     preset: str
     settings: Mapping[str, Any]
@@ -75,17 +73,16 @@ class Runner:
             settings.pop("theta", None)
         if variant.setting:
             settings.update([variant.setting])
-        inputs = self.inputs
         return train(
             variant.model,
-            self._training,
+            self.splits.training,
             folder,
-            validation=self._validation,
-            human=human_dataset(inputs.human, inputs.features) if variant.model == "updown-han" else None,
+            validation=self.splits.validation,
+            human=self.splits.human if variant.model == "updown-han" else None,
             preset=self.preset,
             settings=settings,
             seed=seed,
-            glove=inputs.glove,
+            glove=self.inputs.glove,
             device=self.device,
             workers=self.workers,
             resume=True,
@@ -94,9 +91,11 @@ class Runner:
 
     def _measure(self, checkpoint: Path, variant: Variant) -> Result:
         def accuracy(data: Dataset) -> float:
-            return 100 * (predict(checkpoint, data, device=self.device).accuracy or 0)
+            return 100 * float(predict(checkpoint, data, device=self.device).answers["credit"].mean())
 
-        result = Result(accuracy(self._validation), accuracy(self._test) if self._test else None)
+        result = Result(
+            accuracy(self.splits.validation), accuracy(self.splits.test) if self.splits.test else None
+        )
         if variant == BLIND:
             return result
         name, bundle = checkpoint.parent.name, checkpoint.with_name("attention.npz")
@@ -109,25 +108,7 @@ class Runner:
         result.by_operation = scores.groupby("operation", observed=True)["air_e"].mean().to_dict()
         if self.study.sources[name].frames and self.study.sources[name].info.frame_kind == "step":
             frames = self.study.frame_scores(name)
-            own = frames["frame"].to_numpy() == self.study.steps["step"].to_numpy()[frames["row"]]
+            last = frames.groupby("question")["frame"].transform("max")
+            own = frames["frame"] == frames["step"].clip(upper=last)
             result.own_step_air_e = float(frames["air_e"][own].mean())
         return result
-
-    @cached_property
-    def _training(self) -> Dataset:
-        graphs = self.inputs.train_scene_graphs
-        return load_dataset(
-            self.inputs.train_questions, self.inputs.features, scene_graphs=graphs, cooccurrence=graphs
-        )
-
-    @cached_property
-    def _validation(self) -> Dataset:
-        return load_dataset(self.inputs.val_questions, self.inputs.features)
-
-    @cached_property
-    def _test(self) -> Dataset | None:
-        return (
-            load_dataset(self.inputs.test_questions, self.inputs.features)
-            if self.inputs.test_questions
-            else None
-        )

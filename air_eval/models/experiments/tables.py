@@ -13,7 +13,7 @@ from air_eval.reporting.table import Block, Cell, Row, Table
 ATTENTION = {"air_e": "AiR-E, whole map", "own_step_air_e": "AiR-E, own step"}
 ATTENTION_NOTE = (
     "AiR-E is the mean over the validation questions' steps: of the whole map, and of the map that the model"
-    " made for that step."
+    " made for that step (its last, where it stopped sooner)."
 )
 
 

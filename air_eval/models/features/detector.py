@@ -35,7 +35,7 @@ class Detector:
 
 
 def choose_boxes(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
-    """Greedy non-maximum suppression. Suppressed boxes come last, so that every image has `count`."""
+    """Greedy non-maximum suppression. Suppressed boxes come last, to fill up `count`."""
     boxes = boxes[scores.argsort(descending=True, stable=True)]
     repeats = (overlap(boxes, boxes) > _DUPLICATE).triu(1)
     suppressed = torch.zeros(len(boxes), dtype=torch.bool)

@@ -12,7 +12,7 @@ from air_eval.formats.features.gqa_shards import INDEX_ENDING
 from air_eval.formats.features.published import find_published, read_published
 from air_eval.formats.features.store import FeatureStore, ImageFeatures
 from air_eval.formats.features.writer import Precision, write_features
-from air_eval.formats.files import PathLike, list_folder
+from air_eval.formats.files import PathLike, list_folder, require_free
 from air_eval.formats.gqa import read_questions
 from air_eval.formats.photos import PHOTO_SUFFIXES, list_photos
 from air_eval.models.features.settings import Extraction
@@ -59,8 +59,11 @@ def make_features(
         raise AirError(f"{file}: it holds finished features. Leave out the photos and their options.")
     else:
         images = chain.from_iterable(map(read_published, paths))
+        settings["format"] = "GQA's HDF5" if paths[0].name.endswith(INDEX_ENDING) else "bottom-up TSV"
     kept = _select(track(images, "Storing features", total), wanted, left_out)
     store = write_features(out, kept, settings=settings, dtype=dtype)
+    if extraction and extraction.proposals and store.regions < extraction.proposals:
+        log.warning(f"{extraction.detector} proposes only {store.regions} boxes, not {extraction.proposals}.")
     if missing := sorted(wanted.difference(store.image_ids)):
         log.warning(f"The input lacks {len(missing):,} images of the questions, such as {missing[0]!r}.")
     return MadeFeatures(store, dict(left_out))
@@ -81,12 +84,9 @@ def _locate(path: Path) -> list[Path]:
 
 
 def _check_target(out: Path, inputs: list[Path], replace: bool) -> None:
-    if out.is_dir():
-        raise AirError(f"{out}: it is a folder. Name a file, such as {out / 'features.safetensors'}.")
     if out.resolve() in (path.resolve() for path in inputs):
         raise AirError(f"{out}: it exists and is an input. Name a new file for the store.")
-    if out.exists() and not replace:
-        raise AirError(f"{out}: it exists. Name a new file, or pass --replace.")
+    require_free(out, replace)
 
 
 def _photos(folders: list[Path], wanted: set[str], left_out: Counter[str]) -> dict[str, Path]:

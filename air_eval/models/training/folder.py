@@ -54,6 +54,8 @@ def find_state(folder: Path, identity: dict[str, Any], resume: bool) -> State | 
             raise AirError(f"{folder}: has a model but no {STATE} to resume from. Give another --out.")
         return None
     tensors, position = read_tensors(folder / STATE, "state", Position)
+    if CHECKPOINT not in found and any(row["epoch"] >= 1 for row in position.history):
+        raise AirError(f"{folder}: its {CHECKPOINT} is gone. Put it back, or train into another --out.")
     for key, value in identity.items():
         before = position.identity.get(key)
         if before != value:

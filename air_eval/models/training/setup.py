@@ -67,7 +67,7 @@ def set_up(
     card = Card(
         model=entry.name,
         preset=preset,
-        settings=msgspec.to_builtins(settings),
+        settings=entry.used(msgspec.to_builtins(settings)),
         recipe=recipe,
         seed=seed,
         shape=shape,
