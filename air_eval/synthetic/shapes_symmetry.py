@@ -1,5 +1,6 @@
 """The 96 changes of a SHAPES example that keep its answer: 8 of the grid × 6 of the colours × 2 wordings."""
 
+from functools import cache
 from itertools import permutations, product
 from typing import NamedTuple
 
@@ -30,6 +31,19 @@ class Symmetry(NamedTuple):
         if self.converse:
             subject, relations, landmark = landmark, relations[::-1], subject
         return phrase(new.get(subject, subject), [new[r] for r in relations], new.get(landmark, landmark))[0]
+
+
+@cache
+def meaning(query: str) -> frozenset[frozenset[tuple[str, int, int]]]:
+    """Every placing of the two nouns that makes a query true. Its other wordings have the same."""
+    subject, relations, landmark = parse(query)
+    path = np.cumsum([(0, 0), *(RELATIONS[relation] for relation in reversed(relations))], axis=0)
+    walks = (path + start for start in np.ndindex(GRID, GRID))
+    return frozenset(
+        frozenset({(landmark, *walk[0].tolist()), (subject, *walk[-1].tolist())})
+        for walk in walks
+        if 0 <= walk.min() <= walk.max() < GRID
+    )
 
 
 _CELLS = np.arange(GRID * GRID).reshape(GRID, GRID)

@@ -10,7 +10,7 @@ from air_eval.models.data.batching import Batcher, Order
 from air_eval.models.data.shapes import shapes_dataset
 from air_eval.models.data.vocabulary import Vocabulary
 from air_eval.synthetic import shapes
-from air_eval.synthetic.shapes_symmetry import SYMMETRIES
+from air_eval.synthetic.shapes_symmetry import SYMMETRIES, meaning
 
 QUERIES = ["(is red (above circle))", "(is square (left_of (below blue)))", "(is green (right_of triangle))"]
 
@@ -60,6 +60,19 @@ def test_no_held_out_question_occurs_in_training_even_when_augmented(data):
     assert len(held_out) == 32
     assert trained > set(map(symbols, queries))
     assert not trained & set(map(symbols, held_out))
+    added = trained - set(map(symbols, queries))
+    assert not {meaning(" ".join(words)) for words in added} & set(map(meaning, held_out))
+
+
+def test_queries_have_one_meaning_exactly_when_their_answers_agree():
+    scenes = np.random.default_rng(0).integers(10, size=(3000, 3, 3))
+    paths = [path for steps in range(3) for path in product(shapes.RELATIONS, repeat=steps)]
+    nouns = [("red", "circle"), ("circle", "red"), ("red", "red")]
+    queries = [
+        shapes.phrase(subject, path, landmark)[0] for (subject, landmark), path in product(nouns, paths)
+    ]
+    pairs = {(meaning(query), shapes.answer(query, scenes).tobytes()) for query in queries}
+    assert len(pairs) == len(dict(pairs)) == len({answers for _, answers in pairs}) < len(queries)
 
 
 def test_augmented_batches_keep_their_answers_and_avoid_held_out_queries():

@@ -18,7 +18,7 @@ from air_eval.models.registry import register_dataset
 from air_eval.models.structured.lenet import CELL_VALUES
 from air_eval.models.structured.network import question_starts
 from air_eval.synthetic.shapes import GRID, to_cells
-from air_eval.synthetic.shapes_symmetry import SYMMETRIES
+from air_eval.synthetic.shapes_symmetry import SYMMETRIES, meaning
 
 _CELLS = GRID * GRID
 # For each symmetry, which of an image's 9 × 3 planes, one per cell and colour, each new plane is.
@@ -93,7 +93,8 @@ def shapes_dataset(
     """Splits, by name, as one dataset. A question's type is its query's length.
 
     With `augment_avoiding`, the queries held out for validation and testing, training sees each example
-    under a random symmetry, but never one that turns its query into one of those.
+    under a random symmetry, but never one that turns its query into one of those, or into a new
+    wording of one.
     """
     ids = [f"{name}-{row}" for name, split in splits.items() for row in range(len(split.queries))]
     queries = [query for split in splits.values() for query in split.queries]
@@ -126,12 +127,14 @@ def _text(query: str) -> str:
 def _variants(texts: Mapping[str, str], held_out: set[str]) -> dict[str, dict[int, str]]:
     if shared := held_out.intersection(texts.values()):
         raise AirError(f"The held-out query {min(shared)!r} is among the training queries. Train without it.")
-    known = {word for text in texts.values() for word in text.split()}
+    own, avoided = set(texts.values()), set(map(meaning, held_out))
+    known = {word for text in own for word in text.split()}
     return {
         text: {
             index: new
             for index, symmetry in enumerate(SYMMETRIES)
-            if (new := _text(symmetry.rewrite(query))) not in held_out and known.issuperset(new.split())
+            if (new := _text(symmetry.rewrite(query))) in own
+            or (meaning(new) not in avoided and known.issuperset(new.split()))
         }
         for query, text in texts.items()
     }
