@@ -135,9 +135,10 @@ def test_saturated_unaries_act_as_certainties(layer, extreme):
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-def test_forbidden_pairs_keep_beliefs_and_gradients_finite(layer):
+@pytest.mark.parametrize("never", [-torch.inf, torch.finfo().min])
+def test_forbidden_pairs_keep_beliefs_and_gradients_finite(layer, never):
     unary = torch.tensor([[2.0, 0.5, 0.5]], requires_grad=True)
-    must_agree = torch.eye(2).log().expand(1, 2, 2, 2)
+    must_agree = torch.tensor([[0, never], [never, 0]]).expand(1, 2, 2, 2)
     beliefs = layer()(unary, must_agree, torch.zeros(0, 3, 2, 2))
     expected = torch.tensor(3.0).sigmoid() if layer is BeliefPropagation else torch.tensor(1.0)
     torch.testing.assert_close(beliefs, expected.expand(1, 3), atol=1e-3, rtol=0)

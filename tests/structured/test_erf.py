@@ -45,6 +45,14 @@ def test_the_field_of_one_convolution_is_its_kernel(photos):
         erf.effective_receptive_field(photos, size=32, position=(4, 0))
 
 
+def test_an_unreadable_photo_is_named_and_left_out(photos, caplog):
+    (photos / "0.png").write_bytes(b"cut short")
+    assert erf.effective_receptive_field(photos, ["a"], size=32).photos == 4
+    assert "0.png" in caplog.text
+    with pytest.raises(AirError, match="none of the chosen photos"):
+        erf.effective_receptive_field(photos, limit=1)
+
+
 def test_the_command_draws_a_figure_and_keeps_an_existing_one(photos, tmp_path):
     command = ["erf", str(photos), "--size", "32", "--out", str(tmp_path / "erf.png"), "--json"]
     result = json.loads(CliRunner().invoke(app, command).stdout)

@@ -8,6 +8,7 @@ import air_eval
 from air_eval.errors import AirError
 from air_eval.models.batch import Batch
 from air_eval.models.model import Shape
+from air_eval.models.structured.lenet import LENETS
 from air_eval.models.structured.presets import DESIGNS
 from air_eval.synthetic.world import WorldSize, write_world
 
@@ -47,7 +48,8 @@ def by_the_equations(name, model, cells, question):
 @pytest.mark.parametrize("name", DESIGNS)
 def test_a_batch_with_shared_images_and_questions_follows_the_equations(name):
     torch.manual_seed(0)
-    model = air_eval.create_model(name, Shape(9, 4, 5), "small", iterations=2).double().eval()
+    settings = {"iterations": 2} if name.startswith(("mf", "lbp")) else {}
+    model = air_eval.create_model(name, Shape(9, 4, 5), "small", **settings).double().eval()
     images, image_of = torch.randn(2, 6, 5).double(), [1, 0, 1]
     words = torch.tensor([[2, 3, 4], [2, 3, 4], [5, 6, 0]])
     output = model(batch_of(images, image_of, words))
@@ -63,12 +65,26 @@ def test_a_batch_with_shared_images_and_questions_follows_the_equations(name):
             torch.testing.assert_close(output.frames[row], glimpses if name == "sig-g2" else iterations)
 
 
-def test_proposals_and_a_lenet_without_pixels_are_refused():
+def test_what_a_model_cannot_use_is_refused():
+    with pytest.raises(AirError, match="no setting of sig named 'iterations'"):
+        air_eval.create_model("sig", Shape(9, 4, 5), "small", iterations=2)
     model = air_eval.create_model("mf", Shape(9, 4, 5), "small")
     with pytest.raises(AirError, match="on a grid"):
         model(batch_of(torch.zeros(1, 6, 5), [0], torch.tensor([[2]]), grid=None))
     with pytest.raises(AirError, match="reads SHAPES' pixels"):
         air_eval.create_model("mf", Shape(9, 4, 5), "shapes")
+
+
+@pytest.mark.parametrize("lenet", LENETS)
+def test_a_lenets_corner_sees_its_own_cell_and_not_the_far_ones(lenet):
+    torch.manual_seed(0)
+    cells = torch.rand(1, 9, 300, requires_grad=True)
+    features = LENETS[lenet](16, 50).eval()(cells)
+    assert features.shape == (1, 9, 50)
+    seen = torch.autograd.grad(features[0, 2].sum(), cells)[0].any(2).view(3, 3)
+    assert seen[0, 2]
+    assert not seen[2].any()
+    assert not seen[:, 0].any()
 
 
 def test_each_iteration_is_a_scored_frame(tmp_path):
@@ -77,7 +93,7 @@ def test_each_iteration_is_a_scored_frame(tmp_path):
     settings = {"epochs": 1, "iterations": 4}
     run = air_eval.train("lbp-g2", data, tmp_path / "run", preset="small", settings=settings, quiet=True)
     study = air_eval.decompose(tmp_path / "study", world.questions("val"), world.scene_graphs("val"))
-    attention = air_eval.attend_checkpoint(run.checkpoint, study, tmp_path / "LBP.npz", quiet=True)
+    attention = air_eval.attend(run.checkpoint, study, tmp_path / "LBP.npz")
     study = air_eval.score(study, attention.path).study
     assert study.source("LBP").info.frame_labels == tuple(f"t = {t}" for t in range(5))
     by_frame = study.frame_scores("LBP").pivot(index="row", columns="frame", values="air_e")

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from air_eval.errors import AirError
 
-# Stands for an infinite log-potential: certain after exp(), yet float32 still resolves 0.001 beside it.
+# Stands for any larger log-potential: certain after exp(), yet float32 still resolves 0.001 beside it.
 _CERTAIN = 1e4
 
 
@@ -47,8 +47,7 @@ class GridInference(nn.Module):
         batch = math.prod(shape[:-2])
         dtype = torch.promote_types(unary.dtype, torch.float32)
         unary, horizontal, vertical = (
-            potential.to(dtype).nan_to_num(math.nan, _CERTAIN, -_CERTAIN)
-            for potential in (unary, horizontal, vertical)
+            potential.to(dtype).clamp(-_CERTAIN, _CERTAIN) for potential in (unary, horizontal, vertical)
         )
         prior = unary.reshape(batch, height * width).T.contiguous()
         tables = _outgoing_tables(

@@ -10,7 +10,7 @@ import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
-from air_eval.errors import AirError
+from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike, replacing, require_free, suffix
 from air_eval.formats.photos import list_photos, read_photo
 from air_eval.models.features.resnet import load_resnet
@@ -101,7 +101,9 @@ def effective_receptive_field(
         require_free(Path(out), replace)
     paths = list(list_photos(images).values())
     count = min(limit, len(paths))
-    chosen = [paths[index * len(paths) // count] for index in range(count)]
+    chosen = list(filter(_is_readable, (paths[index * len(paths) // count] for index in range(count))))
+    if not (count := len(chosen)):
+        raise AirError(f"{images}: none of the chosen photos can be read.")
     target = pick_device(device)
     # Loading all first finds a misspelt layer before minutes of work.
     trunks = {
@@ -128,3 +130,12 @@ def effective_receptive_field(
         with replacing(Path(out)) as temporary:
             temporary.write_bytes(figure_bytes(receptive_field_figure(maps, caption), suffix(Path(out))[1:]))
     return fields
+
+
+def _is_readable(path: Path) -> bool:
+    try:
+        read_photo(path)
+    except AirError as error:
+        log.warning(f"Left out {error}")
+        return False
+    return True

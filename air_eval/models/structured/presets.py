@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from air_eval.models.recipe import SMALL, Recipe
-from air_eval.models.registry import Preset, register_model
+from air_eval.models.registry import Preset, bundle_model
 from air_eval.models.structured.crf import BeliefPropagation, MeanField
 from air_eval.models.structured.network import Design, StructuredModel, StructuredSettings
 
@@ -60,4 +60,5 @@ PRESETS = {
 }
 
 for _name, (_design, _summary) in DESIGNS.items():
-    register_model(_name, partial(StructuredModel, _design), PRESETS, features="grid", summary=_summary)
+    _build, _unused = partial(StructuredModel, _design), () if _design.inference else ("iterations",)
+    bundle_model(_name, _build, PRESETS, features="grid", summary=_summary, unused=_unused)
