@@ -34,7 +34,7 @@ class Symmetry(NamedTuple):
 
 
 @cache
-def meaning(query: str) -> frozenset[frozenset[tuple[str, int, int]]]:
+def meaning(query: str) -> frozenset[frozenset[tuple]]:
     """Every placing of the two nouns that makes a query true. Its other wordings have the same."""
     subject, relations, landmark = parse(query)
     path = np.cumsum([(0, 0), *(RELATIONS[relation] for relation in reversed(relations))], axis=0)

@@ -123,7 +123,7 @@ class StructuredModel(Model):
             if settings.uniform and parameter.ndim > 1 and name != "encoder.words.weight":
                 parameter.uniform_(-settings.uniform, settings.uniform)
             if name.endswith(".output.weight"):
-                parameter *= settings.gain
+                parameter.mul_(settings.gain)
         self.encoder.gru.get_parameter("bias_hh_l0").chunk(3)[1].add_(settings.memory)
 
 
