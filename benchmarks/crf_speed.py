@@ -48,7 +48,8 @@ class Straightforward(nn.Module):
 
     def forward(self, features: Tensor, question: Tensor) -> Tensor:
         x, q, unary, pairwise = features.flatten(1, 2), question[:, None], self.unary, self.pairwise
-        on = unary.output(unary.cell(x).tanh() * unary.question(q).tanh()).float().sigmoid()
+        cells = unary.cell(features).flatten(1, 2)
+        on = unary.output(cells.tanh() * unary.question(q).tanh()).float().sigmoid()
         prior = torch.cat((1 - on, on), -1).log()
         pairs = functional.linear(
             torch.cat((x[:, self.i], x[:, self.j]), -1), self.joint, pairwise.first.bias

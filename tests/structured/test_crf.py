@@ -162,7 +162,7 @@ def test_potentials_equal_the_equations_on_concatenated_pairs():
     joint = torch.cat((pairwise.first.weight, pairwise.second.weight), 1)
     for b, row, column in np.ndindex(3, 2, 3):
         x, q = images[image_of[b]], question[b]
-        fused = unary.cell(x[row, column]).tanh() * unary.question(q).tanh()
+        fused = (unary.cell.weight @ x[row, column] + unary.cell.bias).tanh() * unary.question(q).tanh()
         torch.testing.assert_close(scores[b, :, row, column], unary.output.weight @ fused)
         for tables, j in ((horizontal, (row, column + 1)), (vertical, (row + 1, column))):
             if j[0] < 2 and j[1] < 3:

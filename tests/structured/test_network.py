@@ -30,7 +30,8 @@ def batch_of(images, image_of, words, grid=GRID):
 def by_the_equations(name, model, cells, question):
     """The glimpses, the attention after each iteration, and the logits."""
     unary = model.unary
-    scores = unary.output(unary.cell(cells).tanh() * unary.question(question).tanh()).T + model.prior
+    projected = cells @ unary.cell.weight.T + unary.cell.bias
+    scores = unary.output(projected.tanh() * unary.question(question).tanh()).T + model.prior
     beliefs = [scores.exp() if name == "sm" else scores.sigmoid()]
     if name.startswith(("mf", "lbp")):
         tables = model.pairwise(cells.view(1, *GRID, -1), question)

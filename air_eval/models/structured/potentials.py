@@ -7,6 +7,12 @@ Features are (B, H, W, C) and questions (B, Q). Where questions share images, gi
 from torch import Tensor, nn
 
 from air_eval.models.layers.elementwise import tanh
+from air_eval.models.layers.linear import RegionLinear
+
+
+class _CellLinear(RegionLinear):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.flatten(1, 2)).unflatten(1, x.shape[1:3])
 
 
 class UnaryPotentials(nn.Module):
@@ -14,7 +20,7 @@ class UnaryPotentials(nn.Module):
 
     def __init__(self, channels: int, question_size: int, size: int, glimpses: int = 1) -> None:
         super().__init__()
-        self.cell = nn.Linear(channels, size)
+        self.cell = _CellLinear(channels, size)
         self.question = nn.Linear(question_size, size)
         self.output = nn.Linear(size, glimpses, bias=False)
 
@@ -33,8 +39,8 @@ class PairwisePotentials(nn.Module):
 
     def __init__(self, channels: int, question_size: int, size: int, glimpses: int = 1) -> None:
         super().__init__()
-        self.first = nn.Linear(channels, size)
-        self.second = nn.Linear(channels, size, bias=False)
+        self.first = _CellLinear(channels, size)
+        self.second = _CellLinear(channels, size, bias=False)
         self.question = nn.Linear(question_size, size)
         self.output = nn.Linear(size, 4 * glimpses)
 
