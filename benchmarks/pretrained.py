@@ -26,7 +26,7 @@ from air_eval.models.pretrained.journal import open_journal
 from air_eval.models.pretrained.loading import load_pretrained
 from air_eval.models.pretrained.methods import METHODS
 from air_eval.models.pretrained.photos import gather_photos, step_scores, with_regions
-from air_eval.models.pretrained.results import describe, write_files
+from air_eval.models.pretrained.results import describe, write_into
 from air_eval.models.pretrained.sweep import Sweep, head_scores, summarise
 from air_eval.progress import track
 from air_eval.reporting.style import GREY, MARKERS, PAGE_WIDTH, figure_bytes, paper_style
@@ -60,7 +60,7 @@ def measure(key: str, study: Study, out: Path, journals: ExitStack) -> tuple[pd.
     ]
     scores = (head_scores(study, *pair) for pair in read)
     sweep = Sweep(*summarise(study, photos, scores), left_out, adapter.settings, study.signature)
-    write_files(out / key, sweep.files())
+    write_into(out / key, sweep.files())
     rankings = {name: HeadRanking(study, read, count) for name, count in HEAD_COUNTS.items()}
     rows, scorable = [], with_regions(study)
     for photo, readings in read:
@@ -155,7 +155,7 @@ def report_methods(study: Study, out: Path) -> None:
     table = methods_table(scores, center, [note for _, note in measured.values()], study)
     figure = figure_bytes(methods_figure(scores, center.mean()), "png")
     texts = {"methods.md": to_markdown(table, intervals=True), "methods.csv": to_csv(table)}
-    write_files(out, {name: text.encode() for name, text in texts.items()} | {"methods.png": figure})
+    write_into(out, {name: text.encode() for name, text in texts.items()} | {"methods.png": figure})
 
 
 def main() -> None:

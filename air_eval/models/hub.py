@@ -1,6 +1,6 @@
 """Loading pretrained networks through transformers, with its complaints as one-line messages."""
 
-import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -11,31 +11,32 @@ from safetensors import SafetensorError
 
 from air_eval.errors import AirError
 
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
     """Wrap the import of transformers and its `from_pretrained` calls for the model `name`."""
     if not find_spec("transformers"):
         raise AirError(f"{name}: pretrained models need transformers. Run: pip install 'air-eval[vlm]'")
-    if not Path(name).exists() and not _HUB_NAME.fullmatch(name):
-        raise AirError(f"{name}: there is no such folder, and it is no name on the Hugging Face hub.")
     from transformers.utils import logging
 
-    verbosity = logging.get_verbosity()
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
+    if had_bars and not sys.stderr.isatty():
+        logging.disable_progress_bar()
     try:
         yield
     except AirError:
         raise
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+        fault = "cannot be loaded" if Path(name).exists() else "no such folder, and the hub did not supply it"
         raise AirError(
-            f"{name}: cannot be loaded ({cause})\nGive a model's name on the Hugging Face hub, or its folder."
+            f"{name}: {fault} ({cause})\nGive a model's name on the Hugging Face hub, or its folder."
         ) from error
     finally:
         logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
 
 
 def load_config(name: str) -> Any:

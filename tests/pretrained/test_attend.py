@@ -134,8 +134,32 @@ def test_a_photo_that_changed_is_not_resumed(study, tmp_path):
     assert len(encoded) == 2
 
 
+@pytest.mark.parametrize("edit", ["template", "size"])
+def test_a_processor_that_changed_is_not_resumed(edit, study, tmp_path):
+    counting(adapter := adapt(*tiny.build("idefics3-tiles")), stop_at=1)
+    with pytest.raises(KeyboardInterrupt):
+        attend(adapter, study, tmp_path / "maps.npz")
+    if edit == "template":
+        adapter.processor.chat_template += " dog"
+    else:
+        adapter.processor.image_processor.size = {"longest_edge": 96}
+    with pytest.raises(AirError, match="has configuration"):
+        attend(adapter, study, tmp_path / "maps.npz")
+
+
+def test_broken_and_turned_photos_are_counted(study, tmp_path, caplog):
+    study.photo("i0").write_bytes(study.photo("i0").read_bytes()[:2000])
+    read_photo(study.photo("i1")).rotate(90, expand=True).save(study.photo("i1"))
+    result = attend(adapt(*tiny.build("blip")), study, tmp_path / "maps.npz")
+    assert (result.questions, result.left_out["unreadable photo"]) == (11, 2)
+    assert "1 of 5 photos, such as i1.png, have another shape" in caplog.text
+
+
 def test_heads_are_chosen_on_the_other_photos_only(study, tmp_path):
-    adapter = adapt(*tiny.build("blip"))
+    adapter, rng = adapt(*tiny.build("blip")), np.random.default_rng(0)
+    with torch.no_grad():  # NumPy's, as torch's initial weights differ between its versions
+        for _, weight in sorted(adapter.model.named_parameters()):
+            weight.copy_(torch.from_numpy(rng.normal(weight.ndim == 1, 0.25, weight.shape)))
     attend(adapter, study, tmp_path / "heads.npz", method="heads", heads=1)
     actual = stored_maps(study, tmp_path / "heads.npz")
     assert study.sources["heads"].info.supervised
@@ -246,3 +270,6 @@ def test_a_checkpoint_goes_to_its_own_code(study, tmp_path):
         == 5
     )
     assert stored_maps(study, out)["0cup0"].shape == (2, 3)
+    run.checkpoint.write_bytes(run.checkpoint.read_bytes()[:100])
+    with pytest.raises(AirError, match="checkpoint of `air train`"):
+        attend(tmp_path / "run", study, out, replace=True)

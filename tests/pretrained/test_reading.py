@@ -88,6 +88,8 @@ def test_what_would_give_a_wrong_map_is_refused():
     adapter = adapt(model, processor)
     with pytest.raises(AirError, match="image's token once"):
         adapter.read(adapter.encode(PHOTO), ["Is <image> red?"], [None])
+    with pytest.raises(AirError, match="image's token once"):
+        adapt(*tiny.build("idefics3-tiles"), instruction="<image>").encode(PHOTO)
     model.config.text_config.sliding_window = 20
     with pytest.raises(AirError, match="sliding window of 20"):
         adapter.encode(PHOTO)

@@ -19,6 +19,7 @@ def test_the_sweep_equals_scoring_each_head_alone(study, tmp_path):
     result = air("sweep", saved("blip", tmp_path / "model"), study.path, "--out", out)
     assert sorted(path.name for path in out.iterdir()) == sorted(sweep.FILES)
     assert result["left_out"]["no regions"] == 1
+    assert "1 no regions" in (out / "sweep-best.md").read_text()
     adapter, frames = adapt(*tiny.build("blip")), []
     for row in study.questions[:12].itertuples():
         (reading,) = adapter.read(

@@ -1,6 +1,7 @@
 """What each family of models must supply, and the reading of a batch of questions that they share."""
 
 import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -84,11 +85,24 @@ class Adapter(ABC, Generic[Seen, Asked]):
         settings = {
             "model": without_folders(self.model.name_or_path) or type(self.model).__name__,
             "weights": digest.hexdigest()[:12],
+            "configuration": self._configuration_digest(),
             "precision": "mixed" if self.bfloat16_vision else str(self.model.dtype).removeprefix("torch."),
             "resolution": str(self.resolution or "default"),
             "instruction": self.instruction,
         }
         return {name: value for name, value in settings.items() if value}
+
+    def _configuration_digest(self) -> str:
+        """Of what people edit in a model's folder: its sizes, its chat template and its vocabulary."""
+        parts = [
+            self.model.config.to_diff_dict() | {"transformers_version": None, "_name_or_path": None},
+            self.processor.to_dict(),
+            self.processor.image_processor.to_dict(),
+            self.processor.chat_template,
+            self.tokenizer.get_vocab(),
+            self._stop_tokens,
+        ]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
     @torch.no_grad()
     def encode(self, photo: Image) -> Encoded[Seen]:

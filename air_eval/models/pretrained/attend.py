@@ -62,7 +62,7 @@ def attend(
         "limit": limit,
     }
     given = {name: value for name, value in options.items() if value is not None}
-    if not isinstance(model, Adapter) and is_checkpoint(model):
+    if not isinstance(model, Adapter) and _is_meant_as_checkpoint(Path(model)):
         if unfit := sorted(given.keys() - CHECKPOINT_OPTIONS):
             raise AirError(f"{model} is a checkpoint of `air train`; --{unfit[0]} is for pretrained models.")
         return attend_checkpoint(model, study, out, **given)
@@ -71,3 +71,10 @@ def attend(
             f"{model} is no checkpoint of `air train`, and only those read --features. Check the path."
         )
     return attend_pretrained(model, open_study(study), out, replace=replace, **given)
+
+
+def _is_meant_as_checkpoint(path: Path) -> bool:
+    """Also true of a broken or unfinished one, whose fault only its own loader can name."""
+    if path.is_dir() and not (path / "config.json").exists():
+        return any(path.glob("*.safetensors"))
+    return path.suffix == ".safetensors" or is_checkpoint(path)

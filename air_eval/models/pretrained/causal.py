@@ -22,7 +22,7 @@ from air_eval.models.pretrained.journal import open_journal
 from air_eval.models.pretrained.loading import as_adapter
 from air_eval.models.pretrained.methods import DEFAULT_METHOD, METHODS, Method
 from air_eval.models.pretrained.photos import Photo, gather_photos, step_scores
-from air_eval.models.pretrained.results import describe, refuse_existing, write_files
+from air_eval.models.pretrained.results import counted, describe, refuse_existing, write_into
 from air_eval.progress import track
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
@@ -78,7 +78,8 @@ class CausalCheck:
             notes=[
                 "The effect is elsewhere minus regions; r is its correlation with the step's AiR-E. "
                 "The 95% intervals resample photos.",
-                f"Steps left out: {_counts(self.steps_left_out)}.",
+                f"Questions left out: {counted(self.left_out)}.",
+                f"Steps left out: {counted(self.steps_left_out)}.",
                 describe(self.settings),
             ],
             signature=self.signature,
@@ -129,13 +130,13 @@ def causal_check(
         skipped = dict(Counter(outcome for outcome in outcomes if isinstance(outcome, str)))
         done = [msgspec.structs.asdict(outcome) for outcome in outcomes if isinstance(outcome, Trial)]
         if not done:
-            raise AirError(f"No step could be checked ({_counts(skipped)}). Use more questions.")
+            raise AirError(f"No step could be checked ({counted(skipped)}). Use more questions.")
         if skipped:
-            log.warning("Left out steps: %s.", _counts(skipped))
+            log.warning("Left out steps: %s.", counted(skipped))
         steps = study.steps[["question_id", "image_id", "step", "operation"]].merge(pd.DataFrame(done))
         check = CausalCheck(steps, _summarise(steps), left_out, skipped, settings, study.signature)
         if folder:
-            write_files(folder, check.files())
+            write_into(folder, check.files())
     return check
 
 
@@ -194,7 +195,3 @@ def _summarise(steps: pd.DataFrame) -> pd.DataFrame:
     summary = effects[["n"]].assign(**means, effect=effects["difference"], **effects[["low", "high", "p"]])
     summary = summary.assign(r=r["r"], r_low=r["low"], r_high=r["high"])
     return summary[summary["n"] > 0].rename_axis("operation").reset_index()
-
-
-def _counts(reasons: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()) or "none"

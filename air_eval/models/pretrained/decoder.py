@@ -92,8 +92,9 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         return tokens[first:], [end > start for _, end in spans[first:]]
 
     def _encode(self, photo: Image) -> Encoded[ImagePrompt]:
+        text, _ = self._after_image(GENERIC_PROMPT)
         inputs = self.process(photo, GENERIC_PROMPT)
-        length = inputs["input_ids"].shape[1] - len(self._after_image(GENERIC_PROMPT)[0])
+        length = inputs["input_ids"].shape[1] - len(text)
         for name in inputs.keys() & {"input_ids", "attention_mask", "mm_token_type_ids"}:
             inputs[name] = inputs[name][:, :length]
         columns = (inputs["input_ids"][0] == self.model.config.image_token_id).nonzero()[:, 0]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from air_eval import __version__
 from air_eval.errors import AirError, log
 
 T = TypeVar("T")
@@ -60,7 +61,7 @@ def open_journal(out: Path | None, settings: dict[str, str], replace: bool = Fal
     try:
         with closing(sqlite3.connect(path)) as database:
             journal = Journal(database)
-            journal.start(settings, path, replace)
+            journal.start(settings | {"air-eval": __version__}, path, replace)
             yield journal
     except sqlite3.Error as error:
         raise AirError(

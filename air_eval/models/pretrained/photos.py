@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,12 @@ from air_eval.formats.files import read_bytes
 from air_eval.formats.photos import read_photo
 from air_eval.models.pretrained.adapter import Adapter, Reading
 from air_eval.models.pretrained.recorder import Extra
+from air_eval.models.pretrained.results import counted
 from air_eval.study.score import score_maps
 from air_eval.study.study import Study
 
 BATCH_SIZE = 16
+SHAPE_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def gather_photos(
     paths = {image_id: study.photo(image_id) for image_id in study.questions["image_id"].unique()}
     photos: dict[str, Photo] = {}
     left_out: Counter[str] = Counter()
-    taken = 0
+    taken, size_of = 0, cache(_size)
     for row in study.questions.itertuples():
         if (path := paths[row.image_id]) is None:
             left_out["no photo"] += 1
@@ -73,13 +76,15 @@ def gather_photos(
             left_out["no regions"] += 1
         elif taken == limit:
             left_out["beyond the limit"] += 1
+        elif size_of(path) is None:
+            left_out["unreadable photo"] += 1
         else:
             photo = photos.setdefault(row.image_id, Photo(row.image_id, path))
             photo.question_ids.append(row.question_id)
             photo.questions.append(row.question.strip())
             photo.answers.append(_text(row.answer))
             taken += 1
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+    reasons = counted(left_out)
     if not photos:
         raise AirError(
             f"{study.path or 'The study'}: no question can be asked ({reasons}). "
@@ -89,7 +94,25 @@ def gather_photos(
         log.warning(
             "Left out %s of %s questions: %s.", f"{left_out.total():,}", f"{len(study.questions):,}", reasons
         )
+    if odd := [photo for photo in photos.values() if _has_other_shape(study, photo, size_of(photo.path))]:
+        log.warning(
+            f"{len(odd):,} of {len(photos):,} photos, such as {odd[0].path.name}, have another shape than "
+            "their scene graphs. If they were cropped, padded or turned, their scores are wrong."
+        )
     return list(photos.values()), dict(left_out)
+
+
+def _size(path: Path) -> tuple[int, int] | None:
+    """The whole photo is decoded, so that a broken one cannot end a long run half way."""
+    try:
+        return read_photo(path).size
+    except AirError:
+        return None
+
+
+def _has_other_shape(study: Study, photo: Photo, size: tuple[int, int] | None) -> bool:
+    across, down = study.catalog.sizes[study.catalog.rows[photo.question_ids[0]]] / size
+    return abs(across - down) > SHAPE_TOLERANCE * down
 
 
 def with_regions(study: Study) -> set[str]:

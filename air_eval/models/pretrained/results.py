@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from air_eval.errors import AirError
-from air_eval.formats.files import replacing, require_free
+from air_eval.formats.files import require_free, write_files
 
 
 def refuse_existing(paths: Iterable[Path], replace: bool) -> None:
@@ -15,10 +15,12 @@ def refuse_existing(paths: Iterable[Path], replace: bool) -> None:
             raise AirError(f"{path.parent} is a file, where a folder is needed. Give another --out.")
 
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    for name, content in files.items():
-        with replacing(folder / name) as temporary:
-            temporary.write_bytes(content)
+def write_into(folder: Path, files: Mapping[str, bytes]) -> None:
+    write_files({folder / name: content for name, content in files.items()}, replace=True)
+
+
+def counted(reasons: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()) or "none"
 
 
 def describe(settings: Mapping[str, str]) -> str:

@@ -16,7 +16,7 @@ from air_eval.models.pretrained.figures import sweep_figure
 from air_eval.models.pretrained.journal import open_journal
 from air_eval.models.pretrained.loading import as_adapter
 from air_eval.models.pretrained.photos import Photo, gather_photos, step_scores
-from air_eval.models.pretrained.results import describe, refuse_existing, write_files
+from air_eval.models.pretrained.results import counted, describe, refuse_existing, write_into
 from air_eval.progress import track
 from air_eval.reporting.style import figure_files
 from air_eval.reporting.table import Block, Cell, Row, Table
@@ -52,6 +52,7 @@ class Sweep:
             notes=[
                 "Picking the best head inflates its AiR-E. Held out, each photo is scored with the head that "
                 "is best on the others; its 95% interval resamples photos.",
+                f"Questions left out: {counted(self.left_out)}.",
                 describe(self.settings),
             ],
             signature=self.signature,
@@ -97,7 +98,7 @@ def sweep_heads(
         )
         sweep = Sweep(*summarise(study, photos, scores), left_out, settings, study.signature)
         if folder:
-            write_files(folder, sweep.files())
+            write_into(folder, sweep.files())
     return sweep
 
 
