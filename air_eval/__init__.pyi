@@ -12,7 +12,6 @@ from .formats.fetch.datasets import fetch_air_d as fetch_air_d
 from .formats.fetch.datasets import fetch_gqa as fetch_gqa
 from .formats.fetch.datasets import fetch_shapes as fetch_shapes
 from .formats.gaze.layout import TableLayout as TableLayout
-from .models.attend import attend_checkpoint as attend_checkpoint
 from .models.checkpoint import load_checkpoint as load_checkpoint
 from .models.data.human import human_dataset as human_dataset
 from .models.data.loading import load_dataset as load_dataset

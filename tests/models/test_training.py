@@ -103,7 +103,7 @@ def test_two_processes_under_torchrun_learn_what_one_does(world, training, valid
         [sys.executable, *launcher, *command(world, tmp_path / "two", settings)]
     )
     one = small("updown-air-m", training, tmp_path / "one", settings, validation=validation)
-    two = json.loads(printed)
+    two = json.loads(printed[printed.index(b"{") :])  # some versions of Gloo print a banner first
     pd.testing.assert_frame_equal(pd.DataFrame(two["history"]), one.history, rtol=1e-4)
     assert_close(load_file(two["checkpoint"]), load_file(one.checkpoint), atol=1e-4, rtol=0)
 
