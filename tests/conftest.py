@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# With a thread for every core in each of pytest's workers, PyTorch spends most of its time waiting.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session")
 def data():
