@@ -93,14 +93,14 @@ def _outgoing_tables(horizontal: Tensor, vertical: Tensor) -> tuple[Tensor, ...]
 
     An edge is read transposed from its far end (Eq. 6). Past the border the table is 0, which sends 0.
     """
-    across, along = horizontal.permute(3, 4, 1, 2, 0), vertical.permute(3, 4, 1, 2, 0)
     directions = (
-        functional.pad(across, (0, 0, 0, 1)),
-        functional.pad(across.transpose(0, 1), (0, 0, 1, 0)),
-        functional.pad(along, (0, 0, 0, 0, 0, 1)),
-        functional.pad(along.transpose(0, 1), (0, 0, 0, 0, 1, 0)),
+        functional.pad(horizontal, (0, 0, 0, 0, 0, 1)),
+        functional.pad(horizontal.mT, (0, 0, 0, 0, 1, 0)),
+        functional.pad(vertical, (0, 0, 0, 0, 0, 0, 0, 1)),
+        functional.pad(vertical.mT, (0, 0, 0, 0, 0, 0, 1, 0)),
     )
-    return torch.stack(directions, 2).flatten(3, 4).flatten(0, 1).unbind()
+    batch_last = [tables.permute(3, 4, 1, 2, 0) for tables in directions]
+    return torch.stack(batch_last, 2).flatten(3, 4).flatten(0, 1).unbind()
 
 
 def _opposite_ends(height: int, width: int, device: torch.device) -> Tensor:
