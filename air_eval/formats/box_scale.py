@@ -29,7 +29,8 @@ def check_scale(
     farthest = reach.max(axis=1)
     has_area = areas(boxes) > 0
     real = np.bincount(owners, has_area)
-    beyond = np.maximum(boxes[:, 2:] - sizes[owners], -boxes[:, :2]) > 0.03 * sizes[owners] + 1
+    edges = np.repeat(sizes.T, counts, axis=1).T
+    beyond = np.maximum(boxes[:, 2:] - edges, -boxes[:, :2]) > 0.03 * edges + 1
     over = np.bincount(owners, beyond.any(axis=1) & has_area)
     many = real >= _ENOUGH
 

@@ -97,7 +97,8 @@ def place(
     `scene`. Without it they must be 0–1 or look like the scenes' pixels. `names` is for messages.
     Turn `check` off for a format that fixes the scale itself.
     """
-    owners = owners_of(counts)
+    # Column by column, since NumPy is slow along an axis of four.
+    boxes, owners = np.asfortranarray(boxes), owners_of(counts)
 
     def refuse(marked: np.ndarray, problem: str) -> None:
         if marked.any():
@@ -125,8 +126,8 @@ def place(
     )
     if measure is not sizes:
         # The nudge keeps a whole pixel whole: 0.29 × 100 is 28.999… in floating point.
-        boxes = boxes * np.tile(sizes / measure, 2)[owners] + 1e-3
-    placed = whole_pixels(boxes, sizes[owners])
+        boxes = boxes * np.repeat(np.tile(sizes / measure, 2).T, counts, axis=1).T + 1e-3
+    placed = whole_pixels(boxes, np.repeat(sizes.T, counts, axis=1).T)
     refuse(
         ~any_box(areas(placed) > 0),
         "have no pixel in the scene. Are they empty, or on another scale (--box-size)?",

@@ -16,6 +16,15 @@ _SMALL_BYTES = 1024
 
 
 def read(path: Path) -> Indexed:
+    arrays, size = _unpickled(path)
+    ids, values, item_bytes = list(arrays), list(arrays.values()), size // max(len(arrays), 1)
+    if item_bytes < _SMALL_BYTES and isinstance(stacked := _load(values), np.ndarray):
+        return Indexed(ids, stacked, np.asarray, item_bytes)
+    return Indexed(ids, values, _load, item_bytes)
+
+
+def _unpickled(path: Path) -> tuple[dict[Any, Any], int]:
+    """The dictionary, and the number of bytes that it came from."""
     content = files.read_bytes(path)
     file = io.BytesIO(content)
     if files.suffix(path) == ".npy":
@@ -25,11 +34,7 @@ def read(path: Path) -> Indexed:
         saved = wrapper.raw()[1][0] if isinstance(wrapper, StoredArray) else None
     else:
         saved = unpickle(file)
-    arrays = require_dictionary(saved)
-    ids, values, item_bytes = list(arrays), list(arrays.values()), len(content) // max(len(arrays), 1)
-    if item_bytes < _SMALL_BYTES and isinstance(stacked := _load(values), np.ndarray):
-        return Indexed(ids, stacked, np.asarray, item_bytes)
-    return Indexed(ids, values, _load, item_bytes)
+    return require_dictionary(saved), len(content)
 
 
 def _load(values: list[Any]) -> Loaded:
