@@ -122,7 +122,7 @@ def main() -> None:
         for job, (seconds, megabytes) in ours.items():
             row = f"| {job} | {seconds:.2f} s, {megabytes:,.0f} MB |"
             if other := theirs and theirs[job]:
-                row += f" {other.seconds:.0f} s, {other.megabytes:,.0f} MB | {other.seconds / seconds:.1f}× |"
+                row += f" {other.seconds:.1f} s, {other.megabytes:,.0f} MB | {other.seconds / seconds:.1f}× |"
             print(row, flush=True)
         if theirs:
             print_agreement(workload, work)
