@@ -187,7 +187,7 @@ def reproduce(
     workers: Workers = 0,
     as_json: Json = False,
 ) -> None:
-    """Remake the supplement's Tables 5 and 6 and Fig. 2, on a synthetic world or on GQA."""
+    """Remake the supplement's Tables 5 and 6 and Figure 2, on a synthetic world or on GQA."""
     from air_eval.errors import AirError
     from air_eval.models.experiments.plan import Inputs
     from air_eval.models.experiments.reproduce import reproduce as remake
