@@ -19,7 +19,7 @@ from PIL import Image
 
 import air_eval
 from air_eval import AirError
-from air_eval.formats.arrays import base, read_arrays
+from air_eval.formats.arrays import base, parquet, read_arrays
 from tests.core import dense
 from tests.core.samples import QUESTIONS, SCENES, dense_scores, snapshot, write_json
 
@@ -108,7 +108,8 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.parametrize("batch_items", [1, 100])
 def test_containers(study, grids, expected, tmp_path, monkeypatch, name, batch_items):
-    monkeypatch.setattr(base, "BATCH_ITEMS", batch_items)
+    for module in (base, parquet):
+        monkeypatch.setattr(module, "BATCH_ITEMS", batch_items)
     WRITERS[name](tmp_path / name, {"999": grids["77"] + 1} | grids)
     scored = air_eval.score(study, tmp_path / name)
     assert scored.scores["question_id"].unique().tolist() == ["0123", "123", "77"]
@@ -256,7 +257,7 @@ def test_a_gzipped_file_that_is_read_in_place(study, grids, tmp_path):
 @pytest.mark.parametrize("name", [name for name in WRITERS if name != "bundle.npz"])
 def test_a_batch_can_be_sent_to_a_worker(grids, tmp_path, name):
     WRITERS[name](tmp_path / name, grids)
-    _, load = next(read_arrays(tmp_path / name).batches(np.arange(3)))
+    ((_, load),) = read_arrays(tmp_path / name).batches(np.arange(3))
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(load))(), load())
 
 
