@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from air_eval import __version__
 from air_eval.errors import AirError, log
-from air_eval.formats.files import PathLike, list_folder, read_json, replacing
+from air_eval.formats.files import PathLike, list_folder, read_json, write_whole
 from air_eval.progress import track
 from air_eval.study.correlate import correlate
 from air_eval.study.decompose import decompose
@@ -164,8 +164,7 @@ def _claimed(folder: Path, marker: _Marker, replace: bool) -> Iterator[None]:
         for name in _GENERATED:
             if replace and (folder / name).exists():
                 shutil.rmtree(folder / name)
-        with replacing(path) as temporary:
-            temporary.write_bytes(msgspec.json.encode(marker))
+        write_whole(path, msgspec.json.encode(marker))
         yield
 
 

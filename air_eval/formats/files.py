@@ -129,6 +129,11 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
 def require_free(path: Path, replace: bool, content: bytes | None = None) -> None:
     """Refuse to overwrite a file unasked, unless it holds this very content."""
     if path.is_dir():
@@ -141,5 +146,4 @@ def write_files(contents: Mapping[Path, bytes], replace: bool) -> None:
     for path, content in contents.items():
         require_free(path, replace, content)
     for path, content in contents.items():
-        with replacing(path) as temporary:
-            temporary.write_bytes(content)
+        write_whole(path, content)

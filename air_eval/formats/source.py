@@ -1,6 +1,6 @@
 """What every reader of attention or gaze hands to the scorer."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -16,6 +16,10 @@ NOT_IN_STUDY = "ids that are not in the study"
 
 Shard = Callable[[], list[Maps]]
 """Loads some megabytes of maps. It runs on a thread or another machine, so it must pickle."""
+
+
+def list_reasons(left_out: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in left_out.items()) or "none"
 
 
 @dataclass(frozen=True)

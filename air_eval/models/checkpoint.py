@@ -13,7 +13,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from air_eval.errors import AirError, log
-from air_eval.formats.files import PathLike, reading, replacing
+from air_eval.formats.files import PathLike, reading, write_whole
 from air_eval.models.data.dataset import Images
 from air_eval.models.model import Model, Shape
 from air_eval.models.recipe import Recipe
@@ -138,8 +138,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], kind: str, header: 
         name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, t in tensors.items()
     }
-    with replacing(path) as temporary:
-        temporary.write_bytes(save(copies, {f"air_{kind}": text}))
+    write_whole(path, save(copies, {f"air_{kind}": text}))
 
 
 def read_tensors(path: Path, kind: str, header: type[T]) -> tuple[dict[str, Tensor], T]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from air_eval.errors import AirError
-from air_eval.formats.files import PathLike, replacing, require_free
+from air_eval.formats.files import PathLike, require_free, write_whole
 from air_eval.models.checkpoint import Checkpoint, load_checkpoint
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.loading import Files, as_paths, load_dataset
@@ -80,8 +80,7 @@ def predict(
     decided = decide(data, answers, track(batches, "Answering", math.ceil(len(data) / batch_size)))
     predictions = [decided[row][0] for row in range(len(data))]
     if out is not None:
-        with replacing(Path(out)) as temporary:
-            temporary.write_bytes(msgspec.json.encode(data.submission(predictions)))
+        write_whole(Path(out), msgspec.json.encode(data.submission(predictions)))
     columns = {
         "question_id": data.question_ids,
         "type": data.types,

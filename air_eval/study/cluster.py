@@ -72,8 +72,7 @@ class Cluster(ExitStack):
             results = in_order(submit, shards, max(2 * threads, 16))
             for number, result in enumerate(track(results, "Scoring", length_hint(shards))):
                 if not used[number].exists():
-                    with files.replacing(used[number]) as temporary:
-                        temporary.write_bytes(result)
+                    files.write_whole(used[number], result)
                 yield from unpack_blocks(result)
         log.info(
             f"{origin}: {len(used) - skipped} shards scored on the cluster, {skipped} skipped as finished."

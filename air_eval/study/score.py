@@ -13,12 +13,12 @@ from air_eval.analysis.metrics import metric_names
 from air_eval.analysis.scoring import score_block
 from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.errors import AirError
-from air_eval.formats import files
 from air_eval.formats.arrays.base import as_array, from_mapping
 from air_eval.formats.attention import plain
 from air_eval.formats.attention.keyed import Request
 from air_eval.formats.attention.layouts import as_grids, averaged
 from air_eval.formats.attention.readers import attention_files, read_attention
+from air_eval.formats.attention.sweeps import answers_of_each, source_names
 from air_eval.formats.boxes import BoxFile, Proposals, place_stacked, read_proposals
 from air_eval.formats.files import PathLike
 from air_eval.formats.gaze.readers import looks_like_gaze
@@ -94,32 +94,16 @@ def _read(study: Study, attention: Any, request: Request, answers: Any) -> Itera
     ]
     if not paths:
         raise AirError("Name a file of attention, or a --baseline.")
-    each = [answers] * len(paths) if len(paths) == 1 or answers is None else _answer_files(paths, answers)
-    for path, name, answers in zip(paths, _names(paths, request.name), each):
+    for path, name, own in zip(paths, source_names(paths, request.name), answers_of_each(paths, answers)):
         if looks_like_gaze(path):
             from air_eval.study.gaze import gaze_sources
 
             request.require_no_geometry(path)
-            yield from gaze_sources(study, path, name=name, answers=answers)
+            yield from gaze_sources(study, path, name=name, answers=own)
         else:
             yield from _with_answers(
-                read_attention(path, dataclasses.replace(request, name=name)), answers, study
+                read_attention(path, dataclasses.replace(request, name=name)), own, study
             )
-
-
-def _answer_files(paths: list[Path], folder: Any) -> list[Path]:
-    """For a sweep: the file in `folder` that has the stem of each file of attention."""
-    stems = [files.stem(path) for path in paths]
-    if not isinstance(folder, str | os.PathLike) or not Path(folder).is_dir() or len(set(stems)) < len(stems):
-        raise AirError("For several files, --answers must be a folder with a file of each one's own stem.")
-    listed = [Path(folder, name) for name in files.list_folder(Path(folder))]
-    chosen = []
-    for path, stem in zip(paths, stems):
-        own = [file for file in listed if files.stem(file) == stem and not file.samefile(path)]
-        if len(own) != 1:
-            raise AirError(f"{folder}: has {len(own)} files of answers named {stem!r}, and needs one.")
-        chosen += own
-    return chosen
 
 
 def _with_answers(sources: list[Source], answers: Any, study: Study) -> list[Source]:
@@ -129,16 +113,6 @@ def _with_answers(sources: list[Source], answers: Any, study: Study) -> list[Sou
 
     graded = read_answers(answers, study.catalog)
     return [dataclasses.replace(source, answers=graded) for source in sources]
-
-
-def _names(paths: list[Path], name: str | None) -> Sequence[str | None]:
-    """For a sweep: the files' stems behind `name`, with their folders where stems are alike."""
-    stems = [files.stem(path) for path in paths]
-    if len(set(stems)) < len(stems):
-        stems = [f"{path.resolve().parent.name}-{stem}" for path, stem in zip(paths, stems)]
-    elif len(paths) == 1 or name is None:
-        return [name] * len(paths)
-    return [f"{name}-{stem}" for stem in stems] if name else stems
 
 
 def box_file(boxes: Boxes) -> BoxFile:

@@ -107,9 +107,8 @@ class Study:
 
     def codes(self, question_ids: Iterable[object]) -> np.ndarray:
         """The rows of `questions` for some ids, all of which must be in the study."""
-        ids = self.catalog.as_text(
-            getattr(question_ids, "tolist", lambda: list(question_ids))(), "the ids given"
-        )
+        given = question_ids.tolist() if hasattr(question_ids, "tolist") else list(question_ids)
+        ids = self.catalog.as_text(given, "the ids given")
         codes = self.catalog.lookup(ids)
         if (codes == UNKNOWN).any():
             unknown = [ids[position] for position in np.flatnonzero(codes == UNKNOWN)]

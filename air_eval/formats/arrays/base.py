@@ -49,11 +49,11 @@ class Indexed:
         )
         cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // BATCH_BYTES)) + 1
         for positions in np.split(wanted, cuts) if len(wanted) else ():
-            items = self.items
-            chosen = (
-                items[positions] if isinstance(items, np.ndarray) else [items[p] for p in positions.tolist()]
-            )
-            yield positions, partial(self.load, chosen)
+            yield positions, partial(self.load, self._items_at(positions))
+
+    def _items_at(self, positions: np.ndarray) -> Any:
+        items = self.items
+        return items[positions] if isinstance(items, np.ndarray) else [items[p] for p in positions.tolist()]
 
 
 def from_mapping(arrays: Mapping[Any, Any]) -> Indexed:

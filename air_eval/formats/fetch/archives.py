@@ -15,7 +15,7 @@ from gdown.exceptions import DownloadError, FileURLRetrievalError
 
 from air_eval.errors import AirError
 from air_eval.formats.fetch.transfer import TIMEOUT, by_hand, retrying
-from air_eval.formats.files import is_stray, reading, replacing
+from air_eval.formats.files import is_stray, reading, write_whole
 from air_eval.progress import track
 
 BLOCK = 1 << 20
@@ -63,8 +63,7 @@ class _RemoteFile(io.RawIOBase):
             # Out of the reach of zipfile, which takes any OSError for a damaged archive.
             with by_hand(self._url, self._local):
                 content = retrying()(self._get, first, min(BLOCK, self._size - first)).content
-            with replacing(block) as temporary:
-                temporary.write_bytes(content)
+            write_whole(block, content)
         with block.open("rb") as file:
             file.seek(within)
             count = file.readinto(buffer)

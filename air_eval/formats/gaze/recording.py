@@ -9,6 +9,7 @@ import numpy as np
 
 from air_eval.errors import AirError, log
 from air_eval.formats.ids import UNKNOWN, Catalog
+from air_eval.formats.source import list_reasons
 
 PLAUSIBLE_SECONDS = (0.02, 5.0)
 """A typical fixation outside this range means that the times are in another unit."""
@@ -108,7 +109,7 @@ def tidy(recording: Recording, catalog: Catalog, origin: str, until: float | Non
     recording = _in_time(recording, origin, until)
     recording = _on_image(recording, catalog, origin)
     if not len(recording.trial):
-        counts = ", ".join(f"{count:,} {reason}" for reason, count in recording.left_out.items())
+        counts = list_reasons(recording.left_out)
         raise AirError(f"{origin}: no fixation is left to make a map of ({counts}).")
     return recording
 

@@ -10,7 +10,7 @@ import pandas as pd
 from filelock import FileLock
 
 from air_eval.errors import AirError
-from air_eval.formats.files import PathLike, list_folder, read_json, write_files
+from air_eval.formats.files import PathLike, list_folder, read_json, write_files, write_whole
 from air_eval.models.experiments.figure import side_by_side
 from air_eval.models.experiments.plan import (
     AIR_M,
@@ -125,7 +125,7 @@ def _check_options(preset: str, settings: Mapping[str, Any], seeds: int, out: Pa
 def _agree(path: Path, plan: dict[str, Any]) -> None:
     """Record what the folder is for, so that runs of different experiments never share a table."""
     if not path.exists():
-        write_files({path: msgspec.json.format(msgspec.json.encode(plan))}, replace=False)
+        write_whole(path, msgspec.json.format(msgspec.json.encode(plan)))
     before = read_json(path, dict[str, Any], "an experiment's plan")
     if key := next((key for key in plan if before.get(key) != plan[key]), None):
         raise AirError(

@@ -9,7 +9,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from air_eval.errors import log
-from air_eval.formats.files import read_json, replacing
+from air_eval.formats.files import read_json, write_whole
 from air_eval.models.attend import attend_checkpoint
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.experiments.plan import BLIND, Inputs, Splits, Variant
@@ -62,8 +62,7 @@ class Runner:
         path = self.folder / variant.run(seed) / "result.json"
         if not path.exists():
             result = self._measure(self._train(variant, seed, path.parent), variant)
-            with replacing(path) as temporary:
-                temporary.write_bytes(msgspec.json.encode(result))
+            write_whole(path, msgspec.json.encode(result))
         return read_json(path, Result, "a run's result")
 
     def _train(self, variant: Variant, seed: int, folder: Path) -> Path:

@@ -16,13 +16,14 @@ from air_eval.analysis.statistics import correlations, mean_intervals, paired_di
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike
 from air_eval.formats.photos import read_photo
+from air_eval.formats.source import list_reasons
 from air_eval.models.pretrained.adapter import Adapter, Reading
 from air_eval.models.pretrained.hiding import elsewhere, hidden, paint
 from air_eval.models.pretrained.journal import open_journal
 from air_eval.models.pretrained.loading import as_adapter
 from air_eval.models.pretrained.methods import DEFAULT_METHOD, METHODS, Method
 from air_eval.models.pretrained.photos import Photo, gather_photos, step_scores
-from air_eval.models.pretrained.results import counted, describe, refuse_existing, write_into
+from air_eval.models.pretrained.results import describe, refuse_existing, write_into
 from air_eval.progress import track
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
@@ -78,8 +79,8 @@ class CausalCheck:
             notes=[
                 "The effect is elsewhere minus regions; r is its correlation with the step's AiR-E. "
                 "The 95% intervals resample photos.",
-                f"Questions left out: {counted(self.left_out)}.",
-                f"Steps left out: {counted(self.steps_left_out)}.",
+                f"Questions left out: {list_reasons(self.left_out)}.",
+                f"Steps left out: {list_reasons(self.steps_left_out)}.",
                 describe(self.settings),
             ],
             signature=self.signature,
@@ -130,9 +131,9 @@ def causal_check(
         skipped = dict(Counter(outcome for outcome in outcomes if isinstance(outcome, str)))
         done = [msgspec.structs.asdict(outcome) for outcome in outcomes if isinstance(outcome, Trial)]
         if not done:
-            raise AirError(f"No step could be checked ({counted(skipped)}). Use more questions.")
+            raise AirError(f"No step could be checked ({list_reasons(skipped)}). Use more questions.")
         if skipped:
-            log.warning("Left out steps: %s.", counted(skipped))
+            log.warning("Left out steps: %s.", list_reasons(skipped))
         steps = study.steps[["question_id", "image_id", "step", "operation"]].merge(pd.DataFrame(done))
         check = CausalCheck(steps, _summarise(steps), left_out, skipped, settings, study.signature)
         if folder:

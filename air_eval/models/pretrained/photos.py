@@ -12,9 +12,9 @@ import numpy as np
 from air_eval.errors import AirError, log
 from air_eval.formats.files import read_bytes
 from air_eval.formats.photos import read_photo
+from air_eval.formats.source import list_reasons
 from air_eval.models.pretrained.adapter import Adapter, Reading
 from air_eval.models.pretrained.recorder import Extra
-from air_eval.models.pretrained.results import counted
 from air_eval.study.score import score_maps
 from air_eval.study.study import Study
 
@@ -84,7 +84,7 @@ def gather_photos(
             photo.questions.append(row.question.strip())
             photo.answers.append(_text(row.answer))
             taken += 1
-    reasons = counted(left_out)
+    reasons = list_reasons(left_out)
     if not photos:
         raise AirError(
             f"{study.path or 'The study'}: no question can be asked ({reasons}). "

@@ -19,10 +19,6 @@ def write_into(folder: Path, files: Mapping[str, bytes]) -> None:
     write_files({folder / name: content for name, content in files.items()}, replace=True)
 
 
-def counted(reasons: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()) or "none"
-
-
 def describe(settings: Mapping[str, str]) -> str:
     """The settings in a sentence, for a table's notes."""
     return "; ".join(f"{name}: {value}" for name, value in settings.items()).rstrip(".") + "."

@@ -11,12 +11,13 @@ import pandas as pd
 
 from air_eval.analysis.statistics import ALL, mean_intervals
 from air_eval.formats.files import PathLike
+from air_eval.formats.source import list_reasons
 from air_eval.models.pretrained.adapter import Adapter, Reading
 from air_eval.models.pretrained.figures import sweep_figure
 from air_eval.models.pretrained.journal import open_journal
 from air_eval.models.pretrained.loading import as_adapter
 from air_eval.models.pretrained.photos import Photo, gather_photos, step_scores
-from air_eval.models.pretrained.results import counted, describe, refuse_existing, write_into
+from air_eval.models.pretrained.results import describe, refuse_existing, write_into
 from air_eval.progress import track
 from air_eval.reporting.style import figure_files
 from air_eval.reporting.table import Block, Cell, Row, Table
@@ -52,7 +53,7 @@ class Sweep:
             notes=[
                 "Picking the best head inflates its AiR-E. Held out, each photo is scored with the head that "
                 "is best on the others; its 95% interval resamples photos.",
-                f"Questions left out: {counted(self.left_out)}.",
+                f"Questions left out: {list_reasons(self.left_out)}.",
                 describe(self.settings),
             ],
             signature=self.signature,

@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from air_eval.errors import AirError, log
-from air_eval.formats.files import PathLike, replacing, require_free, suffix
+from air_eval.formats.files import PathLike, require_free, suffix, write_whole
 from air_eval.formats.photos import list_photos, read_photo
 from air_eval.models.features.resnet import load_resnet
 from air_eval.models.training.devices import pick_device
@@ -127,8 +127,7 @@ def effective_receptive_field(
         from air_eval.reporting.style import figure_bytes
 
         caption = f"{resnet}, {count:,} photos at {size}×{size}, up to {channels} channels, σ = {sigma:g}"
-        with replacing(Path(out)) as temporary:
-            temporary.write_bytes(figure_bytes(receptive_field_figure(maps, caption), suffix(Path(out))[1:]))
+        write_whole(Path(out), figure_bytes(receptive_field_figure(maps, caption), suffix(Path(out))[1:]))
     return fields
 
 
