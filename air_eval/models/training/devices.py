@@ -1,10 +1,11 @@
 """Where and in what precision a model runs, and the processes that share the work."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import distributed
 from air_eval.errors import AirError
 
 T = TypeVar("T")
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|_ALLOC_FAILED")
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -35,6 +37,27 @@ def autocast(device: torch.device, precision: str = "auto") -> AbstractContextMa
     if precision == "bfloat16" or (precision == "auto" and native):
         return torch.autocast(device.type, torch.bfloat16)
     return nullcontext()
+
+
+@contextmanager
+def computing(advice: str) -> Iterator[None]:
+    """Around every run of a model, also as a decorator. `advice` says how to need less memory.
+
+    Left alone, cuDNN rounds float32 convolutions and recurrent layers to ten bits, and a GPU's scores
+    then differ from the CPU's in the third decimal.
+    """
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+    try:
+        yield
+    except RuntimeError as error:
+        # Only CUDA's allocator has a class of error for it.
+        if not (isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error))):
+            raise
+        raise AirError(f"The device ran out of memory. {advice}") from error
+    finally:
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
 def seed_torch(device: torch.device, *key: int) -> None:
