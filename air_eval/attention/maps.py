@@ -52,6 +52,8 @@ class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     """The maps were chosen or weighted by looking at regions."""
     settings: dict[str, str] = {}
     """How the maps were made, such as the model and the method."""
+    warnings: tuple[str, ...] = ()
+    """Why its numbers may not be what they seem, in whole sentences."""
 
     @property
     def marks(self) -> list[str]:
@@ -60,5 +62,6 @@ class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):
             "baseline": self.kind == "baseline",
             "simulated": self.simulated,
             "supervised": self.supervised,
+            "see warning": bool(self.warnings),
         }
         return [mark for mark, applies in flags.items() if applies]
