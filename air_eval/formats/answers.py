@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -147,45 +147,55 @@ def _grade(
     """Use the first of `marks` that has any value, or else compare `predictions` with the right answers."""
     codes = catalog.match(ids, origin)
     catalog.require_overlap(ids, codes, origin)
-    kind = next((kind for kind, values in marks.items() if not np.isnan(values).all()), None)
-    if predictions is not None and all(text is None for text in predictions):
-        predictions = None
+    marks = {kind: values for kind, values in marks.items() if not np.isnan(values).all()}
     left_out = Counter({"answers to unknown questions": int((codes == UNKNOWN).sum())})
-    rows = _first_of_each(codes, predictions, marks[kind] if kind else None, catalog, origin)
+    rows = _first_of_each(codes, predictions, marks.values(), catalog, origin)
     left_out["repeated answers"] = int((codes != UNKNOWN).sum()) - len(rows)
     codes = codes[rows]
     said = None if predictions is None else [predictions[row] for row in rows.tolist()]
-
-    if kind is not None:
-        performance = _within_range(marks[kind][rows], kind, codes, catalog, origin)
-        if kind == "probability" and said is not None:
-            _suspect_confidences(performance, _compare(said, codes, catalog), origin)
-        if kind == "correct" and said is not None:
-            _check_flags(performance, _compare(said, codes, catalog), origin)
-    elif said is not None:
-        performance = _compare(said, codes, catalog)
-        _suspect_predictions(said, performance, codes, catalog, origin)
-    else:
+    if said is not None and all(text is None for text in said):
+        said = None
+    if said is None and not marks:
         raise AirError(f"{origin}: every answer, probability and flag in it is empty.")
 
-    kept = np.flatnonzero(~np.isnan(performance))
+    kind = next(iter(marks), "correct")
+    correct = None if said is None else _compare(said, codes, catalog)
+    if "correct" in marks:
+        if correct is not None:
+            _check_flags(marks["correct"][rows], correct, origin)
+        correct = marks["correct"][rows]
+    elif said is not None and correct is not None:
+        _suspect_predictions(said, correct, codes, catalog, origin)
+    if kind == "correct" and correct is not None:
+        performance = correct
+    else:
+        performance = _within_range(marks[kind][rows], kind, codes, catalog, origin)
+    if kind == "probability" and correct is not None:
+        _suspect_confidences(performance, correct, origin)
+
+    has_value = ~np.isnan(performance)
+    is_graded = np.zeros(len(rows), bool) if correct is None else ~np.isnan(correct)
     lacking = f"answers with no {'probability' if kind == 'probability' else 'value or no right answer'}"
-    left_out[lacking] = len(rows) - len(kept)
+    left_out[lacking] = int((~has_value).sum())
+    if predictions is not None or correct is not None:
+        left_out["probabilities with no answer or no right answer"] = int((has_value & ~is_graded).sum())
+    kept = np.flatnonzero(has_value | is_graded)
     if not len(kept):
         raise AirError(f"{origin}: no question of the study has both a value here and a right answer.")
     return Answers(
-        kind or "correct",
+        kind,
         [catalog.ids[code] for code in codes[kept].tolist()],
         performance[kept],
         None if said is None else [said[row] for row in kept.tolist()],
         dict(+left_out),
+        correct[kept] if correct is not None and is_graded.any() else None,
     )
 
 
 def _first_of_each(
     codes: np.ndarray,
     predictions: Sequence[str | None] | None,
-    values: np.ndarray | None,
+    marks: Collection[np.ndarray],
     catalog: Catalog,
     origin: object,
 ) -> np.ndarray:
@@ -195,7 +205,7 @@ def _first_of_each(
     for row in np.flatnonzero(known & repeated).tolist():
         both = [first[group[row]], row]
         said = [] if predictions is None else [normalise_answer(predictions[r] or "") for r in both]
-        for pair in (said, [] if values is None else [str(value) for value in values[both]]):
+        for pair in (said, *([str(value) for value in values[both]] for values in marks)):
             if len(set(pair)) > 1:
                 raise AirError(
                     f"{origin}: question {catalog.ids[codes[row]]!r} is given twice, as {pair[0][:40]!r} "

@@ -29,9 +29,12 @@ class Answers:
     kind: PerformanceKind
     question_ids: list[str]
     performance: np.ndarray
+    """NaN for a question that has an answer or a flag, but not the probability that others have."""
     predictions: Sequence[str | None] | None = None
     left_out: dict[str, int] = field(default_factory=dict)
     """Counts of records, by reason."""
+    correct: np.ndarray | None = None
+    """1, 0 or NaN for whether each answer was right. None for shares, and for probabilities alone."""
 
 
 @dataclass(frozen=True)

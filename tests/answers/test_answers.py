@@ -72,8 +72,9 @@ def test_parquet_and_in_memory_forms(tmp_path):
 def test_a_probability_is_preferred_and_its_absence_counted(tmp_path):
     path = saved(tmp_path, "a.csv", "id;prediction;probability\n0123;yes;0,75\n123;yes;0,125\n7;none;\n")
     answers = read_answers(path, CATALOG)
-    assert (answers.kind, answers.predictions) == ("probability", ["yes", "yes"])
-    assert performance(path) == {"0123": 0.75, "123": 0.125}
+    assert (answers.kind, answers.predictions) == ("probability", ["yes", "yes", "none"])
+    np.testing.assert_equal(performance(path), {"0123": 0.75, "123": 0.125, "7": np.nan})
+    assert answers.correct.tolist() == [1, 0, 1]
     assert answers.left_out == {"answers with no probability": 1}
     assert performance({"7": np.float32(0.5), "8": 1}) == {"7": 0.5, "8": 1.0}
 
