@@ -31,7 +31,7 @@ from air_eval.models.layers.pooling import first, normalised
 from air_eval.models.model import Progress, Shape
 from air_eval.models.registry import create_model, find_model
 from air_eval.models.supervision.air_m import operation_loss
-from air_eval.models.training.devices import Team, autocast, pick_device
+from air_eval.models.training.devices import Team, autocast, computing, pick_device
 from air_eval.models.training.loop import Optimiser
 
 SHAPE = Shape(words=3000, answers=1500, channels=2048, steps=4)
@@ -186,6 +186,7 @@ def race(jobs: dict[str, Callable[[], object]], repeats: int, device: torch.devi
         print(f"  {name:<48}{RECIPE.batch_size / median:8,.0f} questions/s {speed:6.2f}×")
 
 
+@computing("This benchmark needs a larger device.")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("checkout", type=Path, help="a checkout of github.com/szzexpoi/AiR")

@@ -14,7 +14,7 @@ from air_eval.models.data.batching import Batcher, Order
 from air_eval.models.data.dataset import Dataset, Images
 from air_eval.models.data.vocabulary import Vocabulary
 from air_eval.models.model import Model
-from air_eval.models.training.devices import autocast
+from air_eval.models.training.devices import autocast, computing
 
 BATCH_SIZE = 256
 _MANY_UNKNOWN = 0.05
@@ -49,9 +49,11 @@ def infer(checkpoint: Checkpoint, dataset: Dataset, batch_size: int = BATCH_SIZE
 def run(
     model: Model, batcher: Batcher, batches: Sequence[np.ndarray], device: torch.device, precision: str
 ) -> Iterator[Inferred]:
+    """`auto` is float32 here on every device, so that a checkpoint's scores do not depend on the machine."""
     model.eval()
+    precision = "float32" if precision == "auto" else precision
     for rows, batch in zip(batches, batcher.load([Order(rows) for rows in batches], device)):
-        with torch.no_grad(), autocast(device, precision):
+        with torch.no_grad(), computing("Give a smaller batch size."), autocast(device, precision):
             output = model(batch)
         if not output.logits.isfinite().all():
             image_id = batcher.dataset.image_ids[rows[int((~output.logits.isfinite()).any(1).nonzero()[0])]]

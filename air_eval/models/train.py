@@ -17,7 +17,7 @@ from air_eval.models.checkpoint import CHECKPOINT, Card, mark_finished, save_che
 from air_eval.models.data.batching import Batcher
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.inference import decide, mean_credit, probabilities, run
-from air_eval.models.training.devices import Team, joined, pick_device
+from air_eval.models.training.devices import Team, computing, joined, pick_device
 from air_eval.models.training.folder import Position, State, find_state, save_state
 from air_eval.models.training.loop import Optimiser, Row, fit
 from air_eval.models.training.setup import Setup, set_up
@@ -34,6 +34,7 @@ class Run:
     """False in all of torchrun's processes but the one that writes."""
 
 
+@computing("Give a smaller --set batch_size=..., or train on several GPUs.")
 def train(
     model: str,
     data: Dataset,

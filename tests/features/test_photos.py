@@ -55,7 +55,7 @@ def test_a_grid_equals_the_whole_networks_hidden_state(resnet, photos, tmp_path,
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_gives_the_cpus_features(resnet, photos, tmp_path):
     cpu, gpu = (make_features(photos, tmp_path / on, Extraction(resnet), device=on) for on in ("cpu", "cuda"))
-    assert np.allclose(cpu.store["03"].features, gpu.store["03"].features, rtol=0.02, atol=0.02)
+    assert np.allclose(cpu.store["03"].features, gpu.store["03"].features, rtol=2e-3, atol=1e-4)
 
 
 def test_layers_by_every_name():

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from air_eval.models.layers import attention, fusions
 from air_eval.models.layers.counter import Counter
 from air_eval.models.layers.elementwise import dropout, tanh
-from air_eval.models.layers.encoders import RecurrentEncoder
+from air_eval.models.layers.encoders import RecurrentEncoder, gru_gates
 from air_eval.models.layers.linear import RegionLinear
 from air_eval.models.model import Progress
 from air_eval.models.registry import create_model, find_model
@@ -100,6 +100,26 @@ def test_the_question_is_the_last_unpadded_state_of_torchs_gru():
         states, last = encoder.gru(encoder.words(alone(BATCH, row).words[0]))
         close(question.states[row, : len(states)], states)
         close(question.vector[row], last[0])
+
+
+@pytest.mark.parametrize("rate", [0, 0.5])
+def test_a_gpus_way_through_the_words_gives_the_cpus_states(rate):
+    encoder = RecurrentEncoder(SHAPE.words, 5, 6, rate)
+    one, states = alone(BATCH, 1), []
+    for way in (encoder._padded, lambda vectors: encoder._packed(vectors, one)):
+        torch.manual_seed(0)
+        states.append(way(encoder.words(one.words)))
+    close(*states)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_the_fused_gates_have_the_values_and_gradients_of_the_equations():
+    inputs, results = [torch.randn(4, width) for width in (18, 18, 6)], []
+    for device in ("cpu", "cuda"):
+        leaves = [x.detach().to(device).requires_grad_() for x in inputs]
+        state = gru_gates(*leaves)
+        results.append([x.cpu() for x in (state, *torch.autograd.grad(state.square().sum(), leaves))])
+    assert_close(*results, atol=1e-5, rtol=1e-5)
 
 
 def test_counter():

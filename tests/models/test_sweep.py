@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from air_eval.models.checkpoint import Card, load_checkpoint, save_checkpoint
 from air_eval.models.model import Progress
 from air_eval.models.registry import create_model, find_model, list_models
-from air_eval.models.training.devices import Team, autocast, pick_device
+from air_eval.models.training.devices import Team, autocast, computing, pick_device
 from air_eval.models.training.loop import Optimiser
 from tests.models.toy import SHAPE, alone, toy_batch
 
@@ -104,10 +104,11 @@ def test_evaluation_follows_the_device_of_its_input(name):
         assert model(batch).logits.equal(expected)
 
 
-def test_gradients_are_finite_in_bfloat16(name):
+@pytest.mark.parametrize("device", dict.fromkeys([torch.device("cpu"), pick_device()]), ids=str)
+def test_gradients_are_finite_in_bfloat16(name, device):
     model, batch = make(name, **dropouts(name))
-    with autocast(torch.device("cpu"), "bfloat16"):
-        loss = total(model.losses(replace(batch, answers=batch.answers - 1), LATE))
+    with autocast(device, "bfloat16"):
+        loss = total(model.to(device).losses(replace(batch, answers=batch.answers - 1).to(device), LATE))
     loss.backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
 
@@ -116,7 +117,7 @@ def test_gradients_are_finite_in_bfloat16(name):
 def test_a_gpu_agrees_with_the_cpu(name):
     model, batch = make(name)
     results = []
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with computing(""):
         for device in ("cpu", pick_device()):
             model.to(device).train().zero_grad()
             total(model.losses(batch.to(device), LATE)).backward()

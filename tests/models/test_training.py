@@ -25,7 +25,7 @@ from air_eval.models.data.loading import load_dataset
 from air_eval.models.data.vocabulary import Vocabulary
 from air_eval.models.predict import predict
 from air_eval.models.train import Session, train
-from air_eval.models.training.devices import pick_device
+from air_eval.models.training.devices import computing, pick_device
 from air_eval.study.gaze import score_gaze
 from tests.models.toy import iou
 
@@ -241,4 +241,26 @@ def test_a_gpu_trains_a_checkpoint_that_the_cpu_reads(training, validation, tmp_
     cpu, gpu = (small("updown-air-m", training, tmp_path / on, device=on) for on in ("cpu", "auto"))
     assert gpu.history["loss"][0] == pytest.approx(cpu.history["loss"][0], rel=0.05)
     on_cpu, on_gpu = (predict(gpu.checkpoint, validation, device=on).answers for on in ("cpu", "auto"))
-    assert np.allclose(on_cpu["confidence"], on_gpu["confidence"], atol=0.05)
+    assert np.allclose(on_cpu["confidence"], on_gpu["confidence"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("CUDA out of memory."), RuntimeError("MPS backend out of memory (...)")]
+)
+def test_running_out_of_memory_is_one_line_with_advice(error, training, validation, tmp_path, monkeypatch):
+    def fail(*_):
+        raise error
+
+    run = small("updown-o-soft", training, tmp_path / "run")
+    monkeypatch.setattr(torch.nn.Linear, "forward", fail)
+    with pytest.raises(AirError, match=r"ran out of memory.*batch_size"):
+        small("updown-o-soft", training, tmp_path / "other")
+    with pytest.raises(AirError, match=r"ran out of memory.*batch size"):
+        predict(run.checkpoint, validation)
+    assert torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_gpus_own_lack_of_memory_is_recognised():
+    with pytest.raises(AirError, match="ran out of memory"), computing(""):
+        torch.empty(1 << 42, device="cuda")

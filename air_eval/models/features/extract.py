@@ -15,9 +15,10 @@ from air_eval.formats.photos import read_photo
 from air_eval.models.features.detector import Detector, pool_boxes
 from air_eval.models.features.resnet import load_resnet
 from air_eval.models.features.settings import Extraction
-from air_eval.models.training.devices import pick_device
+from air_eval.models.training.devices import computing, pick_device
 
 _PIXELS_PER_BATCH = {"cpu": 4 * 224**2, "accelerator": 64 * 224**2}
+_ADVICE = "Give a smaller --size, or --device cpu."
 
 
 @torch.inference_mode()
@@ -26,8 +27,9 @@ def extract(
 ) -> Iterator[ImageFeatures]:
     """Yield each photo's features. Those that cannot be read are named, and counted in `left_out`."""
     target = pick_device(device)
-    trunk = load_resnet(extraction.resnet, extraction.layer).to(target)
-    detector = Detector(extraction.detector, target) if extraction.proposals else None
+    with computing(_ADVICE):
+        trunk = load_resnet(extraction.resnet, extraction.layer).to(target)
+        detector = Detector(extraction.detector, target) if extraction.proposals else None
 
     def load(image_id: str) -> tuple[str, Image.Image, Tensor] | None:
         try:
@@ -48,10 +50,12 @@ def extract(
             if not (loaded := [attempt for attempt in attempts if attempt]):
                 continue
             batch = torch.stack([pixels for _, _, pixels in loaded])
-            grids = trunk(batch.to(target, memory_format=torch.channels_last)).permute(0, 2, 3, 1).cpu()
+            with computing(_ADVICE):
+                grids = trunk(batch.to(target, memory_format=torch.channels_last)).permute(0, 2, 3, 1).cpu()
             for (image_id, photo, _), grid in zip(loaded, grids):
                 if detector and extraction.proposals:
-                    boxes = detector.propose(photo, extraction.proposals)
+                    with computing(_ADVICE):
+                        boxes = detector.propose(photo, extraction.proposals)
                     yield ImageFeatures(image_id, pool_boxes(grid, boxes).numpy(), boxes.numpy())
                 else:
                     yield ImageFeatures(image_id, grid.numpy())

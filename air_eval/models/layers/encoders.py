@@ -10,6 +10,7 @@ from air_eval.models.batch import Batch
 from air_eval.models.data.vocabulary import PADDING, UNKNOWN
 from air_eval.models.layers.elementwise import Dropout, dropout, tanh
 from air_eval.models.layers.pooling import masked_softmax, pool
+from air_eval.models.layers.precision import in_float32
 
 
 class Question(NamedTuple):
@@ -48,16 +49,28 @@ class RecurrentEncoder(nn.Module):
         self.gru = nn.GRU(word_size, size)
 
     def forward(self, batch: Batch) -> Question:
-        packed = nn.utils.rnn.pack_padded_sequence(
-            self._embed(batch.words), batch.lengths, batch_first=True, enforce_sorted=False
+        vectors, present = self._embed(batch.words), batch.words != PADDING
+        states = (
+            self._packed(vectors, batch) if vectors.is_cpu else self._padded(vectors) * present[..., None]
         )
-        if packed.data.is_cpu or (self.training and self.dropout):
-            packed = packed._replace(data=self._step_through(packed.data, packed.batch_sizes.tolist()))
-        else:
-            packed, _ = self.gru(packed)
-        states = unpack(packed, batch)
         last = (batch.lengths - 1).to(states.device)[:, None, None].expand(-1, 1, self.size)
-        return Question(states.gather(1, last)[:, 0], states, batch.words != PADDING)
+        return Question(states.gather(1, last)[:, 0], states, present)
+
+    def _packed(self, vectors: Tensor, batch: Batch) -> Tensor:
+        packed = nn.utils.rnn.pack_padded_sequence(
+            vectors, batch.lengths, batch_first=True, enforce_sorted=False
+        )
+        states = self._step_through(packed.data, packed.batch_sizes.tolist())
+        return unpack(packed._replace(data=states), batch)
+
+    def _padded(self, vectors: Tensor) -> Tensor:
+        """A GPU waits for each kernel's launch and not for its arithmetic, so skipping padding only costs."""
+        count, length, _ = vectors.shape
+        with in_float32(vectors.device):
+            if not (self.training and self.dropout):
+                return self.gru(vectors.transpose(0, 1))[0].transpose(0, 1)
+            states = self._step_through(vectors.transpose(0, 1).flatten(0, 1), [count] * length)
+        return states.unflatten(0, (length, count)).transpose(0, 1)
 
     def _embed(self, words: Tensor) -> Tensor:
         vectors = self.words(words)
@@ -69,18 +82,25 @@ class RecurrentEncoder(nn.Module):
         input_weight, state_weight, input_bias, state_bias = self.gru.all_weights[0]
         state = inputs.new_zeros(sizes[0], self.size)
         mask = dropout(torch.ones_like(state), self.dropout) if self.training and self.dropout else None
-        parts = [2 * self.size, self.size]
         states = []
         for word in functional.linear(inputs, input_weight, input_bias).split(sizes):
-            state = state[: len(word)]
-            kept = state if mask is None else state * mask[: len(word)]
-            recurrent = functional.linear(kept, state_weight, state_bias)
-            (word_gates, word_news), (gates, news) = word.split(parts, 1), recurrent.split(parts, 1)
-            reset, keep = (word_gates + gates).sigmoid().chunk(2, 1)
-            candidate = tanh(torch.addcmul(word_news, reset, news))
-            state = torch.addcmul(candidate, keep, state - candidate)
+            if len(word) < len(state):
+                state, mask = state[: len(word)], None if mask is None else mask[: len(word)]
+            kept = state if mask is None else state * mask
+            state = gru_gates(word, functional.linear(kept, state_weight, state_bias), state)
             states.append(state)
         return torch.cat(states)
+
+
+def gru_gates(word: Tensor, recurrent: Tensor, state: Tensor) -> Tensor:
+    """A GRU's next state, from the projections of the word and of the state."""
+    if state.is_cuda:  # the same in one kernel, which is what `nn.GRUCell` calls
+        return torch.ops.aten._thnn_fused_gru_cell(word, recurrent, state)[0]
+    parts = [2 * state.shape[1], state.shape[1]]
+    (word_gates, word_news), (gates, news) = word.split(parts, 1), recurrent.split(parts, 1)
+    reset, keep = (word_gates + gates).sigmoid().chunk(2, 1)
+    candidate = tanh(torch.addcmul(word_news, reset, news))
+    return torch.addcmul(candidate, keep, state - candidate)
 
 
 class AttentiveEncoder(nn.Module):
@@ -97,7 +117,8 @@ class AttentiveEncoder(nn.Module):
     def forward(self, batch: Batch) -> Question:
         present = batch.words != PADDING
         # Unpacked, the LSTM runs as one fused kernel on the CPU too. Padding comes last and is masked.
-        states, _ = self.lstm(torch.cat([self.learned(batch.words).tanh(), self.words(batch.words)], -1))
+        with in_float32(batch.words.device):
+            states, _ = self.lstm(torch.cat([self.learned(batch.words).tanh(), self.words(batch.words)], -1))
         states = self.dropout(states) * present[..., None]
         maps = masked_softmax(self.score(states).mT, present)
         return Question(pool(maps, states).flatten(1), states, present)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from air_eval.models.batch import Batch
 from air_eval.models.layers.attention import Attention, BilinearAttention, Look, SoftAttention
 from air_eval.models.layers.pooling import first, normalised, pool
+from air_eval.models.layers.precision import in_float32
 from air_eval.reasoning.programs import OPERATIONS
 
 STOP = 0
@@ -67,19 +68,21 @@ class Planner(nn.Module):
         return Plan(states, operations, counts, counts)
 
     def _unroll(self, question: Tensor, slots: int) -> tuple[Tensor, Tensor]:
-        state = self.start(question).tanh() if self.released else self.start(question)
+        state = self.start(question).to(self.embed.dtype)
+        state = state.tanh() if self.released else state
         x = torch.zeros_like(state)
         states, operations = [], []
-        for _ in range(slots):
-            state = self.cell(x, state)
-            logits = self.classify(state)
-            x = (
-                self.embed.index_select(0, logits.argmax(1))
-                if self.released
-                else logits.softmax(1) @ self.embed
-            )
-            states.append(state)
-            operations.append(logits)
+        with in_float32(state.device):
+            for _ in range(slots):
+                state = self.cell(x, state)
+                logits = self.classify(state)
+                x = (
+                    self.embed.index_select(0, logits.argmax(1))
+                    if self.released
+                    else logits.softmax(1) @ self.embed
+                )
+                states.append(state)
+                operations.append(logits)
         return torch.stack(states, 1), torch.stack(operations, 1)
 
 

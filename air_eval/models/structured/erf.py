@@ -14,7 +14,7 @@ from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike, require_free, suffix, write_whole
 from air_eval.formats.photos import list_photos, read_photo
 from air_eval.models.features.resnet import load_resnet
-from air_eval.models.training.devices import pick_device
+from air_eval.models.training.devices import computing, pick_device
 from air_eval.progress import track
 
 LAYERS = ("layer3", "layer4")
@@ -75,6 +75,7 @@ def area_holding(field: np.ndarray, share: float) -> float:
     return float((np.searchsorted(held, share * held[-1]) + 1) / field.size)
 
 
+@computing("Give a smaller --size.")
 def effective_receptive_field(
     images: PathLike,
     layers: Sequence[str] = LAYERS,

@@ -32,7 +32,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def autocast(device: torch.device, precision: str = "auto") -> AbstractContextManager:
-    """`auto` is bfloat16 on a CUDA GPU that has it, and float32 elsewhere."""
+    """`auto` trains in bfloat16 on a CUDA GPU that has it, and in float32 elsewhere."""
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     if precision == "bfloat16" or (precision == "auto" and native):
         return torch.autocast(device.type, torch.bfloat16)
@@ -104,6 +104,9 @@ def joined(device: torch.device) -> Iterator[Team]:
     try:
         together = distributed.is_available() and distributed.is_initialized()
         yield Team(device, distributed.get_rank(), distributed.get_world_size()) if together else Team(device)
+        if starts:
+            # Gloo's threads may still be freeing the last message, and abort a process that ends meanwhile.
+            distributed.barrier()
     finally:
         if starts:
             distributed.destroy_process_group()
