@@ -1,6 +1,5 @@
 """A source's performance on each question, from its answers, probabilities or flags."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -8,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from air_eval.errors import AirError, log
-from air_eval.formats.cells import Table, is_null
+from air_eval.errors import AirError, doubt
+from air_eval.formats import answer_checks
+from air_eval.formats.cells import Table, is_missing, is_null
 from air_eval.formats.ids import UNKNOWN, Catalog
 from air_eval.formats.source import Answers, PerformanceKind
 from air_eval.formats.tables import header_key, load_json, read_table
 from air_eval.memory import without_garbage_collection
 
 ID_COLUMNS = ("question_id", "qid", "id")
+OF_THE_RIGHT_ANSWER = ("p_correct", "prob_correct", "probability_correct")
+"""Names that say what a probability is the probability of."""
 COLUMNS = {
     "id": ID_COLUMNS,
     # Beside a prediction, `answer` is the right answer, so it comes late.
@@ -24,14 +26,12 @@ COLUMNS = {
         *("model_output", "model_response", "generated_text", "generation", "completion"),
         *("response", "output", "answer", "text"),
     ),
-    "probability": ("probability", "prob", "p_correct", "prob_correct", "probability_correct"),
+    "probability": (*OF_THE_RIGHT_ANSWER, "probability", "prob"),
     "correct": ("correct", "is_correct"),
     "share": ("accuracy",),
 }
 ROUNDING = 1e-3
 """How far past 1 a half-precision probability may be."""
-ENOUGH_TO_SUSPECT = 20
-"""With this many answers, all right or all wrong is more likely the wrong file than the model."""
 
 
 def normalise_answer(text: str) -> str:
@@ -50,6 +50,17 @@ def compare_answers(said: Sequence[str | None], right: Sequence[str | None]) -> 
     numbers[""] = np.nan
     wanted = np.fromiter(map(numbers.__getitem__, right), float, len(right))
     return np.where(np.isnan(given + wanted), np.nan, given == wanted)
+
+
+def without_missing(
+    said: Sequence[str | None], right: Sequence[str | None], *, blanks: bool = True
+) -> list[str | None]:
+    """None in place of NA and its like, except where that word is the question's right answer."""
+    missing = {text for text in set(said) if text is not None and is_missing(text, blanks=blanks)}
+    if not missing:
+        return list(said)
+    matches = compare_answers(said, right).tolist()
+    return [None if text in missing and match != 1 else text for text, match in zip(said, matches)]
 
 
 def is_consolidated(content: Any) -> bool:
@@ -83,12 +94,13 @@ def _has_id_field(content: Any) -> bool:
 
 def _keyed_table(source: Any, origin: str) -> Table:
     ids, values = [key for key, _ in source.items()], [value for _, value in source.items()]
-    given = [value for value in values if isinstance(value, str) or not is_null(value)]
+    # R writes "NA" among numbers. If there is nothing else, such words may yet be right answers.
+    given = [v for v in values if not is_missing(v)] or [v for v in values if not is_null(v)]
     kinds = set(map(type, given))
     if kinds == {dict}:
         if "semantic" in given[0] or "fullAnswer" in given[0]:
             raise AirError(f"{origin}: these are GQA's questions. Give a file of a model's answers.")
-        records = [{**({} if is_null(v) else v), "question_id": key} for key, v in zip(ids, values)]
+        records = [{**({} if is_missing(v) else v), "question_id": key} for key, v in zip(ids, values)]
         return read_table(records, COLUMNS, ["id"], origin)
     is_text = {issubclass(kind, str) for kind in kinds}
     if len(is_text) > 1:
@@ -120,7 +132,13 @@ def _grade_table(table: Table, catalog: Catalog) -> Answers:
         marks["share"] = table.numbers("share")
     if predictions is None and not marks:
         raise AirError(f"{table.origin}: has ids but no column named prediction, probability or correct.")
-    return _grade(ids, predictions, marks, catalog, table.origin)
+    vague = {
+        role: str(name)
+        for role, name in table.names.items()
+        if header_key(name) not in map(header_key, OF_THE_RIGHT_ANSWER)
+    }
+    # Only a text table has no null, so only there does an empty cell stand for one.
+    return _grade(ids, predictions, marks, catalog, table.origin, vague, blanks=table.unit == "line")
 
 
 def grade(
@@ -134,7 +152,7 @@ def grade(
     marks: dict[PerformanceKind, np.ndarray] = {}
     if probabilities is not None:
         marks["probability"] = np.array(probabilities, float)
-    return _grade(ids, predictions, marks, catalog, origin)
+    return _grade(ids, predictions, marks, catalog, origin, {}, blanks=False)
 
 
 def _grade(
@@ -143,42 +161,48 @@ def _grade(
     marks: dict[PerformanceKind, np.ndarray],
     catalog: Catalog,
     origin: object,
+    vague: Mapping[str, str],
+    *,
+    blanks: bool,
 ) -> Answers:
-    """Use the first of `marks` that has any value, or else compare `predictions` with the right answers."""
+    """Use the first of `marks` that has any value, or else compare `predictions` with the right answers.
+
+    `vague` has, by role, the names of the columns that may hold something else.
+    """
     codes = catalog.match(ids, origin)
     catalog.require_overlap(ids, codes, origin)
+    if predictions is not None:
+        predictions = without_missing(predictions, _right_answers(codes, catalog), blanks=blanks)
     marks = {kind: values for kind, values in marks.items() if not np.isnan(values).all()}
     left_out = Counter({"answers to unknown questions": int((codes == UNKNOWN).sum())})
     rows = _first_of_each(codes, predictions, marks.values(), catalog, origin)
     left_out["repeated answers"] = int((codes != UNKNOWN).sum()) - len(rows)
-    codes = codes[rows]
+    codes, marks = codes[rows], {kind: values[rows] for kind, values in marks.items()}
     said = None if predictions is None else [predictions[row] for row in rows.tolist()]
     if said is not None and all(text is None for text in said):
         said = None
     if said is None and not marks:
-        raise AirError(f"{origin}: every answer, probability and flag in it is empty.")
+        raise AirError(f"{origin}: every answer, probability and flag in it is missing.")
 
-    kind = next(iter(marks), "correct")
-    correct = None if said is None else _compare(said, codes, catalog)
-    if "correct" in marks:
-        if correct is not None:
-            _check_flags(marks["correct"][rows], correct, origin)
-        correct = marks["correct"][rows]
-    elif said is not None and correct is not None:
-        _suspect_predictions(said, correct, codes, catalog, origin)
+    kind, correct = next(iter(marks), "correct"), marks.get("correct")
+    if said is not None:
+        correct = _judge(said, _right_answers(codes, catalog), correct, origin, vague.get("prediction"))
     if kind == "correct" and correct is not None:
         performance = correct
     else:
-        performance = _within_range(marks[kind][rows], kind, codes, catalog, origin)
+        performance = _within_range(marks[kind], kind, codes, catalog, origin)
     if kind == "probability" and correct is not None:
-        _suspect_confidences(performance, correct, origin)
+        answer_checks.check_confidences(performance, correct, origin, vague.get("probability"))
 
     has_value = ~np.isnan(performance)
     is_graded = np.zeros(len(rows), bool) if correct is None else ~np.isnan(correct)
-    lacking = f"answers with no {'probability' if kind == 'probability' else 'value or no right answer'}"
-    left_out[lacking] = int((~has_value).sum())
-    if predictions is not None or correct is not None:
-        left_out["probabilities with no answer or no right answer"] = int((has_value & ~is_graded).sum())
+    if kind == "probability":
+        left_out["answers with no probability"] = int((is_graded & ~has_value).sum())
+    # Each row is counted once. Probabilities that come alone lack nothing.
+    lacking = ~has_value if kind == "share" or (predictions is None and correct is None) else ~is_graded
+    has_no_truth = np.array([not answer for answer in _right_answers(codes, catalog)], bool)
+    left_out["answers to questions with no right answer"] = int((lacking & has_no_truth).sum())
+    left_out["missing answers"] = int((lacking & ~has_no_truth).sum())
     kept = np.flatnonzero(has_value | is_graded)
     if not len(kept):
         raise AirError(f"{origin}: no question of the study has both a value here and a right answer.")
@@ -226,52 +250,26 @@ def _within_range(
     return np.minimum(values, 1)
 
 
-def _compare(said: Sequence[str | None], codes: np.ndarray, catalog: Catalog) -> np.ndarray:
-    return compare_answers(said, list(map(catalog.answers.__getitem__, codes.tolist())))
+def _right_answers(codes: np.ndarray, catalog: Catalog) -> list[str | None]:
+    return list(map(catalog.answers.__getitem__, codes.tolist()))
 
 
-def _check_flags(flags: np.ndarray, correct: np.ndarray, origin: object) -> None:
-    """A judge may accept other words than the right answer's, but would hardly reject those very words."""
-    rejected = int((flags[correct == 1] == 0).sum())
-    if rejected > (correct == 1).sum() / 10:
-        raise AirError(
-            f"{origin}: {rejected:,} predictions are the right answer, yet `correct` says no. If that column "
-            "holds the right answers, rename or remove it."
-        )
-
-
-def _suspect_confidences(probability: np.ndarray, correct: np.ndarray, origin: object) -> None:
-    wrong = probability[correct == 0]
-    likely = int((wrong > 0.5).sum())
-    if likely > len(wrong) / 10:
-        log.warning(
-            f"{origin}: {likely:,} of {len(wrong):,} wrong answers have a probability above 0.5. It must be "
-            "the probability of the right answer; if it is the model's confidence in its own, leave it out."
-        )
-
-
-def _suspect_predictions(
-    said: Sequence[str | None], correct: np.ndarray, codes: np.ndarray, catalog: Catalog, origin: object
-) -> None:
-    wrong = np.flatnonzero(correct == 0)
-    texts = [said[row] or "" for row in wrong.tolist()]
-    if blank := texts.count(""):
-        log.warning(f"{origin}: {blank:,} answers are blank and count as wrong.")
-    joined = [position for position, text in enumerate(texts) if "_" in text]
-    spaced = [texts[position].replace("_", " ") for position in joined]
-    if near := int(_compare(spaced, codes[wrong[joined]], catalog).sum()):
-        log.warning(f"{origin}: {near:,} answers count as wrong only because they have _ for a space.")
-    sample = zip(texts[:1000], (catalog.answers[code] or "" for code in codes[wrong].tolist()))
-    within = [text for text, right in sample if re.search(rf"(?i)\b{re.escape(right)}\b", text)]
-    if len(within) > max(min(len(texts), 1000) / 4, 2):
-        log.warning(
-            f"{origin}: many answers count as wrong though they contain the right one, as {within[0]!r:.60} "
-            "does. Give the bare answers, or a `correct` flag."
-        )
-    graded = int((~np.isnan(correct)).sum())
-    if graded >= ENOUGH_TO_SUSPECT and len(wrong) == 0:
-        log.warning(f"{origin}: all {graded:,} answers are right. Are they a model's, or the ground truth?")
-    if graded >= ENOUGH_TO_SUSPECT and len(wrong) == graded:
-        log.warning(
-            f"{origin}: no answer is right. Each must be the bare answer; the first is {texts[0]!r:.60}."
-        )
+def _judge(
+    said: Sequence[str | None],
+    right: Sequence[str | None],
+    flags: np.ndarray | None,
+    origin: object,
+    column: str | None,
+) -> np.ndarray:
+    """Whether each answer is right: as the flags say, or else by its words."""
+    matches = compare_answers(said, right)
+    answer_checks.check_missing(said, flags, origin)
+    if flags is not None:
+        answer_checks.check_flags(flags, matches, origin)
+        return flags
+    answer_checks.check_predictions(said, right, matches, origin, column)
+    joined = [row for row in np.flatnonzero(matches == 0).tolist() if "_" in (said[row] or "")]
+    spaced = [(said[row] or "").replace("_", " ") for row in joined]
+    if near := int(compare_answers(spaced, [right[row] for row in joined]).sum()):
+        doubt(origin, f"{near:,} answers count as wrong only because they have _ for a space.")
+    return matches

@@ -3,7 +3,7 @@
 import numpy as np
 
 from air_eval.attention.field import areas
-from air_eval.errors import AirError, log
+from air_eval.errors import AirError, doubt
 from air_eval.ragged import owners_of, reduce_rows
 
 _ENOUGH = 20
@@ -19,7 +19,7 @@ def check_scale(
     *,
     is_declared: bool,
 ) -> None:
-    """Refuse, or warn of, unclipped (total, 4) boxes in the pixels of scenes of `sizes`.
+    """Refuse, or doubt, unclipped (total, 4) boxes in the pixels of scenes of `sizes`.
 
     Where the user has declared the scale, boxes that stay clear of the edges are no fault.
     """
@@ -54,19 +54,34 @@ def check_scale(
             f"{extents[first, 0]:.0f}×{extents[first, 1]:.0f} in a scene of "
             f"{sizes[first, 0]}×{sizes[first, 1]}.\n{advice}"
         )
+    if _are_padded(reach[many], sizes[many]):
+        raise AirError(
+            "the boxes seem to be on another scale than the scenes: that of a photo padded to a square.\n"
+            "Bring them to the scenes' pixels, and give --box-size scene."
+        )
     odd = over > 0
-    # Short on one side alone: the boxes are in a frame that was padded to a square.
     is_short = many & ((farthest < 0.96) | (reach.min(axis=1) < 0.85))
     if is_short.sum() >= 5 and is_short.mean() > 0.7:
         odd |= is_short
     elif not is_declared:
         odd |= many & (farthest < 0.7)
     if odd.any():
-        log.warning(
-            f"{origin}: the boxes of {odd.sum():,} of {len(odd):,} images, such as {names[odd.argmax()]!r}, "
-            "run over the scene's edge (and are clipped) or stop short of it. If they are on another scale, "
-            "give --box-size."
+        doubt(
+            origin,
+            f"The boxes of {odd.sum():,} of {len(odd):,} images, such as {names[odd.argmax()]!r}, run over "
+            "the scene's edge (and are clipped) or stop short of it, so they may be on another scale "
+            "(--box-size).",
         )
+
+
+def _are_padded(reach: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether boxes span the long side of oblong scenes, and end where a square's padding would start."""
+    shares = sizes.min(axis=1) / sizes.max(axis=1)
+    oblong = np.flatnonzero(shares < 0.85)
+    short_side = sizes[oblong].argmin(axis=1)
+    # With the photo in the middle of the square, half of the padding comes after it.
+    stops = reach[oblong, short_side] < (1 + shares[oblong]) / 2 + 0.02
+    return len(oblong) >= 5 and bool((stops & (reach[oblong, 1 - short_side] > 0.9)).mean() > 0.9)
 
 
 def _share_an_extent(extents: np.ndarray, reach: np.ndarray) -> bool:

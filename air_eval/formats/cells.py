@@ -14,7 +14,16 @@ from air_eval.errors import AirError
 
 T = TypeVar("T")
 
-_MISSING = frozenset(("", ".", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"))
+_BLANKS = frozenset(("", ".", "-"))
+"""Empty cells. EyeLink and SAS write a full stop."""
+_MISSING = frozenset(
+    (
+        *("na", "n/a", "<na>", "na_character_", "nan", "-nan", "nat", "1.#ind", "-1.#ind", "1.#qnan"),
+        *("-1.#qnan", "null", "(null)", "[null]", "<null>", "\\n", "#n/a", "#n/a n/a", "#na", "#nv", "#n/d"),
+        *("#n/b", "#value!", "#ref!", "#name?", "#null!", "#num!", "#div/0!"),
+    )
+)
+"""How R, pandas, databases and spreadsheets write that they have no value."""
 _FLAGS = {
     **dict.fromkeys(("true", "t", "yes", "y", "correct", "right", "wahr", "vrai", "verdadero"), 1.0),
     **dict.fromkeys(("false", "f", "no", "n", "incorrect", "wrong", "falsch", "faux", "falso"), 0.0),
@@ -62,6 +71,9 @@ class Table:
         """Text to join rows by. If allowed, a blank is `""`."""
         cells = self.columns[role] if all_are(str, self.columns[role]) else self.text(role)
         forms = {cell: "" if cell is None or cell.strip() == "." else as_key(cell) for cell in set(cells)}
+        if blank:
+            # Not where a value is required: NA may be a person's initials.
+            forms = {cell: "" if is_missing(cell) else form for cell, form in forms.items()}
         if not blank and "" in forms.values():
             self.labels(role)  # Names the row that lacks a value.
         return list(map(forms.__getitem__, cells))
@@ -143,7 +155,18 @@ def as_key(cell: Any) -> str:
 
 
 def is_null(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, _FLOATS) and math.isnan(cell))
+    if isinstance(cell, _FLOATS):
+        return math.isnan(cell)
+    # By name, since importing pandas takes longer than reading most files.
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType")
+
+
+def is_missing(cell: Any, *, blanks: bool = True) -> bool:
+    """Whether a cell is null, a word such as NA or, with `blanks`, empty. `none` is a value."""
+    if not isinstance(cell, str):
+        return is_null(cell)
+    text = cell.strip().lower()
+    return text in _MISSING or (blanks and text in _BLANKS)
 
 
 def all_are(kind: type, cells: Iterable[Any]) -> bool:
@@ -157,14 +180,17 @@ def _text(cell: Any) -> str | None:
         return None
     if not np.isscalar(cell):
         raise TypeError(cell)
-    return str(cell)
+    if isinstance(cell, bytes):
+        return cell.decode().strip()
+    # One missing value makes pandas turn a column of counts into floats.
+    return str(cell).removesuffix(".0")
 
 
 def _number(cell: Any) -> float:
     if not isinstance(cell, str):
-        return math.nan if cell is None else float(cell)
+        return math.nan if is_null(cell) else float(cell)
     text = cell.strip().lower().replace(",", ".").replace("−", "-")
-    if text in _MISSING:
+    if text == "none" or is_missing(text):
         return math.nan
     return float(text[:-1]) / 100 if text.endswith("%") else float(text)
 

@@ -11,7 +11,8 @@ from PIL import Image
 
 import air_eval
 from air_eval import AirError, BoxFile
-from air_eval.formats.boxes import read_proposals
+from air_eval.errors import gathering_doubts
+from air_eval.formats.boxes import place, read_proposals
 from air_eval.formats.features.store import ImageFeatures
 from air_eval.formats.features.writer import write_features
 from tests.core import dense
@@ -209,6 +210,24 @@ def test_real_boxes_on_a_wrong_scale_never_pass_in_silence(real, data, caplog, c
     except AirError as error:
         message = str(error)
     assert ("another scale" in message) == is_noticed
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_boxes_in_a_padded_square_stop_the_command(centred):
+    rng = np.random.default_rng(0)
+    sizes = np.column_stack([np.full(8, 500), rng.integers(280, 400, 8)])
+    corners = np.sort(rng.random((8, 36, 2, 2)), axis=2)
+    corners[:, 0] = [[0, 0], [1, 1]]
+    pixels = corners * sizes[:, None, None]
+    padded = (pixels + centred * (500 - sizes[:, None, None]) / 2) / 500
+    arguments = np.full(8, 36), sizes, list("abcdefgh")
+    with pytest.raises(AirError, match="padded to a square"):
+        place(padded.reshape(-1, 4), *arguments)
+    with gathering_doubts() as doubts:
+        place(corners.reshape(-1, 4), *arguments)
+        assert not doubts
+        place(0.9 * pixels.reshape(-1, 4), *arguments)
+    assert doubts[0].startswith("The boxes of 8 of 8 images")
 
 
 def test_boxes_in_a_frame_of_about_the_scenes_size_are_noticed():

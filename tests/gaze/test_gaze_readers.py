@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
-from air_eval.errors import AirError
+from air_eval.errors import AirError, gathering_doubts
 from air_eval.formats.gaze.layout import TableLayout
 from air_eval.formats.gaze.readers import looks_like_gaze, read_gaze
 from air_eval.formats.gaze.responses import find_responses
@@ -221,6 +221,49 @@ def test_every_placement(catalog, placement, wide, tall):
 def test_tables_as_people_save_them(tmp_path, catalog, save):
     save(frame(), tmp_path / "gaze.csv")
     assert read(tmp_path / "gaze.csv", catalog, layout=TableLayout("pixels")) == (EXPECTED, ACCURACY, {})
+
+
+@pytest.mark.parametrize("word", ["NA", "NaN", "NULL", "#N/A", "", ".", None])
+@pytest.mark.parametrize("route", ["table", "trials", "answers", "scanpaths", "consolidated"])
+def test_a_missing_answer_is_neither_right_nor_wrong(tmp_path, catalog, air_d, route, word):
+    table = frame().assign(response=lambda t: t.response.where(t.subject == "AL", word))
+    table.to_csv(path := tmp_path / "gaze.csv")
+    bare, layout = table.drop(columns="response"), TableLayout("pixels")
+    if route == "scanpaths":
+        records = scanpaths()
+        records[0]["answer"] = records[1]["subject_answer"] = word
+        gaze, accuracy = read_gaze(records, catalog)
+    elif route == "consolidated":
+        said = {"AL": {"0123": "red", "123": "blue"}, "AR": {"0123": word}, "answer": {"123": float("nan")}}
+        gaze, accuracy = read_gaze(air_d, catalog, answers={"accuracy": dict.fromkeys(RIGHT, 1)} | said)
+    elif route == "trials":
+        gaze, accuracy = read_gaze(bare, catalog, layout=TableLayout("pixels", trials=path))
+    else:
+        source, answers = (path, None) if route == "table" else (bare, path)
+        gaze, accuracy = read_gaze(source, catalog, layout=layout, answers=answers)
+    np.testing.assert_array_equal(gaze.correct, [1, np.nan, 1])
+    assert accuracy.performance.tolist() == [1, 1]
+
+
+def test_a_flag_that_counts_a_missing_answer_as_wrong_is_doubted(catalog):
+    table = frame().replace({"faild": "NA"}).assign(correct=lambda t: t.subject == "AL")
+    with gathering_doubts() as doubts:
+        assert read(table, catalog, layout=TableLayout("pixels")) == (EXPECTED, ACCURACY, {})
+    assert doubts == ["1 missing answers count as wrong, because their `correct` flag says so."]
+
+
+def test_fixations_off_the_image_are_counted_then_doubted_then_refused(catalog):
+    def doubts_with(off):
+        x = [50] * (30 - off) + [500] * off
+        with gathering_doubts() as doubts:
+            left_out = read([{"question_id": "123", "subject": "AL", "X": x, "Y": [50] * 30}], catalog)[2]
+        assert left_out == {"fixations off the image": off}
+        return doubts
+
+    assert doubts_with(6) == []
+    assert doubts_with(15)[0].startswith("15 of 30 fixations are off the image")
+    with pytest.raises(AirError, match=r"16 of 30 fixations are off the image.*--placement"):
+        doubts_with(16)
 
 
 def test_plain_decimals_are_not_taken_for_thousands(catalog):

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from air_eval.errors import AirError, log
+from air_eval.errors import AirError, doubt
 from air_eval.formats.ids import UNKNOWN, Catalog
 from air_eval.formats.source import list_reasons
 
 PLAUSIBLE_SECONDS = (0.02, 5.0)
 """A typical fixation outside this range means that the times are in another unit."""
+ENOUGH_OFF_THE_IMAGE = 10
+"""Fewer than this may be one glance away."""
 
 
 @dataclass(frozen=True)
@@ -170,9 +172,13 @@ def _on_image(recording: Recording, catalog: Catalog, origin: str) -> Recording:
             f"{origin}: every fixation on the image is in its top left corner. Are x and y in 0–1? "
             "For a table give --placement fractions; in JSON, a width and height of 1."
         )
-    if inside.any() and inside.mean() < 0.8:
-        log.warning(
-            f"{origin}: {1 - inside.mean():.0%} of the fixations are off the image. "
-            "Check the scale of x and y, and where the image sat on the screen."
+    outside = int((~inside).sum())
+    sign = f"{outside:,} of {len(inside):,} fixations are off the image"
+    if outside >= ENOUGH_OFF_THE_IMAGE and outside > len(inside) / 2:
+        raise AirError(
+            f"{origin}: {sign}. Check --placement, or the width and height in JSON.\n"
+            "If people really looked elsewhere, such as at the question, remove those fixations first."
         )
+    if inside.any() and outside > len(inside) / 5:
+        doubt(origin, f"{sign}, so the scale of x and y, or the image's place on the screen, may be wrong.")
     return recording.keeping(inside, "fixations off the image")

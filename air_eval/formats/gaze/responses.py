@@ -1,5 +1,6 @@
 """What each person answered: AiR-D's `consolidated_answers.json`, or a table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.answers import compare_answers, is_consolidated, read_answers
-from air_eval.formats.cells import Table, as_key, is_null
+from air_eval.formats.answer_checks import check_flags, check_missing
+from air_eval.formats.answers import compare_answers, is_consolidated, read_answers, without_missing
+from air_eval.formats.cells import Table, as_key, is_missing, is_null
 from air_eval.formats.files import archive_of, zip_members
 from air_eval.formats.gaze.recording import match_trials
 from air_eval.formats.ids import UNKNOWN, Catalog
 from air_eval.formats.source import Answers
-from air_eval.formats.tables import load_json, read_table
+from air_eval.formats.tables import header_key, load_json, read_table
 
 CONSOLIDATED = "consolidated_answers.json"
 FIXATIONS_FOLDER = "air-fixations"
@@ -87,21 +89,37 @@ def _consolidated(content: Any, catalog: Catalog, origin: str) -> Responses:
         if question_id in catalog.rows and not is_null(said)
     ]
     stated = content.get("answer", {})
-    right = [stated.get(catalog.ids[code]) or catalog.answers[code] for code, _, _ in given]
-    flags = compare_answers([said for _, _, said in given], right)
+    right = [right_answer(stated.get(catalog.ids[code]), code, catalog) for code, _, _ in given]
+    flags = judge_people([said for _, _, said in given], right)
     correct = {(code, subject): flag for (code, subject, _), flag in zip(given, flags)}
     return Responses(correct, accuracy, origin)
 
 
+def right_answer(stated: Any, question: int, catalog: Catalog) -> str | None:
+    """The right answer as a file of gaze states it, or else the study's."""
+    return catalog.answers[question] if is_missing(stated) else str(stated)
+
+
+def judge_people(said: Sequence[str | None], right: Sequence[str | None]) -> np.ndarray:
+    """1 or 0 for each answer, and NaN for a missing one, whose person belongs to neither group."""
+    return compare_answers(without_missing(said, right), right)
+
+
 def correctness(table: Table, questions: np.ndarray, catalog: Catalog) -> np.ndarray:
-    """1, 0 or NaN for each row, from its `correct` flag or else its answer. A blank is not known."""
-    if "correct" in table:
-        return table.flags("correct")
+    """1, 0 or NaN for each row, from its `correct` flag or else its answer."""
+    flags = table.flags("correct") if "correct" in table else np.full(len(questions), np.nan)
     if "answer" not in table:
-        return np.full(len(questions), np.nan)
-    # EyeLink writes a full stop in an empty cell.
-    said = [None if text in ("", ".") else text for text in table.text("answer")]
-    return compare_answers(said, [catalog.answers[code] for code in questions.tolist()])
+        return flags
+    right = [catalog.answers[code] for code in questions.tolist()]
+    said = without_missing(table.text("answer"), right)
+    matches = compare_answers(said, right)
+    if "correct" not in table:
+        return matches
+    # Beside flags, a column named `answer` is often the right answer, not the person's.
+    if header_key(table.names["answer"]) != "answer":
+        check_flags(flags, matches, table.origin)
+        check_missing(said, flags, table.origin)
+    return flags
 
 
 def share_correct(questions: np.ndarray, correct: np.ndarray, catalog: Catalog) -> Answers | None:

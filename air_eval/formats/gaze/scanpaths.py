@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from air_eval.formats.answers import compare_answers
 from air_eval.formats.cells import as_key, is_null
 from air_eval.formats.files import open_binary, read_bytes, reading, suffix
 from air_eval.formats.gaze.recording import Recording, from_scanpaths, match_trials
+from air_eval.formats.gaze.responses import judge_people, right_answer
 from air_eval.formats.ids import Catalog
 
 Side = Annotated[float, msgspec.Meta(gt=0)]
@@ -52,18 +52,18 @@ def read(source: Any, catalog: Catalog) -> Recording:
         if isinstance(source, Path):
             content = _NAN.sub(b"null", read_bytes(source).removeprefix(codecs.BOM_UTF8))
         else:
-            content = msgspec.json.encode(source, enc_hook=lambda array: array.tolist())
+            content = msgspec.json.encode(source, enc_hook=lambda x: None if is_null(x) else x.tolist())
         records = msgspec.json.decode(content, type=list[Scanpath], strict=False)
     question_ids = [record.question_id for record in records]
     questions = match_trials(question_ids, catalog, origin)
     said = [None if is_null(r.subject_answer) else str(r.subject_answer) for r in records]
-    right = [record.answer or catalog.answers[code] for record, code in zip(records, questions.tolist())]
+    right = [right_answer(record.answer, code, catalog) for record, code in zip(records, questions.tolist())]
     stated = np.array([(record.width, record.height) for record in records], float).reshape(-1, 2)
     return from_scanpaths(
         question_ids,
         questions,
         [as_key(record.subject) for record in records],
-        compare_answers(said, right),
+        judge_people(said, right),
         [_rows(record) for record in records],
         np.where(np.isnan(stated), catalog.sizes[questions], stated),
     )

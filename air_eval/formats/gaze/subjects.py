@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from air_eval.errors import AirError, log
+from air_eval.errors import AirError, doubt
 from air_eval.formats.answers import normalise_answer
 from air_eval.formats.ids import few
 
@@ -21,4 +21,5 @@ def compare_subjects(with_gaze: Sequence[str], listed: Sequence[str], origin: st
     missing = sorted(set(with_gaze) - set(listed))
     # If nobody matches, the caller has an error to raise.
     if 0 < len(missing) < len(set(with_gaze)):
-        log.warning(f"{origin}: lacks {len(missing):,} of the subjects who have gaze: {few(missing)}.")
+        lacking = f"{len(missing):,} of the subjects who have gaze: {few(missing)}"
+        doubt(origin, f"The table of trials or answers lacks {lacking}.")
