@@ -5,6 +5,8 @@ Both maps have one shape and are not all zero. Fixations are cells of it: `rows`
 
 import numpy as np
 
+from air_eval.attention.rounding import levelled
+
 EPSILON = 2.2204e-16
 """The MIT/Tübingen benchmark's guard against the logarithm of zero."""
 
@@ -27,6 +29,7 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 def map_similarity(model: np.ndarray, human: np.ndarray) -> dict[str, float]:
     """Pearson's correlation CC, the histogram intersection SIM, and KL(human ‖ model) in nats."""
+    model, human = levelled(model[None])[0], levelled(human[None])[0]
     scores = {"CC": float(np.vdot(_standardised(model), _standardised(human)) / model.size)}
     if model.min() < 0 or human.min() < 0:
         return scores
@@ -41,6 +44,7 @@ def map_similarity(model: np.ndarray, human: np.ndarray) -> dict[str, float]:
 
 def fixation_similarity(model: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> dict[str, float]:
     """NSS, the mean standardised value at the fixations, and their AUC against all cells, ties halved."""
+    model = levelled(model[None])[0]
     standard = _standardised(model)
     # In single precision, cells that differ only by the rounding of an interpolation stay tied. They
     # are not centred first, which would tie all the faint cells of a sharp softmax as well.

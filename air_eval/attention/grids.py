@@ -10,6 +10,7 @@ from itertools import groupby
 import numpy as np
 
 from air_eval.attention.field import Field, highest_points, ratio, rescaled
+from air_eval.attention.rounding import levelled
 from air_eval.ragged import offsets_of, owners_of
 
 _CACHED_BYTES = 1 << 19
@@ -71,7 +72,8 @@ class Grids(Field):
     """(n, H, W) grids."""
 
     def __init__(self, values: np.ndarray, sizes: np.ndarray) -> None:
-        self.values, self.sizes = values, sizes
+        self.values = values = levelled(values)
+        self.sizes = sizes
         flat = values.reshape(len(values), -1)
         low, high = flat.min(axis=1).astype(np.float64), flat.max(axis=1).astype(np.float64)
         self.is_signed = low < 0

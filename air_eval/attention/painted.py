@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from air_eval.attention.field import Field, areas, highest_points, ratio, rescaled
+from air_eval.attention.rounding import COARSEST, levelled, relative_noise, rounded, significant_bits
 from air_eval.ragged import owners_of
 
 
@@ -26,7 +27,8 @@ class Painted(Field):
         self._areas = set_areas[self._set_of]
 
         # A box with no pixels, such as a row of padding, paints nothing whatever its weight.
-        weights = np.where(self._areas > 0, weights, 0).astype(np.float64)
+        stored = levelled(np.where(self._areas > 0, weights, 0))
+        weights = stored.astype(np.float64)
         magnitudes = np.abs(weights).max(axis=1)
         self.is_signed, self.is_empty = weights.min(axis=1) < 0, magnitudes == 0
         self._weights = weights = rescaled(weights, magnitudes)
@@ -48,9 +50,26 @@ class Painted(Field):
             (cells,), (x_edges,), (y_edges,) = self._pieces(slice(row, row + 1))
             variance[row] = np.diff(y_edges) @ (cells - self.mean[row]) ** 2 @ np.diff(x_edges) / pixels[row]
         self.std = np.sqrt(np.where(variance > 1e-24 * scale, variance, 0))
+        self._level(stored, pixels)
+
+    def _level(self, stored: np.ndarray, pixels: np.ndarray) -> None:
+        """Take for flat the maps whose pieces differ only by the rounding of their `stored` weights."""
+        rows = np.flatnonzero((self.std > 0) & (self.std <= COARSEST * np.abs(self.mean)))
+        if not len(rows):
+            return
+        noise = relative_noise(stored[rows])
+        close = self.std[rows] <= noise * np.abs(self.mean[rows])
+        for row, share in zip(rows[close].tolist(), noise[close]):
+            (cells,), (x_edges,), (y_edges,) = self._pieces(slice(row, row + 1))
+            cells = cells[np.diff(y_edges) > 0][:, np.diff(x_edges) > 0]
+            # A box over the whole image lifts every piece alike, however its weight was rounded.
+            ground = self._weights[row, self._areas[row] == pixels[row]].sum()
+            if np.ptp(cells) <= share * np.abs(cells - ground).max():
+                self.std[row] = 0
 
     def deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        return self._sums(self._weights, counts, boxes) - np.repeat(self.mean, counts) * areas(boxes)
+        sums = self._sums(self._weights, counts, boxes) - np.repeat(self.mean, counts) * areas(boxes)
+        return sums * np.repeat(self.std > 0, counts)
 
     def cell_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         sums = self._sums(ratio(self._weights, self._areas, 0), counts, boxes)
@@ -62,6 +81,8 @@ class Painted(Field):
         return np.concatenate([highest_points(*self._pieces(some)) for some in rows])
 
     def picture(self, index: int, width: int, height: int) -> np.ndarray:
+        if self.std[index] == 0:
+            return np.full((height, width), self.mean[index])
         x = (np.arange(width) + 0.5) * self.sizes[index, 0] / width
         y = (np.arange(height) + 0.5) * self.sizes[index, 1] / height
         return self._sample(slice(index, index + 1), x[None], y[None])[0]
@@ -96,6 +117,25 @@ class Painted(Field):
         across = (x0 <= x[:, None]) & (x[:, None] < x1)
         down = (y0 <= y[:, None]) & (y[:, None] < y1)
         return (down * self._weights[rows, :, None]).transpose(0, 2, 1) @ across.astype(np.float64)
+
+
+def narrowed_if_flat(
+    weights: np.ndarray, frames: np.ndarray, boxes: np.ndarray, box_set: np.ndarray
+) -> np.ndarray:
+    """The (n, P) means of `frames`, in the frames' precision where that shows them to paint a flat map."""
+    extents = boxes[:, :, 2:].max(axis=1).astype(np.int64)
+    shares = ratio(areas(boxes), extents.prod(axis=1)[:, None], 0)
+    at_corner = (boxes[:, :, :2] == 0).all(axis=2) & (shares > 0)
+    corner, mean = (np.einsum("np,np->n", weights, part[box_set]) for part in (at_corner, shares))
+    with np.errstate(invalid="ignore"):
+        rows = np.flatnonzero(np.abs(corner - mean) < COARSEST * np.abs(mean))
+    if not len(rows):
+        return weights
+    narrow = rounded(weights[rows], significant_bits(frames[rows])[:, None])
+    flat = Painted(narrow, boxes, box_set[rows], extents[box_set[rows]]).std == 0
+    weights = weights.copy()
+    weights[rows[flat]] = narrow[flat]
+    return weights
 
 
 def whole_pixels(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:

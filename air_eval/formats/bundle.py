@@ -3,7 +3,7 @@
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from air_eval.formats.arrays.base import BATCH_BYTES
 from air_eval.formats.arrays.raw import decode, split_npy
 from air_eval.formats.arrays.zips import Member, map_file, read_member
 from air_eval.formats.attention.keyed import Request
-from air_eval.formats.attention.layouts import distinct_sets, with_frames
+from air_eval.formats.attention.layouts import distinct_sets, levelled_mean, with_frames
 from air_eval.formats.boxes import FRACTIONS, place_stacked
 from air_eval.formats.files import PathLike
 from air_eval.formats.ids import UNKNOWN
@@ -69,7 +69,7 @@ def write_bundle(path: PathLike, records: Iterable[Attended], info: SourceInfo |
             for name in _ARRAYS:
                 if getattr(block[0], name) is not None:
                     with archive.open(f"{name}_{len(index.blocks)}.npy", "w", force_zip64=True) as member:
-                        np.save(member, np.array([getattr(record, name) for record in block], np.float32))
+                        np.save(member, _stacked([getattr(record, name) for record in block]))
             probabilities = [None if r.probability is None else float(r.probability) for r in block]
             index.blocks.append(
                 BundleBlock([r.question_id for r in block], [r.answer for r in block], probabilities)
@@ -85,6 +85,17 @@ def write_bundle(path: PathLike, records: Iterable[Attended], info: SourceInfo |
                 waiting_bytes = 0
         flush()
         archive.writestr(INDEX, msgspec.json.encode(index))
+
+
+def _stacked(arrays: list[np.ndarray]) -> np.ndarray:
+    """In float32, unless that would blur a faint pattern, or turn a tiny map to zero."""
+    values = np.array(arrays, np.float64)
+    cells = values.reshape(len(values), -1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        single = values.astype(np.float32)
+        errors = np.abs(single.reshape(cells.shape) - cells).max(axis=1, initial=0)
+        is_blurred = cells.size and (errors > 1e-4 * np.ptp(cells, axis=1)).any()
+    return values if is_blurred else single
 
 
 def _checked_shapes(record: Attended) -> tuple[tuple[int, ...], ...]:
@@ -141,4 +152,16 @@ def _load(
             whole = Maps(
                 ids, whole.values, *distinct_sets(place_stacked(arrays["boxes"], sizes, ids, FRACTIONS))
             )
-        return with_frames(whole, arrays["frames"]) if "frames" in arrays else [whole]
+        if "frames" not in arrays:
+            return [whole]
+        return with_frames(_levelled(whole, arrays["frames"]), arrays["frames"])
+
+
+def _levelled(whole: Maps, frames: np.ndarray) -> Maps:
+    """A whole map has its frames' rounding only if it is their mean, which in a bundle it need not be."""
+    values = levelled_mean(whole, frames)
+    if values is whole.values:
+        return whole
+    is_mean = np.isclose(frames.mean(axis=1, dtype=np.float64), whole.values, rtol=1e-5, atol=0)
+    is_mean = is_mean.all(axis=tuple(range(1, values.ndim)), keepdims=True)
+    return replace(whole, values=np.where(is_mean, values, whole.values))

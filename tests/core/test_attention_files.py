@@ -215,6 +215,10 @@ def test_a_picture_whose_channels_are_not_attention(study, grids, tmp_path, chan
     [
         ((36,), "--boxes FILE or --grid HxW"),
         ((100,), "--boxes FILE or --grid HxW"),
+        ((121,), "11x11 if the grid is square"),
+        ((400,), "--boxes FILE or --grid HxW"),
+        ((1, 400), "one grid or a flat map for each step"),
+        ((144, 576), "one grid or a flat map for each step"),
         ((50,), "--boxes FILE or --grid HxW"),
         ((4, 36), "one grid or a flat map for each step"),
         ((2, 49), "one grid or a flat map for each step"),
@@ -285,6 +289,29 @@ def test_the_grid_option_answers_it(study, stored, grid):
     )
 
 
+@pytest.mark.parametrize("name", ["pickled.npy", "plain.npz", "nested.parquet", "keyed.json", "lines.jsonl"])
+def test_a_grid_is_not_guessed_from_a_length(study, tmp_path, name):
+    grids = {i: np.random.default_rng(len(i)).random((16, 25)) for i in QUESTIONS}
+    WRITERS[name](tmp_path / name, each(grids, np.ravel))
+    with pytest.raises(AirError, match="--grid HxW"):
+        air_eval.score(study, tmp_path / name)
+    with pytest.raises(AirError, match="--grid HxW"):
+        air_eval.score_maps(study, list(grids), np.reshape(list(grids.values()), (3, 400)))
+    expected = dense_scores(QUESTIONS, SCENES, lambda i, *size: dense.stretch(grids[i], *size))
+    np.testing.assert_allclose(air_eval.score(study, tmp_path / name, grid="16x25").scores["air_e"], expected)
+
+
+@pytest.mark.parametrize("side", [7, 14])
+@pytest.mark.parametrize("stored", [np.asarray, np.ravel])
+def test_gqa_json_is_read_row_by_row_as_models_write_it(study, tmp_path, side, stored):
+    """The dog is at the bottom left of its scene, where a transposed grid would have nothing."""
+    grid = np.zeros((side, side))
+    grid[side * 5 // 7, side * 2 // 7] = 1
+    path = write_json(tmp_path / "val_attentions.json", records({"123": stored(grid)}))
+    dog = air_eval.score(study, path, metrics=["pointing", "grounding"]).scores.iloc[0]
+    assert (dog["pointing"], dog["grounding"]) == (1, pytest.approx(1))
+
+
 def test_integer_ids_are_used_only_where_they_cannot_be_mistaken(study, grids, expected):
     assert air_eval.score(study, {77: grids["77"]}).scores["air_e"].tolist() == pytest.approx(expected[-1:])
     with pytest.raises(AirError, match="leading zeros were lost"):
@@ -334,6 +361,14 @@ def test_a_bundle_brings_its_geometry_frames_and_answers(study, tmp_path):
     (source,) = scored.sources
     assert (source.frames, source.info.frame_kind, source.performance) == (2, "step", "probability")
     assert study.answers("m")[["performance", "prediction"]].to_numpy().tolist() == [[0.25, "dog"]]
+
+
+@pytest.mark.parametrize("said", [["cat", None, "yes"], [None] * 3])
+def test_a_bundle_with_answers_that_were_cut_off(study, grids, tmp_path, said):
+    records = [air_eval.Attended(i, grids[i], answer=a, probability=0.25) for i, a in zip(grids, said)]
+    air_eval.write_bundle(tmp_path / "m.npz", records)
+    (source,) = air_eval.score(study, tmp_path / "m.npz").sources
+    assert (source.scored, source.left_out) == (3, {"answers: missing answers": said.count(None)})
 
 
 def test_a_sweep_names_each_file(study, grids, tmp_path):

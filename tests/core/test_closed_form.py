@@ -14,7 +14,7 @@ KINDS = {
     "positive": lambda rng, shape: rng.random(shape),
     "signed": lambda rng, shape: rng.normal(size=shape).astype(np.float32),
     "nearly uniform": lambda rng, shape: 1 + 1e-7 * rng.random(shape),
-    "nearly uniform, single precision": lambda rng, shape: (1 + 1e-6 * rng.random(shape)).astype(np.float32),
+    "nearly uniform, single precision": lambda rng, shape: (1 + 2e-5 * rng.random(shape)).astype(np.float32),
     "half precision": lambda rng, shape: rng.random(shape).astype(np.float16),
     "spiked bytes": lambda rng, shape: (1 + 254 * rng.random(shape) ** 40).astype(np.uint8),
     "tiny": lambda rng, shape: (1e-30 * rng.random(shape)).astype(np.float32),

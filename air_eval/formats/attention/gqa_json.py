@@ -1,6 +1,11 @@
-"""GQA's evaluation format: an attention is a square grid, or rows of `[x0, y0, x1, y1, weight]` in 0–1."""
+"""GQA's evaluation format: an attention is a square grid, or rows of `[x0, y0, x1, y1, weight]` in 0–1.
 
+A grid is a list of rows, as models write it. GQA's own eval.py takes the first index for x.
+"""
+
+import codecs
 from functools import partial
+from math import isqrt
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +16,13 @@ from air_eval.formats import files
 from air_eval.formats.arrays import read_arrays
 from air_eval.formats.attention import plain
 from air_eval.formats.attention.keyed import Request, keyed_shards
-from air_eval.formats.attention.layouts import distinct_sets
+from air_eval.formats.attention.layouts import as_grids, averaged, distinct_sets
 from air_eval.formats.boxes import place_stacked
 from air_eval.formats.source import Source
+
+_HEAD_BYTES = 1 << 20
+_MOST_OBJECTS = 100
+"""GQA's object features have up to this many boxes, so a shorter list may be weights on them."""
 
 
 def read(path: Path, request: Request) -> list[Source] | None:
@@ -24,11 +33,27 @@ def read(path: Path, request: Request) -> list[Source] | None:
         sample = [
             array for _, load in arrays.batches(np.arange(min(len(arrays.ids), 64))) for array in load()
         ]
-        if not _are_box_rows(sample):
+        are_boxes = _are_box_rows(sample)
+        if not are_boxes and not _has_gqa_records(path):
             return [plain.from_arrays(arrays, name, str(path), request)]
     sizes = request.catalog.sizes
-    shards, left_out = keyed_shards(arrays, path, request, lambda codes: partial(_box_rows, sizes[codes]))
+    shards, left_out = keyed_shards(
+        arrays, path, request, lambda codes: partial(_box_rows, sizes[codes]) if are_boxes else _square_grids
+    )
     return [Source(name, str(path), shards, left_out=left_out)]
+
+
+def _has_gqa_records(path: Path) -> bool:
+    """Whether the JSON is GQA's own, whose grids are square, and not some other form that we also read."""
+    with files.open_binary(path) as file:
+        head = file.read(_HEAD_BYTES)
+    return head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[") and b'"questionId"' in head
+
+
+def _square_grids(values: np.ndarray, ids: list[str], rows: np.ndarray) -> list[Maps]:
+    side = isqrt(values.shape[-1])
+    is_square = values.shape[1:] == (side**2,) and side**2 > _MOST_OBJECTS
+    return averaged(ids, as_grids(values, (side, side) if is_square else None, ids), None, None)
 
 
 def _are_box_rows(sample: list[np.ndarray]) -> bool:

@@ -8,6 +8,8 @@ from typing import Literal
 import numpy as np
 
 from air_eval.attention.maps import Maps
+from air_eval.attention.painted import narrowed_if_flat
+from air_eval.attention.rounding import levelled
 from air_eval.errors import AirError
 from air_eval.formats.arrays.base import check_size
 from air_eval.limits import MAX_FRAMES
@@ -38,11 +40,14 @@ def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str]) -> np.ndarray:
         raise _question(ids, shape, "with too many axes. Give (H, W) or (frames, H, W).")
     if len(shape) == 1:
         side = isqrt(shape[0])
-        if side**2 != shape[0] or not (side in (1, 7) or side > 10):
+        # The AiR authors' script defines 49 values as 7×7. A square number is no proof: 400 is also 16×25.
+        if shape[0] not in (1, 49):
             advice = "Give --boxes FILE or --grid HxW."
             if side > 10 and shape[0] == side**2 + 1:
-                advice = _grid_advice(shape[0], side**2)
-            raise _question(ids, shape, f"which may be weights on boxes or a grid. {advice}")
+                advice = f"{_grid_advice(shape[0], side**2)[:-1]}, and give --grid HxW."
+            elif side**2 == shape[0]:
+                advice = f"{advice[:-1]}, which is {side}x{side} if the grid is square."
+            raise _question(ids, shape, f"which may be weights on boxes or a grid.\n{advice}")
         return values.reshape(len(values), 1, side, side)
     if grid is None:
         _require_plain_grids(values, ids)
@@ -93,7 +98,7 @@ def _may_be_frames(values: np.ndarray) -> bool:
     few, many = sorted((rows, columns))
     if many >= max(16, (3 if few <= _MOST_ROWS else 8) * few + 1):
         return True
-    if rows <= _MOST_ROWS and columns >= max(25, 2 * rows) and isqrt(columns) ** 2 == columns:
+    if columns >= max(25, 2 * rows) and isqrt(columns) ** 2 == columns:
         return True
     # A large square whose rows are shares is attention from token to token.
     is_suspect = rows != columns or (rows >= 16 and not np.isin(values, (0, 1)).all())
@@ -140,7 +145,16 @@ def averaged(
     """Blocks whose whole map is the mean of the frames. A single frame is just the map."""
     if frames.shape[1] == 1:
         return [Maps(ids, frames[:, 0], boxes, box_set)]
-    return with_frames(Maps(ids, frames.mean(axis=1, dtype=np.float64), boxes, box_set), frames)
+    whole = Maps(ids, frames.mean(axis=1, dtype=np.float64), boxes, box_set)
+    return with_frames(replace(whole, values=levelled_mean(whole, frames)), frames)
+
+
+def levelled_mean(whole: Maps, frames: np.ndarray) -> np.ndarray:
+    """The values of maps that are means of `frames`, flat where they vary only by the frames' rounding."""
+    mean = levelled(whole.values, frames)
+    if whole.boxes is None or whole.box_set is None:
+        return mean
+    return narrowed_if_flat(mean, frames, whole.boxes, whole.box_set)
 
 
 def distinct_sets(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
