@@ -1,6 +1,6 @@
 """The metrics that score a map on each step's regions. A new one is a function with `@register_metric`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,17 +23,59 @@ class Metric:
     takes_signed: bool
 
 
-METRICS: dict[str, Metric] = {}
+class _Registry(MutableMapping[str, Metric]):
+    """Metrics by name. A study records only the name, so nothing may take a built-in one's place."""
+
+    def __init__(self) -> None:
+        self._metrics: dict[str, Metric] = {}
+        self._built_in: set[str] = set()
+
+    def seal(self) -> None:
+        """Make the metrics so far the built-in ones."""
+        self._built_in = {_key(text) for name, metric in self.items() for text in (name, metric.label)}
+
+    def require_free(self, name: str, label: str = "") -> None:
+        if not name.isidentifier() or name.casefold() in _COLUMNS:
+            raise AirError(
+                f"{name!r} cannot name a metric. Choose one word, other than {', '.join(_COLUMNS)}."
+            )
+        for text in (name, label):
+            if _key(text) in self._built_in:
+                raise AirError(f"{text!r} is a built-in metric. Give yours a name and a label of its own.")
+
+    def __setitem__(self, name: str, metric: Metric) -> None:
+        self.require_free(name)
+        self._metrics[name] = metric
+
+    def __delitem__(self, name: str) -> None:
+        self.require_free(name)
+        del self._metrics[name]
+
+    def __getitem__(self, name: str) -> Metric:
+        return self._metrics[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._metrics)
+
+    def __len__(self) -> int:
+        return len(self._metrics)
+
+
+def _key(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
+METRICS = _Registry()
 _COLUMNS = (
     *("row", "source", "question", "question_id", "image_id", "step", "frame", "depth", "operation"),
-    *("attribute", "category", "no_region", "performance"),
+    *("attribute", "category", "no_region", "performance", "correct", "prediction"),
 )
 """A metric's name becomes a column beside these."""
 
 
 def register_metric(name: str, label: str, *, takes_signed: bool = True) -> Callable[[Measure], Measure]:
-    if not name.isidentifier() or name in _COLUMNS:
-        raise AirError(f"{name!r} cannot name a metric. Choose one word, other than {', '.join(_COLUMNS)}.")
+    """Add a metric. Registering a name of your own again replaces it, as when a notebook's cell is rerun."""
+    METRICS.require_free(name, label)
 
     def register(measure: Measure) -> Measure:
         METRICS[name] = Metric(label, measure, takes_signed)
@@ -86,3 +128,6 @@ def grounding(field: Field, plan: Plan) -> np.ndarray:
         plan.box_numbers(plan.regions, plan.region_counts)
     ]
     return reduce_rows(np.add, shares, plan.regions_per_step, np.nan)
+
+
+METRICS.seal()

@@ -90,6 +90,11 @@ def bundle_model(name: str, *arguments: Any, **options: Any) -> None:
 
 
 def register_dataset(name: str, load: Callable[[DataFiles], Dataset]) -> None:
+    name = name.lower()
+    if getattr(load, "__module__", None) not in FAMILIES:
+        _import_families()
+        if name in _datasets and getattr(_datasets[name], "__module__", None) in FAMILIES:
+            raise AirError(f"{name!r} is a bundled dataset format. Give yours another name.")
     _datasets[name] = load
 
 

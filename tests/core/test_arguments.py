@@ -46,6 +46,39 @@ def test_a_metric_that_does_not_fit(study, grids, request):
         air_eval.score(study, grids, metrics=["short"])
 
 
+@pytest.mark.parametrize(
+    ("name", "label"), [("air_e", "Mine"), ("AIR_E", "Mine"), ("mass", "Mine"), ("mine", "Air-E")]
+)
+def test_a_built_in_metric_keeps_its_name_and_label(name, label):
+    with pytest.raises(AirError, match="built-in"):
+        air_eval.register_metric(name, label)
+
+
+def test_built_in_metrics_cannot_be_changed_by_hand(study, grids, expected):
+    for change in (
+        lambda: METRICS.update(air_e=METRICS["mass"]),
+        lambda: METRICS.pop("air_e"),
+        METRICS.clear,
+    ):
+        with pytest.raises(AirError, match="built-in"):
+            change()
+    np.testing.assert_allclose(air_eval.score(study, grids).scores["air_e"], expected)
+
+
+def test_ones_own_metric_can_be_registered_again(study, grids, request):
+    request.addfinalizer(lambda: METRICS.pop("mine"))
+    air_eval.register_metric("mine", "Mine")(lambda field, plan: np.zeros(len(plan.operations)))
+    air_eval.register_metric("mine", "Mine")(lambda field, plan: np.ones(len(plan.operations)))
+    assert (air_eval.score(study, grids, metrics=["mine"]).scores["mine"] == 1).all()
+
+
+def test_a_bundled_dataset_format_keeps_its_name():
+    from air_eval.models.registry import register_dataset
+
+    with pytest.raises(AirError, match="bundled"):
+        register_dataset("GQA", lambda files: None)
+
+
 def test_maps_chosen_by_their_regions_are_marked(study, grids, tmp_path):
     records = map(air_eval.Attended, grids, grids.values())
     air_eval.write_bundle(tmp_path / "heads.npz", records, air_eval.SourceInfo(supervised=True))
