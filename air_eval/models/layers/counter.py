@@ -14,11 +14,13 @@ class Monotone(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         rises = self.rises.abs() / self.rises.abs().sum()
-        position = x.flatten() * len(rises)
+        position = x * len(rises)
         segment = position.detach().long().clamp(0, len(rises) - 1)
         # The line through each segment, as its value at position 0 and its slope.
         offsets = rises.cumsum(0) - rises * torch.arange(1, len(rises) + 1, device=x.device)
-        return torch.addcmul(offsets.gather(0, segment), rises.gather(0, segment), position).view_as(x)
+        # With a table for each row, a GPU's threads do not queue to add their gradients to one.
+        offset, rise = (table.expand(*x.shape[:-1], -1).gather(-1, segment) for table in (offsets, rises))
+        return torch.addcmul(offset, rise, position)
 
 
 class Counter(nn.Module):
