@@ -22,10 +22,10 @@ from PIL.Image import Image
 
 from air_eval.formats.answers import normalise_answer
 from air_eval.formats.photos import list_photos, read_photo
-from air_eval.models.pretrained.adapter import MAX_ANSWER_TOKENS
 from air_eval.models.pretrained.attend import attend
 from air_eval.models.pretrained.blip import Blip
 from air_eval.models.pretrained.loading import load_pretrained
+from air_eval.models.pretrained.replies import MAX_REPLY_TOKENS
 from air_eval.study.decompose import decompose
 from air_eval.study.score import score
 
@@ -40,7 +40,7 @@ class Run(NamedTuple):
 
 @torch.inference_mode()
 def usual(adapter: Any, photo: Image, question: str) -> tuple[np.ndarray, str]:
-    model, options = adapter.model, {"max_new_tokens": MAX_ANSWER_TOKENS, "do_sample": False}
+    model, options = adapter.model, {"max_new_tokens": MAX_REPLY_TOKENS, "do_sample": False}
     if isinstance(adapter, Blip):
         inputs, text = adapter.processor(photo, question, return_tensors="pt"), model.config.text_config
         # The model's forward pass hands output_attentions to both of these, but returns only the first's.

@@ -100,6 +100,8 @@ def attend(
         print_json(result)
     else:
         row = {"file": result.path, "questions": result.questions, "accuracy": result.accuracy}
+        if (graded := getattr(result, "graded", result.questions)) < result.questions:
+            row["accuracy covers"] = graded
         print_table([row], caption=f"Next: air score {study} {result.path}")
 
 
@@ -137,9 +139,12 @@ def sweep(
         print_json(vars(result) | {"heads": result.heads.to_dict("records"), "best": best})
     else:
         notes = (
-            "Layers and heads count from 0. held_out: each photo with the head that is best on the others."
+            "n: steps. Layers and heads count from 0. Picking the best head inflates air_e. "
+            "held_out: each photo with the head that is best on the others."
         )
-        print_table(best, "The best head for each operation", f"{notes}\n{result.signature}")
+        print_table(
+            best, f"The best head for each operation, over {result.scored}", f"{notes}\n{result.signature}"
+        )
 
 
 @app.command()
@@ -155,12 +160,14 @@ def causal(
     instruction: Instruction = None,
     precision: Precision = None,
     device: Device = None,
+    batch_size: BatchSize = None,
     limit: Limit = None,
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Hide each step's regions, and as much area elsewhere: does a pretrained model use them?"""
     from air_eval.models.pretrained.causal import causal_check
+    from air_eval.models.pretrained.results import count_steps
 
     result = causal_check(
         model,
@@ -172,6 +179,7 @@ def causal(
         instruction=instruction,
         precision=precision,
         device=device,
+        batch_size=batch_size,
         limit=limit,
         replace=replace,
     )
@@ -179,5 +187,11 @@ def causal(
     if as_json:
         print_json(vars(result) | {"steps": result.steps.to_dict("records"), "summary": summary})
     else:
-        notes = "effect: elsewhere − regions. r: its correlation with the step's AiR-E."
-        print_table(summary, "Probability of the right answer", f"{notes}\n{result.signature}")
+        notes = (
+            "n: steps. effect: elsewhere − regions, which p tests. r: its correlation with the step's AiR-E."
+        )
+        print_table(
+            summary,
+            f"Mean probability of the right answer, over {count_steps(result.steps)}",
+            f"{notes}\n{result.signature}",
+        )

@@ -14,7 +14,7 @@ from air_eval.formats.features.store import ImageFeatures
 from air_eval.formats.features.writer import write_features
 from air_eval.formats.photos import read_photo
 from air_eval.models.data.loading import load_dataset
-from air_eval.models.pretrained import extraction
+from air_eval.models.pretrained import extraction, journal
 from air_eval.models.pretrained.adapter import Reading
 from air_eval.models.pretrained.attend import attend
 from air_eval.models.pretrained.geometry import Layout, View, token_grid
@@ -132,6 +132,18 @@ def test_a_photo_that_changed_is_not_resumed(study, tmp_path):
     encoded = counting(adapter := adapt(*tiny.build("blip")))
     attend(adapter, study, tmp_path / "maps.npz")
     assert len(encoded) == 2
+
+
+def test_work_from_before_the_journal_had_revisions_is_not_resumed(study, tmp_path, monkeypatch):
+    counting(adapter := adapt(*tiny.build("blip")), stop_at=5)
+    with monkeypatch.context() as earlier, pytest.raises(KeyboardInterrupt):
+        earlier.delitem(journal.MADE_BY, "revision")
+        attend(adapter, study, tmp_path / "maps.npz")
+    encoded = counting(adapter := adapt(*tiny.build("blip")))
+    with pytest.raises(AirError, match=r"another version.*--replace"):
+        attend(adapter, study, tmp_path / "maps.npz")
+    attend(adapter, study, tmp_path / "maps.npz", replace=True)
+    assert len(encoded) == 6
 
 
 @pytest.mark.parametrize("edit", ["template", "size"])

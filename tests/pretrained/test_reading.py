@@ -28,7 +28,7 @@ def test_a_padded_batch_equals_the_usual_recipe_on_single_questions(name):
     readings = adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, EXTRAS)
     for reading, question, answer in zip(readings, QUESTIONS, ANSWERS):
         expected = recipe(adapter, PHOTO, question, answer)
-        assert reading.answer == expected.answer.removesuffix(".").lower()
+        assert reading.answer == expected.answer
         assert reading.probability == pytest.approx(expected.probability, rel=2e-3)
         assert_same_maps(reading, expected)
 
@@ -106,4 +106,6 @@ def test_a_gpu_gives_the_same_attention(name):
         adapter = adapt(model.to(device), processor)
         return adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, EXTRAS)[0]
 
-    assert_same_maps(read("cuda"), read("cpu"), 5e-2)
+    gpu, cpu = read("cuda"), read("cpu")
+    assert_same_maps(gpu, cpu, 1e-3)
+    assert (gpu.answer, gpu.probability) == (cpu.answer, pytest.approx(cpu.probability, rel=1e-3))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from air_eval.errors import AirError
 from air_eval.formats.photos import read_photo
 from air_eval.models.pretrained import causal, sweep
+from air_eval.models.pretrained.figures import sweep_figure
 from air_eval.models.pretrained.hiding import elsewhere, paint
 from air_eval.models.pretrained.loading import adapt
 from air_eval.study.score import score_maps
@@ -100,3 +101,18 @@ def test_the_area_elsewhere_is_exact_and_free(seed, share):
     area = int(share * free.sum())
     mask = elsewhere(area, free, rng)
     assert mask.sum() == (mask & free).sum() == area
+
+
+@pytest.mark.parametrize(("limit", "enough"), [(4, False), (5, True)])
+def test_under_five_photos_nothing_is_marked_or_tested(limit, enough, study):
+    adapter = adapt(*tiny.build("blip"))
+    check, swept = (
+        causal.causal_check(adapter, study, limit=limit),
+        sweep.sweep_heads(adapter, study, limit=limit),
+    )
+    assert (check.summary[["p", "low", "r"]].notna() == enough).all(axis=None)
+    assert any(axes.lines for axes in sweep_figure(swept.heads, "blip").axes) == enough
+    for text in (check.files()["causal.md"].decode(), swept.files()["sweep-best.md"].decode()):
+        assert f"over {2 * limit} steps of {limit} questions on {limit} photos" in text
+        assert f"| all | {2 * limit} | {limit} |" in text
+        assert "**" not in text

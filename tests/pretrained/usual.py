@@ -4,14 +4,25 @@ from types import SimpleNamespace
 
 import torch
 
-from air_eval.models.pretrained.adapter import MAX_ANSWER_TOKENS
+from air_eval.models.pretrained.replies import MAX_REPLY_TOKENS
+
+
+def of_reply(predicted, tokens, stop):
+    """The log-probability of these tokens, and of the stop unless they were cut off."""
+    said = [*tokens, stop][:MAX_REPLY_TOKENS]
+    return predicted[range(len(said)), said].sum()
+
+
+def as_answer(tokenizer, tokens):
+    text = tokenizer.decode(tokens, skip_special_tokens=True).removesuffix(".").lower()
+    return text if len(tokens) < MAX_REPLY_TOKENS else None
 
 
 def blip(adapter, photo, question, right_answer):
     model, tokenizer = adapter.model, adapter.tokenizer
     inputs = adapter.processor(photo, question, return_tensors="pt")
     start, stop = model.decoder_start_token_id, model.config.text_config.sep_token_id
-    generated = model.generate(**inputs, max_new_tokens=MAX_ANSWER_TOKENS)[0, 1:].tolist()
+    generated = model.generate(**inputs, max_new_tokens=MAX_REPLY_TOKENS)[0, 1:].tolist()
     answer = [token for token in generated if token != stop]
     image = model.vision_model(inputs["pixel_values"]).last_hidden_state
     encoded = model.text_encoder(inputs["input_ids"], encoder_hidden_states=image, output_attentions=True)
@@ -19,7 +30,7 @@ def blip(adapter, photo, question, right_answer):
     def log_probability(tokens):
         said = torch.tensor([[start, *tokens]])
         logits = model.text_decoder(said, encoder_hidden_states=encoded.last_hidden_state).logits[0]
-        return logits.log_softmax(-1)[range(len(logits)), [*tokens, stop]].sum()
+        return of_reply(logits.log_softmax(-1), tokens, stop)
 
     cross = encoded.cross_attentions
     gradients = torch.autograd.grad(log_probability(answer), cross)
@@ -35,7 +46,7 @@ def blip(adapter, photo, question, right_answer):
             product = (matrix + identity) / 2 @ product
         rollout.append(product[patches:, :patches].mean(0))
     return SimpleNamespace(
-        answer=tokenizer.decode(answer, skip_special_tokens=True),
+        answer=as_answer(tokenizer, answer),
         probability=log_probability(tokenizer.encode(right_answer, add_special_tokens=False)).exp().item(),
         heads=torch.cat(cross).mean(2),
         gradient=(torch.cat(cross) * torch.cat(gradients)).relu().mean((1, 2)),
@@ -48,7 +59,7 @@ def decoder(adapter, photo, question, right_answer):
     model.set_attn_implementation("eager")
     inputs = adapter.process(photo, question)
     prompt, stop = inputs["input_ids"][0].tolist(), model.generation_config.eos_token_id
-    generated = model.generate(**inputs, max_new_tokens=MAX_ANSWER_TOKENS, do_sample=False)
+    generated = model.generate(**inputs, max_new_tokens=MAX_REPLY_TOKENS, do_sample=False)
     answer = [token for token in generated[0, len(prompt) :].tolist() if token != stop]
 
     def run(tokens):
@@ -63,7 +74,7 @@ def decoder(adapter, photo, question, right_answer):
                 longer[name] = torch.cat([longer[name], values], dim=1)
         output = model(**longer, output_attentions=True)
         predicted = output.logits[0, len(prompt) - 1 :].log_softmax(-1)
-        return predicted[range(len(predicted)), [*tokens, stop]].sum(), output.attentions
+        return of_reply(predicted, tokens, stop), output.attentions
 
     own, attentions = run(answer)
     gradients = torch.autograd.grad(own, attentions)
@@ -77,10 +88,15 @@ def decoder(adapter, photo, question, right_answer):
         rollout.append(product[rows, columns].mean(0))
     spellings = [word + end for word in (right_answer, right_answer.capitalize()) for end in ("", ".")]
     distinct = {tuple(tokenizer.encode(text, add_special_tokens=False)) for text in spellings}
+    if len(answer) < MAX_REPLY_TOKENS:
+        # A random model may put special tokens around its words, and would around the right ones too.
+        words = [at for at, token in enumerate(answer) if as_answer(tokenizer, [token])] or [-1]
+        lead, tail = answer[: max(words[0], 0)], answer[words[-1] + 1 :]
+        distinct |= {(*lead, *tokens, *tail) for tokens in distinct}
     probability = sum(run(list(tokens))[0].exp().item() for tokens in distinct)
     model.set_attn_implementation("sdpa")
     return SimpleNamespace(
-        answer=tokenizer.decode(answer, skip_special_tokens=True),
+        answer=as_answer(tokenizer, answer),
         probability=probability,
         heads=torch.cat(attentions)[:, :, rows, columns].mean(2),
         gradient=(torch.cat(attentions) * torch.cat(gradients)).relu()[:, :, rows, columns].mean((1, 2)),

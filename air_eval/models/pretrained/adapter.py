@@ -3,7 +3,8 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -14,13 +15,15 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from air_eval.errors import AirError
-from air_eval.formats.answers import normalise_answer
+from air_eval.formats.answers import compare_answers, normalise_answer
 from air_eval.models.pretrained.geometry import Layout
 from air_eval.models.pretrained.recorder import Extra, Recorder
+from air_eval.models.pretrained.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply
+from air_eval.models.training.devices import computing
 from air_eval.reporting.escape import without_folders
 
 GENERIC_PROMPT = "Write a general description of the image."
-MAX_ANSWER_TOKENS = 10
+LESS_MEMORY = "--precision bfloat16, a smaller model or another --device"
 
 Seen = TypeVar("Seen")
 """What a family keeps of an image for all of its questions."""
@@ -40,9 +43,9 @@ class Reading:
     """One question's answer and attention. Arrays end in the image tokens, which `layout` places."""
 
     layout: Layout
-    answer: str
+    answer: str | None
     probability: float
-    """Of the right answer; NaN where that is unknown."""
+    """Of the right answer; NaN where that is unknown, and where the model is still thinking."""
     heads: np.ndarray
     """(layers, heads, tokens)."""
     generic: np.ndarray | None = None
@@ -51,6 +54,8 @@ class Reading:
     """(layers, tokens)."""
     rollout: np.ndarray | None = None
     """(layers, tokens): the rollout from each layer down."""
+    no_answer: str | None = None
+    """Why `answer` is None."""
 
 
 class Adapter(ABC, Generic[Seen, Asked]):
@@ -107,7 +112,8 @@ class Adapter(ABC, Generic[Seen, Asked]):
     @torch.no_grad()
     def encode(self, photo: Image) -> Encoded[Seen]:
         """Do all the work that does not depend on the question."""
-        return self._encode(photo)
+        with self._computing(f"a lower --resolution (SmolVLM and Qwen-VL), {LESS_MEMORY}"):
+            return self._encode(photo)
 
     def read(
         self,
@@ -117,57 +123,105 @@ class Adapter(ABC, Generic[Seen, Asked]):
         extras: Collection[Extra] = (),
     ) -> list[Reading]:
         """Answer a batch of questions about one image, and record where the model looks."""
+        with self._computing(f"a lower --batch-size, {LESS_MEMORY}"):
+            return self._read(image, questions, right_answers, extras)
+
+    @torch.no_grad()
+    def probability(self, image: Encoded[Seen], question: str, answer: str | None) -> float:
+        """`Reading.probability` alone."""
+        with self._computing(LESS_MEMORY):
+            asked = self._ask(image.seen, [question], ())[0]
+            return self._probabilities(asked, self._replies(asked), [answer])[0]
+
+    @contextmanager
+    def _computing(self, advice: str) -> Iterator[None]:
+        # A caller's autocast would round the attention, under settings that say float32.
+        with computing(f"Try {advice}."), torch.autocast(self.device.type, enabled=False):
+            yield
+
+    def _read(
+        self,
+        image: Encoded[Seen],
+        questions: Sequence[str],
+        right_answers: Sequence[str | None],
+        extras: Collection[Extra],
+    ) -> list[Reading]:
         if "generic" in extras and image.generic is None:
             with torch.no_grad():
                 image.generic = _by_layer(self._ask(image.seen, [GENERIC_PROMPT], ())[1].heads)[0]
         with torch.set_grad_enabled("gradient" in extras):
             asked, recorder, embeddings = self._ask(image.seen, questions, extras)
         with torch.no_grad():
-            answers = self._answer(asked)
-            probabilities = self._probabilities(asked, right_answers)
+            replies = self._replies(asked)
+            probabilities = self._probabilities(asked, replies, right_answers)
             arrays = {"heads": _by_layer(recorder.heads)}
             if "rollout" in extras:
                 arrays["rollout"] = self._rollout(image.seen, recorder).cpu().numpy()
         if "gradient" in extras:
             with torch.enable_grad():
                 # The model's own answer, so that no map depends on the right one.
-                own = self._log_probabilities(asked, list(range(len(answers))), answers)
-                torch.autograd.grad(own.sum(), embeddings)
+                own = [reply.tokens for reply in replies]
+                said, stopped = self._log_probabilities(asked, list(range(len(own))), own)
+                ended = [row for row, tokens in enumerate(own) if len(tokens) <= MAX_ANSWER_TOKENS]
+                torch.autograd.grad(said.sum() + stopped[ended].sum(), embeddings)
             arrays["gradient"] = _by_layer([gradient for _, gradient in sorted(recorder.gradients.items())])
-        if not all(np.isfinite(array).all() for array in arrays.values()):
-            raise AirError("The model's attention is not finite. Run it with --precision float32.")
-        texts = self.tokenizer.batch_decode(answers, skip_special_tokens=True)
+        _require_finite(*arrays.values())
         return [
             Reading(
                 image.layout,
-                normalise_answer(text),
+                reply.answer,
                 probabilities[row],
                 generic=image.generic,
+                no_answer=reply.no_answer,
                 **{name: array[row] for name, array in arrays.items()},
             )
-            for row, text in enumerate(texts)
+            for row, reply in enumerate(replies)
         ]
 
-    @torch.no_grad()
-    def probability(self, image: Encoded[Seen], question: str, answer: str | None) -> float:
-        """The probability of one answer, without the work of finding the model's own."""
-        return self._probabilities(self._ask(image.seen, [question], ())[0], [answer])[0]
+    def _replies(self, asked: Asked) -> list[Reply]:
+        return [self._parse(tokens) for tokens in self._answer(asked)]
 
-    def _probabilities(self, asked: Asked, answers: Sequence[str | None]) -> list[float]:
-        """The probability of saying each answer, in any of its spellings, and then stopping."""
-        spelled = [(row, ids) for row, text in enumerate(answers) if text for ids in self._spellings(text)]
-        totals = np.array([0.0 if text else np.nan for text in answers])
+    def _parse(self, tokens: list[int]) -> Reply:
+        return parse_reply(tokens, self.tokenizer)
+
+    def _probabilities(
+        self, asked: Asked, replies: list[Reply], answers: Sequence[str | None]
+    ) -> list[float]:
+        """The probability of saying each answer, in any of its ways, and then stopping."""
+        spelled, totals = [], np.full(len(replies), np.nan)
+        for row, (reply, answer) in enumerate(zip(replies, answers, strict=True)):
+            if answer and reply.no_answer != THINKING:
+                spelled += [(row, tokens) for tokens in self._ways_to_say(answer, reply)]
+                totals[row] = 0
         if spelled:
             rows, tokens = map(list, zip(*spelled))
-            np.add.at(totals, rows, self._log_probabilities(asked, rows, tokens).double().exp().cpu().numpy())
+            said, stopped = self._log_probabilities(asked, rows, tokens)
+            chances = (said + stopped).cpu().double().exp().numpy()  # Apple's GPUs have no float64
+            _require_finite(chances)
+            np.add.at(totals, rows, chances)
         return totals.clip(max=1).tolist()
 
-    def _log_probabilities(self, asked: Asked, rows: list[int], answers: list[list[int]]) -> Tensor:
+    def _ways_to_say(self, answer: str, reply: Reply) -> list[list[int]]:
+        """Each once: the usual spellings, those in the manner of the reply, and the reply if it is right."""
+        ways = self._spellings(answer)
+        if reply.lead or reply.tail:
+            # Also around a wrong reply, or the probability would leap where the greedy answer changes.
+            spellings = self._spellings(answer, after=self.tokenizer.decode(reply.lead))
+            alike = [reply.lead + tokens + reply.tail for tokens in spellings]
+            ways += [tokens for tokens in alike if self._parse(tokens).answer == normalise_answer(answer)]
+        if compare_answers([reply.answer], [answer])[0] == 1:
+            ways.append(reply.tokens)
+        return [list(tokens) for tokens in sorted(set(map(tuple, ways)))]
+
+    def _log_probabilities(
+        self, asked: Asked, rows: list[int], answers: list[list[int]]
+    ) -> tuple[Tensor, Tensor]:
+        """Of saying each answer's tokens, and of stopping after them."""
         tokens, is_token = self._pad(answers)
         predicted = self._logits(asked, rows, tokens, is_token).float().log_softmax(dim=-1)
         said = predicted[:, :-1].gather(2, tokens[..., None])[..., 0].where(is_token, 0).sum(dim=1)
         after = predicted[torch.arange(len(rows)), is_token.sum(dim=1)]
-        return said + after[:, self._stop_tokens].logsumexp(dim=1)
+        return said, after[:, self._stop_tokens].logsumexp(dim=1)
 
     def _pad(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
         """Rows padded with zeros on the right, and which places are real."""
@@ -202,19 +256,24 @@ class Adapter(ABC, Generic[Seen, Asked]):
 
     @abstractmethod
     def _answer(self, asked: Asked) -> list[list[int]]:
-        """The greedy answers, without their stop token."""
+        """The greedy replies without their stop token. One that never stopped has `MAX_REPLY_TOKENS`."""
 
     @abstractmethod
     def _logits(self, asked: Asked, rows: list[int], tokens: Tensor, is_token: Tensor) -> Tensor:
         """(len(rows), tokens + 1, vocabulary): the predictions before each token and after the last."""
 
     @abstractmethod
-    def _spellings(self, answer: str) -> list[list[int]]:
-        """The distinct token sequences that count as this answer."""
+    def _spellings(self, answer: str, after: str = "") -> list[list[int]]:
+        """The usual token sequences of this answer, in a reply that has begun with `after`."""
 
     @abstractmethod
     def _rollout(self, seen: Seen, recorder: Recorder) -> Tensor:
         """(batch, layers, image tokens)."""
+
+
+def _require_finite(*arrays: np.ndarray) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise AirError("The model's attention or output is not finite. Run it with --precision float32.")
 
 
 def _by_layer(layers: list[Tensor]) -> np.ndarray:

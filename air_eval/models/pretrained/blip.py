@@ -1,7 +1,9 @@
 """BLIP for question answering: the question encoder's cross-attention to the image."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -9,9 +11,11 @@ from PIL.Image import Image
 from torch import Tensor
 
 from air_eval.errors import AirError
-from air_eval.models.pretrained.adapter import MAX_ANSWER_TOKENS, Adapter, Encoded
+from air_eval.models.pretrained.adapter import Adapter, Encoded
 from air_eval.models.pretrained.geometry import Layout, View, token_grid
+from air_eval.models.pretrained.precision import float32_projections
 from air_eval.models.pretrained.recorder import Extra, Recorder
+from air_eval.models.pretrained.replies import MAX_REPLY_TOKENS, Reply
 
 
 class Questions(NamedTuple):
@@ -52,6 +56,8 @@ class Blip(Adapter[Tensor, Questions]):
                 hooks.enter_context(
                     cross.register_forward_hook(lambda _, __, out: recorder.add_layer(out[1]))
                 )
+                hooks.enter_context(self._in_float32(own))
+                hooks.enter_context(self._in_float32(cross))
             # The image stays a batch of one, so that its keys and values are projected once.
             output = encoder(
                 inputs_embeds=embeddings.clone(),  # changed in place
@@ -60,6 +66,15 @@ class Blip(Adapter[Tensor, Questions]):
             )
         return Questions(output.last_hidden_state, is_token), recorder, embeddings
 
+    @contextmanager
+    def _in_float32(self, attention: Any) -> Iterator[None]:
+        dtype = self.model.dtype
+        with (
+            float32_projections([attention.query, attention.key, attention.value]),
+            attention.register_forward_hook(lambda _, __, out: (out[0].to(dtype), *out[1:])),
+        ):
+            yield
+
     def _answer(self, asked: Questions) -> list[list[int]]:
         with self._hiding_padding(asked.is_token):
             generated = self.model.text_decoder.generate(
@@ -67,18 +82,23 @@ class Blip(Adapter[Tensor, Questions]):
                 encoder_hidden_states=asked.states,
                 eos_token_id=self._stop_tokens,
                 pad_token_id=self.model.config.text_config.pad_token_id,
-                max_new_tokens=MAX_ANSWER_TOKENS,
+                max_new_tokens=MAX_REPLY_TOKENS,
                 do_sample=False,
                 num_beams=1,
             )
         return self._until_stop(generated[:, 1:])
+
+    def _parse(self, tokens: list[int]) -> Reply:
+        reply = super()._parse(tokens)
+        # The tokenizer gives "t-shirt" back as "t - shirt", which would count as wrong.
+        return replace(reply, answer=reply.answer and re.sub(r" ([-']) ", r"\1", reply.answer))
 
     def _logits(self, asked: Questions, rows: list[int], tokens: Tensor, is_token: Tensor) -> Tensor:
         tokens = torch.cat([self._start(len(rows)), tokens], dim=1)
         with self._hiding_padding(asked.is_token[rows]):
             return self.model.text_decoder(tokens, encoder_hidden_states=asked.states[rows]).logits
 
-    def _spellings(self, answer: str) -> list[list[int]]:
+    def _spellings(self, answer: str, after: str = "") -> list[list[int]]:
         return [self.tokenizer.encode(answer, add_special_tokens=False)]
 
     def _rollout(self, seen: Tensor, recorder: Recorder) -> Tensor:

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.analysis.statistics import correlations, mean_intervals, paired_differences
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike
@@ -23,7 +24,8 @@ from air_eval.models.pretrained.journal import open_journal
 from air_eval.models.pretrained.loading import as_adapter
 from air_eval.models.pretrained.methods import DEFAULT_METHOD, METHODS, Method
 from air_eval.models.pretrained.photos import Photo, gather_photos, step_scores
-from air_eval.models.pretrained.results import describe, refuse_existing, write_into
+from air_eval.models.pretrained.replies import THINKING, count_unanswered
+from air_eval.models.pretrained.results import count_steps, describe, refuse_existing, write_into
 from air_eval.progress import track
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
@@ -45,25 +47,35 @@ class Trial(msgspec.Struct):
     elsewhere_hidden: float
 
 
+class Tried(msgspec.Struct):
+    """The work on one photo."""
+
+    outcomes: list[Trial | str]
+    """For each step of its questions, the trial or the reason why there is none."""
+    no_answers: list[str | None]
+    """For each question, why the reply on the intact photo holds no answer."""
+
+
 @dataclass(frozen=True)
 class CausalCheck:
     steps: pd.DataFrame
     """The fields of `Trial`, image_id and operation. `area` is the share of the photo that was hidden."""
     summary: pd.DataFrame
-    """Per operation: n, the three mean probabilities, `effect` (elsewhere − regions) with low, high and p,
-    and Pearson's `r` between a step's AiR-E and its effect, with r_low and r_high."""
+    """Per operation: n (steps), images, the three mean probabilities, `effect` (elsewhere − regions) with
+    low, high and p, and Pearson's `r` between a step's AiR-E and its effect, with r_low and r_high."""
     left_out: dict[str, int]
     """Questions, by reason."""
     steps_left_out: dict[str, int]
     settings: dict[str, str]
     signature: str
+    warnings: tuple[str, ...] = ()
 
     def files(self) -> dict[str, bytes]:
         rows = [
             Row(
                 row.operation,
                 [
-                    *map(Cell, (row.n, row.intact, row.regions_hidden, row.elsewhere_hidden)),
+                    *map(Cell, (row.n, row.images, row.intact, row.regions_hidden, row.elsewhere_hidden)),
                     Cell(row.effect, row.low, row.high),
                     Cell(row.r, row.r_low, row.r_high),
                 ],
@@ -72,13 +84,14 @@ class CausalCheck:
         ]
         table = Table(
             "Mean probability of the right answer with a step's regions hidden, and with as much area "
-            "hidden elsewhere.",
+            f"hidden elsewhere, over {count_steps(self.steps)}.",
             "Operation",
-            ["Steps", "Intact", "Regions hidden", "Elsewhere hidden", "Effect", "r"],
+            ["Steps", "Photos", "Intact", "Regions hidden", "Elsewhere hidden", "Effect", "r"],
             [Block("", rows)],
             notes=[
                 "The effect is elsewhere minus regions; r is its correlation with the step's AiR-E. "
-                "The 95% intervals resample photos.",
+                f"The 95% intervals resample photos. Under {MIN_IMAGES} photos there are none, and no r.",
+                *self.warnings,
                 f"Questions left out: {list_reasons(self.left_out)}.",
                 f"Steps left out: {list_reasons(self.steps_left_out)}.",
                 describe(self.settings),
@@ -101,6 +114,7 @@ def causal_check(
     *,
     method: str | None = None,
     seed: int = 0,
+    batch_size: int | None = None,
     limit: int | None = None,
     replace: bool = False,
     **loading: Any,
@@ -119,37 +133,40 @@ def causal_check(
     photos, left_out = gather_photos(study, limit, need_regions=True)
     adapter = as_adapter(model, **loading)
     settings = adapter.settings | {"method": method, "seed": str(seed)}
-    trials = _Trials(adapter, study, METHODS[method], seed)
+    trials = _Trials(adapter, study, METHODS[method], seed, batch_size)
     with open_journal(folder and folder / "causal", settings, replace) as journal:
-        outcomes = [
-            outcome
+        tried = [
+            journal.remember(photo.key_with_regions(study), Tried, partial(trials.on_photo, photo))
             for photo in track(photos, "Hiding regions")
-            for outcome in journal.remember(
-                photo.key_with_regions(study), list[Trial | str], partial(trials.on_photo, photo)
-            )
         ]
+        _, warnings = count_unanswered([reason for one in tried for reason in one.no_answers])
+        outcomes = [outcome for one in tried for outcome in one.outcomes]
         skipped = dict(Counter(outcome for outcome in outcomes if isinstance(outcome, str)))
         done = [msgspec.structs.asdict(outcome) for outcome in outcomes if isinstance(outcome, Trial)]
         if not done:
-            raise AirError(f"No step could be checked ({list_reasons(skipped)}). Use more questions.")
+            advice = "a model that does not think" if THINKING in skipped else "more questions"
+            raise AirError(f"No step could be checked ({list_reasons(skipped)}). Use {advice}.")
         if skipped:
             log.warning("Left out steps: %s.", list_reasons(skipped))
         steps = study.steps[["question_id", "image_id", "step", "operation"]].merge(pd.DataFrame(done))
-        check = CausalCheck(steps, _summarise(steps), left_out, skipped, settings, study.signature)
+        check = CausalCheck(steps, _summarise(steps), left_out, skipped, settings, study.signature, warnings)
         if folder:
             write_into(folder, check.files())
     return check
 
 
 class _Trials:
-    def __init__(self, adapter: Adapter, study: Study, method: Method, seed: int) -> None:
+    def __init__(
+        self, adapter: Adapter, study: Study, method: Method, seed: int, batch_size: int | None
+    ) -> None:
         self.adapter, self.study, self.method, self.seed = adapter, study, method, seed
+        self.batch_size = batch_size
         self.steps = study.steps.groupby("question_id")
 
-    def on_photo(self, photo: Photo) -> list[Trial | str]:
-        """For each step of the photo's questions, its trial or the reason why it has none."""
-        readings = photo.read(self.adapter, self.method.extras)
-        return [outcome for pair in enumerate(readings) for outcome in self._on_question(photo, *pair)]
+    def on_photo(self, photo: Photo) -> Tried:
+        readings = photo.read(self.adapter, self.method.extras, self.batch_size)
+        outcomes = [outcome for pair in enumerate(readings) for outcome in self._on_question(photo, *pair)]
+        return Tried(outcomes, [reading.no_answer for reading in readings])
 
     def _on_question(self, photo: Photo, index: int, intact: Reading) -> Iterator[Trial | str]:
         question_id, picture = photo.question_ids[index], read_photo(photo.path)
@@ -173,6 +190,8 @@ class _Trials:
             area = int(mask.sum())
             if photo.answers[index] is None:
                 yield "no right answer"
+            elif intact.no_answer == THINKING:
+                yield THINKING
             elif step.stand_in:
                 yield "absent object"
             elif area == 0:
@@ -182,7 +201,10 @@ class _Trials:
             else:
                 if (key := mask.tobytes()) not in tried:
                     tried[key] = probability(mask), probability(elsewhere(area, free, rng))
-                yield Trial(question_id, step.step, score, area / mask.size, intact.probability, *tried[key])
+                trial = Trial(
+                    question_id, step.step, score, area / mask.size, intact.probability, *tried[key]
+                )
+                yield THINKING if np.isnan(tried[key]).any() else trial
 
 
 def _summarise(steps: pd.DataFrame) -> pd.DataFrame:
@@ -193,6 +215,8 @@ def _summarise(steps: pd.DataFrame) -> pd.DataFrame:
         name: mean_intervals(steps[name], images, operations, total=True)["mean"] for name in PROBABILITIES
     }
     r = pd.concat(correlations(steps["air_e"], control - treated, images, by) for by in (operations, None))
-    summary = effects[["n"]].assign(**means, effect=effects["difference"], **effects[["low", "high", "p"]])
-    summary = summary.assign(r=r["r"], r_low=r["low"], r_high=r["high"])
+    summary = effects[["n", "images"]].assign(
+        **means, effect=effects["difference"], **effects[["low", "high", "p"]]
+    )
+    summary = summary.assign(r=r["r"].where(r["images"] >= MIN_IMAGES), r_low=r["low"], r_high=r["high"])
     return summary[summary["n"] > 0].rename_axis("operation").reset_index()

@@ -12,9 +12,10 @@ from PIL.Image import Image
 from torch import Tensor
 
 from air_eval.errors import AirError
-from air_eval.models.pretrained.adapter import GENERIC_PROMPT, MAX_ANSWER_TOKENS, Adapter, Encoded
+from air_eval.models.pretrained.adapter import GENERIC_PROMPT, Adapter, Encoded
 from air_eval.models.pretrained.geometry import Layout
 from air_eval.models.pretrained.recorder import Extra, Recorder
+from air_eval.models.pretrained.replies import MAX_REPLY_TOKENS, Reply, opens_thought, parse_reply
 from air_eval.models.pretrained.shared_prefix import Continuation, Prefix, running
 
 # Those whose every layer is plain causal softmax attention, as `shared_prefix` computes it.
@@ -76,7 +77,12 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         text = f"{question}\n{self.instruction}" if self.instruction else question
         content = [{"type": "image"}, {"type": "text", "text": text}]
         messages = [{"role": "user", "content": content}]
-        return self.processor.apply_chat_template(messages, add_generation_prompt=True)
+        # transformers warns of a variable that the template does not have.
+        switch = {"enable_thinking": False} if "enable_thinking" in str(self.processor.chat_template) else {}
+        return self.processor.apply_chat_template(messages, add_generation_prompt=True, **switch)
+
+    def _parse(self, tokens: list[int]) -> Reply:
+        return parse_reply(tokens, self.tokenizer, opens_thought(self._prompt(GENERIC_PROMPT)))
 
     def _after_image(self, question: str) -> tuple[list[int], list[bool]]:
         """The prompt's tokens after the image, and which of them are read as the question's."""
@@ -140,7 +146,7 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         image, text, states = asked
         stop = torch.tensor(self._stop_tokens, device=self.device)
         generated = self.model.lm_head(states).argmax(dim=-1)
-        while generated.shape[1] < MAX_ANSWER_TOKENS and not torch.isin(generated, stop).any(dim=1).all():
+        while generated.shape[1] < MAX_REPLY_TOKENS and not torch.isin(generated, stop).any(dim=1).all():
             last = generated[:, -1:]
             text = text.extended(torch.ones_like(last, dtype=torch.bool), list(range(len(last))))
             states = self._run(image, text, self.model.get_input_embeddings()(last))
@@ -152,13 +158,13 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         states = self._run(asked.image, asked.text.extended(is_token, rows), embeddings)
         return self.model.lm_head(torch.cat([asked.last_states[rows], states], dim=1))
 
-    def _spellings(self, answer: str) -> list[list[int]]:
+    def _spellings(self, answer: str, after: str = "") -> list[list[int]]:
         # How a word splits depends on what precedes it, so each spelling is tokenised after a prompt.
-        prompt = self._prompt(GENERIC_PROMPT)
+        prompt = self._prompt(GENERIC_PROMPT) + after
         gap = "" if prompt[-1].isspace() else " "
         texts = [prompt + gap + word + end for word in (answer, answer.capitalize()) for end in ("", ".")]
         before, *whole = self.tokenizer([prompt, *texts], add_special_tokens=False)["input_ids"]
-        return [list(tokens) for tokens in sorted({tuple(tokens[len(before) :]) for tokens in whole})]
+        return [tokens[len(before) :] for tokens in whole]
 
     def _rollout(self, seen: ImagePrompt, recorder: Recorder) -> Tensor:
         # Row vectors go down through the layers, so that only one layer's matrix exists at a time.

@@ -22,6 +22,7 @@ from air_eval.models.pretrained.journal import Journal, open_journal
 from air_eval.models.pretrained.loading import as_adapter
 from air_eval.models.pretrained.methods import DEFAULT_METHOD, METHODS, Method
 from air_eval.models.pretrained.photos import Photo, gather_photos, with_regions
+from air_eval.models.pretrained.replies import count_unanswered
 from air_eval.progress import track
 from air_eval.study.study import Study
 
@@ -36,8 +37,17 @@ class Mapped:
 
     attention: np.ndarray
     frames: np.ndarray | None
-    answer: str
+    answer: str | None
     probability: float
+    no_answer: str | None
+
+
+@dataclass(frozen=True)
+class PretrainedAttention(Attention):
+    graded: int
+    """How many questions `accuracy` covers: those with both an answer and a right answer."""
+    unanswered: dict[str, int]
+    """Questions that have a map but no answer, by reason."""
 
 
 Mapper = Callable[[Photo], list[Mapped]]
@@ -83,7 +93,8 @@ class Extraction:
         return self.journal.remember(photo.key, list[Reading], read)
 
     def _kept(self, reading: Reading, whole: np.ndarray, layers: np.ndarray) -> Mapped:
-        return Mapped(whole, layers if self.layers else None, reading.answer, reading.probability)
+        frames = layers if self.layers else None
+        return Mapped(whole, frames, reading.answer, reading.probability, reading.no_answer)
 
 
 def _choosing_sample(study: Study, photos: list[Photo]) -> list[Photo]:
@@ -108,7 +119,7 @@ def attend_pretrained(
     limit: int | None = None,
     replace: bool = False,
     **loading: Any,
-) -> Attention:
+) -> PretrainedAttention:
     """See `attend`."""
     if method not in (*METHODS, SUPERVISED):
         raise AirError(f"There is no method {method!r}. Choose from: {', '.join([*METHODS, SUPERVISED])}.")
@@ -117,12 +128,10 @@ def attend_pretrained(
     photos, left_out = gather_photos(study, limit)
     adapter = as_adapter(model, **loading)
     settings = adapter.settings | {"method": method}
-    said: list[str] = []
 
     def records(maps: Mapper) -> Iterator[Attended]:
-        for photo in track(photos, "Attending"):
+        for photo in photos:
             for question_id, kept in zip(photo.question_ids, maps(photo)):
-                said.append(kept.answer)
                 probability = None if np.isnan(kept.probability) else kept.probability
                 yield Attended(question_id, kept.attention, kept.frames, None, kept.answer, probability)
 
@@ -134,13 +143,20 @@ def attend_pretrained(
             settings["heads"] = " ".join(f"{layer}.{head}" for layer, head in ranking.best())
         else:
             maps = extraction.by_method(METHODS[method])
+        # The file's description needs every reply, so the maps wait in the journal until then.
+        said, reasons = zip(
+            *((kept.answer, kept.no_answer) for photo in track(photos, "Attending") for kept in maps(photo))
+        )
+        unanswered, warnings = count_unanswered(reasons)
         labels = range(adapter.model.config.text_config.num_hidden_layers if layers else 0)
         info = SourceInfo(
             frame_kind="layer",
             frame_labels=tuple(f"layer {layer}" for layer in labels),
             supervised=method == SUPERVISED,
             settings=settings,
+            warnings=warnings,
         )
         write_bundle(out, records(maps), info)
-    right = [answer for photo in photos for answer in photo.answers]
-    return Attention(out, len(said), mean_credit(compare_answers(said, right)), left_out)
+    credit = compare_answers(said, [answer for photo in photos for answer in photo.answers])
+    graded = int(np.isfinite(credit).sum())
+    return PretrainedAttention(out, len(said), mean_credit(credit), left_out, graded, unanswered)

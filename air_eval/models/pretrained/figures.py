@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.reporting.style import PAGE_WIDTH, paper_style, shortened
 
 PANELS_IN_A_ROW = 5
@@ -26,13 +27,16 @@ def sweep_figure(heads: pd.DataFrame, model: str) -> Figure:
         matrix = panel.pivot(index="layer", columns="head", values="air_e")
         picture = axes.imshow(matrix, cmap="RdBu_r", vmin=-reach, vmax=reach, origin="lower", aspect="auto")
         best = panel.loc[panel["air_e"].idxmax()]
-        axes.plot(best["head"], best["layer"], "o", markerfacecolor="white", markeredgecolor="black")
+        if best["images"] >= MIN_IMAGES:
+            axes.plot(best["head"], best["layer"], "o", markerfacecolor="white", markeredgecolor="black")
         axes.set_title(f"{operation} (n = {best['n']:,})")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, integer=True))
     beyond = "both" if heads["air_e"].abs().max() > reach else "neither"
     figure.colorbar(picture, ax=figure.axes, label="Mean AiR-E of n steps", extend=beyond, aspect=30)
-    figure.suptitle(f"{shortened(model, 60)}: every head, the best one marked")
+    figure.suptitle(
+        f"{shortened(model, 60)}: every head, the best one marked where there are {MIN_IMAGES} photos"
+    )
     figure.supxlabel("Head")
     figure.supylabel("Layer")
     return figure

@@ -14,6 +14,8 @@ from air_eval import __version__
 from air_eval.errors import AirError, log
 
 T = TypeVar("T")
+MADE_BY = {"air-eval": __version__, "revision": "2"}
+"""Raise the revision with every change to what is stored, or to how it is computed."""
 
 
 class Journal:
@@ -27,6 +29,11 @@ class Journal:
         (done,) = self._database.execute("SELECT count(*) - 1 FROM work").fetchone()
         changed = [name for name in earlier | settings if earlier.get(name) != settings.get(name)]
         if changed and done and not replace:
+            if MADE_BY.keys() & changed:
+                raise AirError(
+                    f"{path}: another version of air-eval began this run, and its numbers may differ. "
+                    "Give --replace to start again."
+                )
             was, now = earlier.get(changed[0]), settings.get(changed[0])
             raise AirError(
                 f"{path}: an unfinished run has {changed[0]} {was!r}, not {now!r}. "
@@ -61,7 +68,7 @@ def open_journal(out: Path | None, settings: dict[str, str], replace: bool = Fal
     try:
         with closing(sqlite3.connect(path)) as database:
             journal = Journal(database)
-            journal.start(settings | {"air-eval": __version__}, path, replace)
+            journal.start(settings | MADE_BY, path, replace)
             yield journal
     except sqlite3.Error as error:
         raise AirError(

@@ -8,12 +8,12 @@ import torch
 from air_eval.errors import AirError
 from air_eval.formats.files import PathLike
 from air_eval.models.hub import load_weights, loading
-from air_eval.models.pretrained.adapter import Adapter
+from air_eval.models.pretrained.adapter import LESS_MEMORY, Adapter
 from air_eval.models.pretrained.blip import Blip
 from air_eval.models.pretrained.idefics import Idefics
 from air_eval.models.pretrained.llava import Llava, LlavaNext
 from air_eval.models.pretrained.qwen import Qwen2, Qwen3, Qwen25
-from air_eval.models.training.devices import pick_device
+from air_eval.models.training.devices import computing, pick_device
 
 ADAPTERS: dict[str, type[Adapter]] = {
     "BlipForQuestionAnswering": Blip,
@@ -28,6 +28,7 @@ ADAPTERS: dict[str, type[Adapter]] = {
 PRECISIONS = {"float32": torch.float32, "mixed": torch.float32, "bfloat16": torch.bfloat16}
 
 
+@computing(f"Try {LESS_MEMORY}.")
 def load_pretrained(
     name: PathLike,
     *,

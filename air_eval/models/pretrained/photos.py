@@ -38,7 +38,10 @@ class Photo:
 
     def key_with_regions(self, study: Study) -> str:
         """The same, for work that also depends on the study's regions."""
-        regions = repr([[boxes.tolist() for boxes in study.regions(one)] for one in self.question_ids])
+        size = study.catalog.sizes[study.catalog.rows[self.question_ids[0]]].tolist()
+        regions = repr(
+            [size, *([boxes.tolist() for boxes in study.regions(one)] for one in self.question_ids)]
+        )
         return f"{self.key} {study.signature} {hashlib.sha256(regions.encode()).hexdigest()}"
 
     def read(

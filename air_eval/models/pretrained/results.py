@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import pandas as pd
+
 from air_eval.errors import AirError
 from air_eval.formats.files import require_free, write_files
 
@@ -17,6 +19,13 @@ def refuse_existing(paths: Iterable[Path], replace: bool) -> None:
 
 def write_into(folder: Path, files: Mapping[str, bytes]) -> None:
     write_files({folder / name: content for name, content in files.items()}, replace=True)
+
+
+def count_steps(steps: pd.DataFrame) -> str:
+    """What a table is based on, for its caption."""
+    counts = len(steps), steps["question_id"].nunique(), steps["image_id"].nunique()
+    words = [f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in zip(counts, ("step", "question", "photo"))]
+    return "{} of {} on {}".format(*words)
 
 
 def describe(settings: Mapping[str, str]) -> str:

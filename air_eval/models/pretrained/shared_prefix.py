@@ -1,7 +1,8 @@
 """Causal attention for a batch of texts that all follow one prefix, which holds the image.
 
 The prefix runs once, through SDPA. Its keys and values are then shared by the batch without being
-copied, and probabilities are computed only for the rows of the text that follows it.
+copied, and probabilities are computed only for the rows of the text that follows it. All of it is in
+float32, whatever the precision of the model.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from air_eval.errors import AirError
+from air_eval.models.pretrained.precision import float32_projections
 
 IMPLEMENTATION = "air_shared_prefix"
 
@@ -36,7 +38,9 @@ class Prefix:
         self.keys.append(key[0])
         self.values.append(value[0])
         self.scales.append(scale)
-        return scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=True)
+        # With `enable_gqa`, CUDA would build the whole matrix in float32.
+        key, value = (part.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for part in (key, value))
+        return scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale)
 
     def mean_attention(self, layer: int) -> Tensor:
         """(tokens, tokens): one layer's mean attention within the prefix, recomputed head by head."""
@@ -45,7 +49,7 @@ class Prefix:
         total = torch.zeros_like(future)
         for head, query in enumerate(queries):
             key = keys[head * len(keys) // len(queries)]
-            total += ((query @ key.T).float() * self.scales[layer] + future).softmax(dim=-1)
+            total += (query @ key.T * self.scales[layer] + future).softmax(dim=-1)
         return total / len(queries)
 
 
@@ -78,10 +82,10 @@ class Continuation:
         to_prefix = torch.einsum("bkgtd,knd->bkgtn", grouped, self.prefix.keys[layer])
         to_text = torch.einsum("bkgtd,bknd->bkgtn", grouped, key).where(allowed, -torch.inf)
         scores = torch.cat([to_prefix, to_text], dim=-1).flatten(1, 2) * scale
-        attention = scores.softmax(dim=-1, dtype=torch.float32)
+        attention = scores.softmax(dim=-1)
         if self.observe:
             self.observe(attention)
-        weights = attention.to(value.dtype).unflatten(1, grouped.shape[1:3])
+        weights = attention.unflatten(1, grouped.shape[1:3])
         on_prefix, on_text = weights.split([len(self.prefix), length], dim=-1)
         mixed = torch.einsum("bkgtn,knd->bkgtd", on_prefix, self.prefix.values[layer])
         return (mixed + torch.einsum("bkgtn,bknd->bkgtd", on_text, value)).flatten(1, 2)
@@ -99,8 +103,14 @@ def running(language_model: Any, part: Prefix | Continuation) -> Iterator[None]:
     config = language_model.config
     before, token = config._attn_implementation, _running.set(part)
     config._attn_implementation = IMPLEMENTATION
+    attentions = [layer.self_attn for layer in language_model.layers]
     try:
-        yield
+        with (
+            float32_projections(linear for one in attentions for linear in (one.q_proj, one.k_proj)),
+            # The rotation's sines and cosines take the precision of its first argument.
+            language_model.rotary_emb.register_forward_pre_hook(lambda _, args: (args[0].float(), *args[1:])),
+        ):
+            yield
     finally:
         config._attn_implementation = before
         _running.reset(token)
@@ -116,4 +126,5 @@ def _attention(
             f"The prompt has {length} tokens, more than the model's sliding window of "
             f"{options['sliding_window']}, which is not supported. Use a lower --resolution."
         )
-    return part.attend(query, key, value, scaling).transpose(1, 2).contiguous(), None
+    mixed = part.attend(query.float(), key.float(), value.float(), scaling)
+    return mixed.to(value.dtype).transpose(1, 2).contiguous(), None

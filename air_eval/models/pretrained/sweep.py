@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.analysis.statistics import ALL, mean_intervals
 from air_eval.formats.files import PathLike
 from air_eval.formats.source import list_reasons
@@ -17,7 +18,7 @@ from air_eval.models.pretrained.figures import sweep_figure
 from air_eval.models.pretrained.journal import open_journal
 from air_eval.models.pretrained.loading import as_adapter
 from air_eval.models.pretrained.photos import Photo, gather_photos, step_scores
-from air_eval.models.pretrained.results import describe, refuse_existing, write_into
+from air_eval.models.pretrained.results import count_steps, describe, refuse_existing, write_into
 from air_eval.progress import track
 from air_eval.reporting.style import figure_files
 from air_eval.reporting.table import Block, Cell, Row, Table
@@ -32,28 +33,38 @@ class Sweep:
     heads: pd.DataFrame
     """layer, head, operation, n (steps), images, air_e, low, high."""
     best: pd.DataFrame
-    """Per operation the best head and its `air_e`, which picking it has inflated; and `held_out`, `low`,
-    `high`: the score when each photo gets the head that is best on the others."""
+    """Per operation n, images, the best head and its `air_e`, which picking it has inflated; and `held_out`,
+    `low`, `high`: the score when each photo gets the head that is best on the others."""
+    scored: str
+    """How many steps, questions and photos have a score, in words."""
+    steps_left_out: int
+    """Steps of the questions asked that have none."""
     left_out: dict[str, int]
     settings: dict[str, str]
     signature: str
 
     def files(self) -> dict[str, bytes]:
         rows = [
-            Row(best.operation, [*map(Cell, (best.n, best.layer, best.head, best.air_e)), Cell(*held_out)])
+            Row(
+                best.operation,
+                [*map(Cell, (best.n, best.images, best.layer, best.head, best.air_e)), Cell(*held_out)],
+            )
             for best, held_out in zip(
                 self.best.itertuples(), self.best[["held_out", "low", "high"]].to_numpy()
             )
         ]
         table = Table(
-            "The head with the highest mean AiR-E for each operation. Layers and heads count from 0.",
+            f"The head with the highest mean AiR-E for each operation, over {self.scored}. "
+            "Layers and heads count from 0.",
             "Operation",
-            ["Steps", "Layer", "Head", "AiR-E", "Held out"],
+            ["Steps", "Photos", "Layer", "Head", "AiR-E", "Held out"],
             [Block("", rows)],
             notes=[
                 "Picking the best head inflates its AiR-E. Held out, each photo is scored with the head that "
-                "is best on the others; its 95% interval resamples photos.",
+                "is best on the others; its 95% interval resamples photos. "
+                f"Under {MIN_IMAGES} photos there is no interval, and the best head may be chance.",
                 f"Questions left out: {list_reasons(self.left_out)}.",
+                f"Steps left out for want of a region: {self.steps_left_out:,}.",
                 describe(self.settings),
             ],
             signature=self.signature,
@@ -114,8 +125,8 @@ def head_scores(study: Study, photo: Photo, readings: list[Reading]) -> np.ndarr
 
 def summarise(
     study: Study, photos: list[Photo], by_photo: Iterable[np.ndarray]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """`Sweep.heads` and `Sweep.best`, from each photo's `head_scores`."""
+) -> tuple[pd.DataFrame, pd.DataFrame, str, int]:
+    """The first four fields of `Sweep`, from each photo's `head_scores`."""
     scores = np.concatenate(list(by_photo), axis=-1)
     steps = study.steps.set_index("question_id").loc[[one for photo in photos for one in photo.question_ids]]
     images, operations = steps["image_id"].to_numpy(), steps["operation"].array
@@ -129,7 +140,9 @@ def summarise(
     flat = scores.reshape(-1, len(steps))
     members = [np.asarray(operations == name) | (name == ALL) for name in best["operation"]]
     held_out = pd.concat([_held_out(flat[:, kept], images[kept]) for kept in members], ignore_index=True)
-    return heads, best[["operation", "n", "layer", "head", "air_e"]].join(held_out)
+    best = best[["operation", "n", "images", "layer", "head", "air_e"]].join(held_out)
+    scored = steps[np.isfinite(flat).any(axis=0)].reset_index()
+    return heads, best, count_steps(scored), len(steps) - len(scored)
 
 
 def _held_out(scores: np.ndarray, images: np.ndarray) -> pd.DataFrame:
