@@ -10,6 +10,7 @@ from air_eval.models.pretrained import causal, sweep
 from air_eval.models.pretrained.figures import sweep_figure
 from air_eval.models.pretrained.hiding import elsewhere, paint
 from air_eval.models.pretrained.loading import adapt
+from air_eval.models.pretrained.photos import gather_photos
 from air_eval.study.score import score_maps
 from tests.pretrained import tiny
 from tests.pretrained.test_attend import air, saved
@@ -47,6 +48,14 @@ def test_the_sweep_equals_scoring_each_head_alone(study, tmp_path):
 
 def test_one_photo_has_no_held_out_score(study):
     assert sweep.sweep_heads(adapt(*tiny.build("blip")), study, limit=1).best["held_out"].isna().all()
+
+
+def test_a_head_with_one_lucky_step_is_not_the_best(study):
+    photos, _ = gather_photos(study, 6)
+    scores = np.full((1, 2, 12), np.nan)
+    scores[0, 0, 0], scores[0, 1] = 3, 1
+    best = sweep.summarise(study, photos, [scores])[1].set_index("operation")
+    assert best.loc["select", ["head", "n", "air_e"]].tolist() == [1, 6, 1]
 
 
 def watching_the_cup(name):
@@ -111,7 +120,7 @@ def test_under_five_photos_nothing_is_marked_or_tested(limit, enough, study):
         sweep.sweep_heads(adapter, study, limit=limit),
     )
     assert (check.summary[["p", "low", "r"]].notna() == enough).all(axis=None)
-    assert any(axes.lines for axes in sweep_figure(swept.heads, "blip").axes) == enough
+    assert any(axes.lines for axes in sweep_figure(swept.heads, swept.best, "blip").axes) == enough
     for text in (check.files()["causal.md"].decode(), swept.files()["sweep-best.md"].decode()):
         assert f"over {2 * limit} steps of {limit} questions on {limit} photos" in text
         assert f"| all | {2 * limit} | {limit} |" in text

@@ -82,6 +82,7 @@ class CausalCheck:
             )
             for row in self.summary.itertuples()
         ]
+        unscored = int(self.steps["air_e"].isna().sum())
         table = Table(
             "Mean probability of the right answer with a step's regions hidden, and with as much area "
             f"hidden elsewhere, over {count_steps(self.steps)}.",
@@ -91,6 +92,7 @@ class CausalCheck:
             notes=[
                 "The effect is elsewhere minus regions; r is its correlation with the step's AiR-E. "
                 f"The 95% intervals resample photos. Under {MIN_IMAGES} photos there are none, and no r.",
+                *[f"r leaves out {unscored:,} steps whose map is empty."] * bool(unscored),
                 *self.warnings,
                 f"Questions left out: {list_reasons(self.left_out)}.",
                 f"Steps left out: {list_reasons(self.steps_left_out)}.",

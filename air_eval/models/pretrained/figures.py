@@ -13,7 +13,7 @@ PANELS_IN_A_ROW = 5
 
 
 @paper_style()
-def sweep_figure(heads: pd.DataFrame, model: str) -> Figure:
+def sweep_figure(heads: pd.DataFrame, best_heads: pd.DataFrame, model: str) -> Figure:
     """One layer × head panel per operation, on one colour scale, with the best head marked."""
     panels = list(heads.groupby("operation", sort=False))
     rows = math.ceil(len(panels) / PANELS_IN_A_ROW)
@@ -26,10 +26,10 @@ def sweep_figure(heads: pd.DataFrame, model: str) -> Figure:
         axes = figure.add_subplot(rows, columns, place + 1)
         matrix = panel.pivot(index="layer", columns="head", values="air_e")
         picture = axes.imshow(matrix, cmap="RdBu_r", vmin=-reach, vmax=reach, origin="lower", aspect="auto")
-        best = panel.loc[panel["air_e"].idxmax()]
+        best = best_heads.set_index("operation").loc[operation]
         if best["images"] >= MIN_IMAGES:
             axes.plot(best["head"], best["layer"], "o", markerfacecolor="white", markeredgecolor="black")
-        axes.set_title(f"{operation} (n = {best['n']:,})")
+        axes.set_title(f"{operation} (n = {best['n']:,.0f})")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, integer=True))
     beyond = "both" if heads["air_e"].abs().max() > reach else "neither"

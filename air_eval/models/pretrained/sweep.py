@@ -64,7 +64,7 @@ class Sweep:
                 "is best on the others; its 95% interval resamples photos. "
                 f"Under {MIN_IMAGES} photos there is no interval, and the best head may be chance.",
                 f"Questions left out: {list_reasons(self.left_out)}.",
-                f"Steps left out for want of a region: {self.steps_left_out:,}.",
+                f"Steps of the others with no region or no attention: {self.steps_left_out:,}.",
                 describe(self.settings),
             ],
             signature=self.signature,
@@ -76,7 +76,7 @@ class Sweep:
             "sweep-best.md": to_markdown(table, intervals=True),
             "sweep-best.tex": to_latex(table, intervals=True),
         }
-        figure = sweep_figure(self.heads, self.settings["model"])
+        figure = sweep_figure(self.heads, self.best, self.settings["model"])
         return {name: text.encode() for name, text in texts.items()} | figure_files("sweep", figure)
 
 
@@ -136,7 +136,9 @@ def summarise(
     }
     heads = pd.concat(tables, names=["layer", "head"]).rename(columns={"mean": "air_e"}).reset_index()
     heads = heads[heads["n"] > 0].reset_index(drop=True)
-    best = heads.loc[heads.groupby("operation", sort=False)["air_e"].idxmax()].reset_index(drop=True)
+    # A head whose attention has underflowed to 0 has fewer steps, and must not win on a lucky few.
+    totals = (heads["air_e"] * heads["n"]).groupby(heads["operation"], sort=False)
+    best = heads.loc[totals.idxmax()].reset_index(drop=True)
     flat = scores.reshape(-1, len(steps))
     members = [np.asarray(operations == name) | (name == ALL) for name in best["operation"]]
     held_out = pd.concat([_held_out(flat[:, kept], images[kept]) for kept in members], ignore_index=True)
