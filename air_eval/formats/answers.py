@@ -36,7 +36,8 @@ ROUNDING = 1e-3
 
 def normalise_answer(text: str) -> str:
     """The form in which answers are compared: no case, outer spaces or final full stop."""
-    return unicodedata.normalize("NFKC", text).strip().removesuffix(".").rstrip().casefold()
+    # Fixed-width exports pad with NUL.
+    return unicodedata.normalize("NFKC", text.rstrip("\0")).strip().removesuffix(".").rstrip().casefold()
 
 
 def compare_answers(said: Sequence[str | None], right: Sequence[str | None]) -> np.ndarray:
@@ -184,7 +185,8 @@ def _grade(
     if said is None and not marks:
         raise AirError(f"{origin}: every answer, probability and flag in it is missing.")
 
-    kind, correct = next(iter(marks), "correct"), marks.get("correct")
+    kind: PerformanceKind = next(iter(marks)) if marks else "correct"
+    correct = marks.get("correct")
     if said is not None:
         correct = _judge(said, _right_answers(codes, catalog), correct, origin, vague.get("prediction"))
     if kind == "correct" and correct is not None:

@@ -1,7 +1,7 @@
 """The one .npz that `air attend` writes: maps, frames, geometry and answers, in blocks of one shape."""
 
 import zipfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +19,7 @@ from air_eval.formats.arrays.zips import Member, map_file, read_member
 from air_eval.formats.attention.keyed import Request
 from air_eval.formats.attention.layouts import distinct_sets, levelled_mean, with_frames
 from air_eval.formats.boxes import FRACTIONS, place_stacked
+from air_eval.formats.cells import is_missing
 from air_eval.formats.files import PathLike
 from air_eval.formats.ids import UNKNOWN
 from air_eval.formats.source import NOT_IN_STUDY, Source
@@ -127,15 +128,19 @@ def read_bundle(path: Path, members: dict[str, Member], request: Request) -> Sou
 
     said = [answer for block in index.blocks for answer in block.answers]
     probabilities = [p for block in index.blocks for p in block.probabilities]
-    answers = None
-    if any(value is not None for value in (*said, *probabilities)) and any(catalog.answers):
+    answers, left_out = None, Counter({NOT_IN_STUDY: int((codes == UNKNOWN).sum())})
+    known = np.flatnonzero(codes != UNKNOWN).tolist()
+    graded = (row for row in known if catalog.answers[codes[row]])
+    if any(probabilities[row] is not None or not is_missing(said[row], blanks=False) for row in graded):
         from air_eval.formats.answers import grade
 
         answers = grade(ids, said, probabilities, catalog, path)
-    unknown = int((codes == UNKNOWN).sum())
+    elif "model" in index.info.settings:
+        # A model was asked, so these are answers that it did not give, not a file of maps alone.
+        left_out["answers: missing answers"] = sum(is_missing(said[row], blanks=False) for row in known)
     shards = [shard(number, block) for number, block in enumerate(index.blocks)]
     name = request.name or files.stem(path)
-    return Source(name, str(path), shards, index.info, answers, {NOT_IN_STUDY: unknown} if unknown else {})
+    return Source(name, str(path), shards, index.info, answers, dict(+left_out))
 
 
 def _load(

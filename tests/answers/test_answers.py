@@ -150,6 +150,7 @@ def test_likely_mistakes_are_warned_of(caplog, source, message):
 
 def test_only_case_outer_spaces_and_a_final_stop_are_ignored():
     assert normalise_answer("  Teddy Bear .\n") == "teddy bear"
+    assert normalise_answer("red\0\0") == "red"
     assert normalise_answer("a.b") == "a.b"
 
 

@@ -364,9 +364,10 @@ def test_a_bundle_brings_its_geometry_frames_and_answers(study, tmp_path):
 
 
 @pytest.mark.parametrize("said", [["cat", None, "yes"], [None] * 3])
-def test_a_bundle_with_answers_that_were_cut_off(study, grids, tmp_path, said):
-    records = [air_eval.Attended(i, grids[i], answer=a, probability=0.25) for i, a in zip(grids, said)]
-    air_eval.write_bundle(tmp_path / "m.npz", records)
+@pytest.mark.parametrize("chance", [0.25, None])
+def test_a_bundle_with_answers_that_were_cut_off(study, grids, tmp_path, said, chance):
+    records = [air_eval.Attended(i, grids[i], answer=a, probability=chance) for i, a in zip(grids, said)]
+    air_eval.write_bundle(tmp_path / "m.npz", records, air_eval.SourceInfo(settings={"model": "M"}))
     (source,) = air_eval.score(study, tmp_path / "m.npz").sources
     assert (source.scored, source.left_out) == (3, {"answers: missing answers": said.count(None)})
 
