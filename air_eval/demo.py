@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from air_eval import __version__
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike, list_folder, read_json, write_whole
+from air_eval.parallel import watching_workers
 from air_eval.progress import track
 from air_eval.study.correlate import correlate
 from air_eval.study.decompose import decompose
@@ -175,9 +176,10 @@ def _trainers(most: int) -> Iterator[Executor]:
     # Without a timeout, the workers of a killed demo would wait for ever.
     pool = loky.ProcessPoolExecutor(count, timeout=60, env={"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"})
     try:
-        for _ in range(count):
-            pool.submit(_import_training)
-        yield pool
+        with watching_workers():
+            for _ in range(count):
+                pool.submit(_import_training)
+            yield pool
     finally:
         pool.shutdown(kill_workers=True)
 

@@ -7,12 +7,17 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
+from multiprocessing import connection
+from operator import methodcaller
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from air_eval.errors import AirError
 from air_eval.memory import keep_freed_memory
 
 T = TypeVar("T")
@@ -21,7 +26,12 @@ R = TypeVar("R")
 MOST_WORKERS = 8
 """Each holds an item, and beyond this the process that feeds them is the limit."""
 
+WORKER_KILLED = (
+    "A worker process was killed, most likely because memory ran out. Free some, and run this again."
+)
+
 _inherited: Any = None
+_result = methodcaller("result")
 
 
 def core_count() -> int:
@@ -40,29 +50,55 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield from map(function, chain(first, items))
         return
     pool: Executor
+    result: Callable[[Any], R] = _result
     if (
         sys.platform == "linux"
         and threading.active_count() == 1
         and not multiprocessing.current_process().daemon
     ):
         pool = ProcessPoolExecutor(len(first), multiprocessing.get_context("fork"), _adopt, (function,))
-        function = _call_inherited
+        function, result = _call_inherited, partial(_result_or_break, pool)
     else:
         pool = ThreadPoolExecutor(len(first))
-    with threadpool_limits(1, "blas"), pool:
-        yield from in_order(lambda item: pool.submit(function, item), chain(first, items), 2 * len(first))
+    with watching_workers(), threadpool_limits(1, "blas"), pool:
+        yield from in_order(partial(pool.submit, function), chain(first, items), 2 * len(first), result)
 
 
-def in_order(submit: Callable[[T], Any], items: Iterable[T], ahead: int) -> Iterator[Any]:
+def _result_or_break(pool: Any, future: Any) -> Any:
+    """A pool would wait for ever for the rest of a result that a killed worker was sending."""
+    while not wait([future], timeout=1).done:
+        workers = list(pool._processes.values())
+        if connection.wait([worker.sentinel for worker in workers], timeout=0):
+            for worker in workers:
+                worker.kill()
+            pool._result_queue._writer.close()
+    return future.result()
+
+
+@contextmanager
+def watching_workers() -> Iterator[None]:
+    """Turn the loss of a pool's process into an `AirError`."""
+    try:
+        yield
+    except BrokenExecutor as error:
+        raise AirError(WORKER_KILLED) from error
+
+
+def in_order(
+    submit: Callable[[T], Any], items: Iterable[T], ahead: int, result: Callable[[Any], Any] = _result
+) -> Iterator[Any]:
     """The results of futures in their items' order, with at most `ahead` submitted and not yet taken."""
     running: deque[Any] = deque()
     try:
         for item in items:
             running.append(submit(item))
             if len(running) >= ahead:
-                yield running.popleft().result()
+                yield result(running.popleft())
         while running:
-            yield running.popleft().result()
+            yield result(running.popleft())
+    except BrokenExecutor:
+        running.clear()  # The pool is failing them itself, and crashes on one that is cancelled meanwhile.
+        raise
     finally:
         for future in running:
             future.cancel()

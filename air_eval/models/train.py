@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike
 from air_eval.models.checkpoint import CHECKPOINT, Card, mark_finished, save_checkpoint
-from air_eval.models.data.batching import Batcher
+from air_eval.models.data.batching import Batcher, watching_loaders
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.inference import decide, mean_credit, probabilities, run
 from air_eval.models.training.devices import Team, computing, joined, pick_device
@@ -61,7 +61,7 @@ def train(
         quiet = quiet or not team.leads
         setup = set_up(model, preset, settings or {}, seed, data, validation, human, glove, folder, quiet)
         identity = _identity(setup.card, data, validation, human, glove)
-        with _locked(folder, team):
+        with _locked(folder, team), watching_loaders():
             state = find_state(folder, identity, resume)
             team.gather(None)  # nobody writes before all have looked
             if state is None and human is not None:

@@ -4,7 +4,7 @@ import hashlib
 import pickle
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack
 from operator import length_hint
 from pathlib import Path
@@ -14,7 +14,7 @@ from air_eval import __version__
 from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.formats.source import Shard
-from air_eval.parallel import in_order
+from air_eval.parallel import WORKER_KILLED, in_order
 from air_eval.progress import track
 from air_eval.study.shards import ScoredBlock, Scorer, unpack_blocks
 from air_eval.study.study import Study
@@ -69,7 +69,7 @@ class Cluster(ExitStack):
             log.info("The scheduler has no workers yet. Waiting for some.")
         # Dask warns of every task over 10 MB, which the study's plan and a shard that carries its maps are.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            results = in_order(submit, shards, max(2 * threads, 16))
+            results = in_order(submit, shards, max(2 * threads, 16), _result)
             for number, result in enumerate(track(results, "Scoring", length_hint(shards))):
                 if not used[number].exists():
                     files.write_whole(used[number], result)
@@ -95,6 +95,19 @@ class _Opaque:
 
     def open(self) -> Any:
         return self._content
+
+
+def _result(future: Any) -> bytes:
+    from distributed import KilledWorker
+
+    try:
+        return future.result()
+    except KilledWorker as error:  # The scheduler has tried the shard on several.
+        raise AirError(WORKER_KILLED) from error
+    except CancelledError as error:
+        raise AirError(
+            "The Dask scheduler has gone. Start it, and run this again: finished shards are kept."
+        ) from error
 
 
 def _run(scorer: Scorer, shard: _Opaque, origin: str, keep_maps: bool, version: str) -> bytes:

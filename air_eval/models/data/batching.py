@@ -1,6 +1,7 @@
 """Which questions go together, and the tensors that they make."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -10,10 +11,12 @@ import pandas as pd
 import torch
 from torch.utils import data
 
+from air_eval.errors import AirError
 from air_eval.models.batch import Batch
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.padding import padded, take_rows
 from air_eval.models.data.vocabulary import UNKNOWN, Vocabulary
+from air_eval.parallel import WORKER_KILLED
 from air_eval.ragged import offsets_of
 
 
@@ -58,14 +61,17 @@ class Batcher(data.Dataset):
     def load(self, orders: Sequence[Order], device: torch.device, workers: int = 0) -> Iterable[Batch]:
         """The batches on `device`, made ahead of time by `workers` processes."""
         loader = data.DataLoader(
-            self,
+            _ReturningErrors(self),
             batch_size=None,
             sampler=orders,
             num_workers=workers,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # or it would draw from the caller's random numbers
         )
-        return (batch.to(device) for batch in loader)
+        for batch in loader:
+            if isinstance(batch, Exception):
+                raise batch
+            yield batch.to(device)
 
     def __getitem__(self, order: Order) -> Batch:
         rows, seed = order
@@ -96,6 +102,32 @@ class Batcher(data.Dataset):
             lengths=torch.from_numpy(is_word.sum(1)),
             grid=self.dataset.images.grid,
         )
+
+
+class _ReturningErrors(data.Dataset):
+    """A DataLoader would raise a worker's error with the whole traceback as its message."""
+
+    def __init__(self, batcher: Batcher) -> None:
+        self._batcher = batcher
+
+    def __getitem__(self, order: Order) -> Batch | Exception:
+        try:
+            return self._batcher[order]
+        except (AirError, MemoryError) as error:
+            return error
+
+
+@contextmanager
+def watching_loaders() -> Iterator[None]:
+    """For the whole loop over `Batcher.load`: torch reports a lost worker from a signal, at any line."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not str(error).startswith("DataLoader worker"):
+            raise
+        if "shared memory" in str(error):
+            raise AirError("A worker process ran out of shared memory. Give fewer --workers.") from error
+        raise AirError(WORKER_KILLED) from error
 
 
 def _factorize(values: Sequence) -> tuple[np.ndarray, np.ndarray]:
