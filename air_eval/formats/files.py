@@ -1,7 +1,9 @@
 """Opening what users bring, plain, gzipped or zipped, and writing files whole or not at all."""
 
 import codecs
+import errno
 import gzip
+import io
 import os
 import pickle
 import struct
@@ -10,17 +12,18 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, AnyStr, cast
 
 import msgspec
 
+from air_eval import limits
 from air_eval.errors import AirError
 
 PathLike = str | os.PathLike[str]
 
+_CHUNK_BYTES = 16 << 20
 _DAMAGE = (
     ValueError,
     KeyError,
@@ -55,11 +58,13 @@ def reading(path: object, kind: str) -> Iterator[None]:
     try:
         with naming(path):
             yield
-    except (AirError, BrokenExecutor):
+    except AirError:
         raise
     except FileNotFoundError as error:
         raise AirError(f"{path}: no such file or folder. Check the path.") from error
-    except _DAMAGE as error:
+    except (MemoryError, *_DAMAGE) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+            raise AirError(f"{path}: memory ran out while reading it. Split it, or allow more.") from error
         cause = (str(error).splitlines() or [type(error).__name__])[0][:200]
         raise AirError(
             f"{path}: cannot be read as {kind} ({cause}). Is it cut short, or another kind of file?"
@@ -106,9 +111,43 @@ def open_binary(path: Path) -> Iterator[IO[bytes]]:
         yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if path.suffix.lower() == ".gz" else raw
 
 
-def read_bytes(path: Path) -> bytes:
-    with open_binary(path) as file:
-        return file.read()
+def check_bytes(size: int, limit: int, what: str) -> None:
+    if size > limit:
+        raise AirError(f"{what} is over the limit of {limit / 2**20:,g} MiB. Is it the right file?")
+
+
+def check_rows(count: int) -> None:
+    if count > limits.MAX_ROWS:
+        raise AirError(f"is over the limit of {limits.MAX_ROWS:,} rows. Is it the right file?")
+
+
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
+    """A whole file, unpacked. One that is packed is measured first, so that refusing it takes no memory."""
+    limit = limit or limits.MAX_FILE_BYTES
+    with naming(path), open_binary(path) as file:
+        if isinstance(file, io.BufferedReader):
+            size = path.stat().st_size if path.is_file() else limit  # A pipe has no size.
+        elif (size := len(head := file.read(_CHUNK_BYTES))) < min(_CHUNK_BYTES, limit):
+            return head
+        else:
+            while size <= limit and (more := len(file.read(1 << 18))):
+                size += more
+            file.seek(0)
+        check_bytes(size, limit, "its content")
+        content = file.read(size + 1)
+        check_bytes(len(content), limit, "its content")
+        return content
+
+
+def numbered_lines(file: IO[AnyStr]) -> Iterator[tuple[int, AnyStr]]:
+    """A file's lines, counted from 1, within the limits on their length and number."""
+    number, limit = 0, limits.MAX_RECORD_BYTES
+    while line := file.readline(limit + 1):
+        number += 1
+        if len(line) > limit or number > limits.MAX_ROWS:
+            check_rows(number)
+            check_bytes(len(line), limit, f"line {number}")
+        yield number, line
 
 
 def read_json(path: Path, schema: Any, kind: str) -> Any:
@@ -138,8 +177,12 @@ def require_free(path: Path, replace: bool, content: bytes | None = None) -> Non
     """Refuse to overwrite a file unasked, unless it holds this very content."""
     if path.is_dir():
         raise AirError(f"{path}: is a folder, where a file is to be written. Give another --out.")
-    if path.exists() and not replace and (content is None or path.read_bytes() != content):
+    if path.exists() and not replace and not _holds(path, content):
         raise AirError(f"{path}: exists already. Give another --out, or --replace to overwrite it.")
+
+
+def _holds(path: Path, content: bytes | None) -> bool:
+    return content is not None and path.stat().st_size == len(content) and path.read_bytes() == content
 
 
 def write_files(contents: Mapping[Path, bytes], replace: bool) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.files import open_binary, reading, suffix, zip_members
+from air_eval.formats.files import numbered_lines, open_binary, reading, suffix, zip_members
 
 
 def read_glove(path: Path, words: Container[str]) -> dict[str, np.ndarray]:
@@ -23,7 +23,7 @@ def read_glove(path: Path, words: Container[str]) -> dict[str, np.ndarray]:
     vectors: dict[str, np.ndarray] = {}
     width = None
     with reading(path, "GloVe vectors in UTF-8"), open_binary(path) as file:
-        for number, line in enumerate(io.TextIOWrapper(file, "utf-8-sig"), 1):
+        for number, line in numbered_lines(io.TextIOWrapper(file, "utf-8-sig")):
             word, *_ = line.split(None, 1) or [""]
             if word not in words or word in vectors:
                 continue

@@ -1,37 +1,49 @@
 """A large JSON object of records, decoded a few megabytes at a time."""
 
 import codecs
-import json
-import math
-import mmap
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
 
 import msgspec
+import numpy as np
 
+from air_eval import limits
 from air_eval.errors import AirError
-from air_eval.formats.files import open_binary, reading
+from air_eval.formats.files import check_bytes, open_binary, reading
 
 T = TypeVar("T")
 R = TypeVar("R")
 Run = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 BLOCK_BYTES = 4 << 20
+_WINDOW_BYTES = 1 << 18
 _FIRST_FIELD = re.compile(rb'\s*\{\s*"[^"]*"\s*(:\s*\{\s*"[^"]*")')
+_MARKS = bytes(byte in b'"{}[],' for byte in range(256))
 
 
 class _WrongCut(Exception):
-    """A piece is not a whole object: the guess was wrong, or the file is damaged."""
+    """The piece that starts at this byte is not a whole object: a wrong guess, or a damaged file."""
 
 
 class _Piece(NamedTuple):
     load: Callable[[], bytearray]
-    opening: bytes | None
-    is_last: bool
+    start: int
+    is_guess: bool
+
+
+class Key:
+    """A key that equals no other, so that decoding keeps both of two that are alike."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+def decode_with_repeats(text: bytes | bytearray, schema: Any = dict[Key, msgspec.Raw]) -> Any:
+    return msgspec.json.decode(text, type=schema, dec_hook=lambda _, key: Key(key))
 
 
 def map_records(
@@ -41,7 +53,7 @@ def map_records(
 
     A cut is guessed from how the first record opens. The decoder proves the guess: text that starts
     between two records closes as a whole object only if it also ends between two. After a wrong
-    guess the rest is decoded at once.
+    guess the cuts are found by counting brackets, which is slower.
     """
     decoder = msgspec.json.Decoder(dict[str, record], strict=False)  # type: ignore[valid-type]
 
@@ -51,67 +63,93 @@ def map_records(
             try:
                 records = decoder.decode(text)
             except msgspec.ValidationError as error:
-                raise _name_the_record(msgspec.json.decode(text), record, path, kind) from error
+                content = None if text.lstrip().startswith(b"[") else msgspec.json.decode(text)
+                raise _name_the_record(content, record, path, kind) from error
         except msgspec.DecodeError:
-            if piece.is_last:
-                raise
-            raise _WrongCut from None
-        _refuse_repeats(len(records), text, piece.opening, path)
+            if piece.is_guess:
+                raise _WrongCut(piece.start) from None
+            raise
+        # Only if each record opens as the first does is it plain that none was dropped.
+        if not opening or text.count(opening) != len(records):
+            _refuse_repeats(text, path)
         return function(records)
 
-    done = 0
-    with reading(path, kind):
-        try:
-            for result in run(process, _pieces(path)):
-                yield result
-                done += 1
-        except _WrongCut:
-            yield process(deque(_pieces(path, done), maxlen=1)[0])
-
-
-def _pieces(path: Path, cuts: float = math.inf) -> Iterator[_Piece]:
-    with open_binary(path) as file:
+    with reading(path, kind), open_binary(path) as file:
         head = file.read(4096)
         start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
         opening = match[1] if (match := _FIRST_FIELD.match(head, start)) else None
         if opening and path.is_file() and path.suffix.lower() != ".gz":
-            yield from _cut_in_place(path, start, opening, cuts)
+            pieces = _cut_in_place(path, file, start, opening)
         else:
-            yield from _cut_stream(file, bytearray(head[start:]), opening, cuts)
+            pieces = _cut_stream(file, start, opening, head[start:])
+        try:
+            yield from run(process, pieces)
+        except _WrongCut as wrong:
+            yield from run(process, _cut_stream(file, file.seek(wrong.args[0]), None))
 
 
-def _cut_in_place(path: Path, start: int, opening: bytes, cuts: float) -> Iterator[_Piece]:
+def _cut_in_place(path: Path, file: IO[bytes], start: int, opening: bytes) -> Iterator[_Piece]:
     """Only the places are found here: a worker reads its own piece faster than it could be sent."""
-    while cuts:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-            cut = text.rfind(b",", start + 1, max(text.find(opening, start + BLOCK_BYTES), 0))
-        if cut < 0:
+    while True:
+        window = file.seek(start + BLOCK_BYTES)
+        if (cut := _guess_cut(file.read(_WINDOW_BYTES), opening, bytes.find)) < 0:
             break
-        yield _Piece(partial(_read_span, path, start, cut), opening, False)
-        start, cuts = cut, cuts - 1
-    yield _Piece(partial(_read_span, path, start, None), opening, True)
+        yield _Piece(partial(_read_span, path, start, window + cut), start, True)
+        start = window + cut
+    yield from _cut_stream(file, file.seek(start), opening)
 
 
-def _read_span(path: Path, start: int, end: int | None) -> bytearray:
-    """The text from `start` to `end`, with braces for the commas at which it was cut."""
-    text = bytearray((path.stat().st_size if end is None else end + 1) - start)
+def _read_span(path: Path, start: int, end: int) -> bytearray:
+    text = bytearray(end + 1 - start)
     with path.open("rb") as file:
         file.seek(start)
         file.readinto(text)
+    return _braced(text)
+
+
+def _braced(text: bytearray) -> bytearray:
+    """A piece with braces for the commas at which it was cut."""
     if text.startswith(b","):
         text[:1] = b"{"
-    if end is not None:
+    if text.endswith(b","):
         text[-1:] = b"}"
     return text
 
 
-def _cut_stream(file: IO[bytes], text: bytearray, opening: bytes | None, cuts: float) -> Iterator[_Piece]:
-    while opening and cuts and (following := file.read(BLOCK_BYTES)):
-        text += following
-        if (cut := text.rfind(b",", 0, max(text.rfind(opening), 0))) >= 0:
-            yield _Piece((text[:cut] + b"}").copy, opening, False)
-            text[: cut + 1], cuts = b"{", cuts - 1
-    yield _Piece((text + file.read()).copy, opening, True)
+def _cut_stream(file: IO[bytes], start: int, opening: bytes | None, head: bytes = b"") -> Iterator[_Piece]:
+    text = bytearray(head)
+    while len(text) <= limits.MAX_RECORD_BYTES:
+        wanted = min(max(BLOCK_BYTES, len(text)), limits.MAX_RECORD_BYTES + 1 - len(text))
+        text += (following := file.read(wanted))
+        if len(following) < wanted:
+            yield _Piece(_braced(text + b" ").copy, start, False)  # The space keeps a last comma a comma.
+            return
+        guess = _guess_cut(text, opening, bytearray.rfind) if opening else -1
+        if (cut := guess if guess > 0 else _last_cut(text)) > 0:
+            yield _Piece(_braced(text[: cut + 1]).copy, start, guess > 0)
+            del text[:cut]
+            start += cut
+    # Left for the piece's turn, as an earlier guess may yet prove wrong.
+    yield _Piece(partial(_too_long, len(text), start), start, False)
+
+
+def _too_long(size: int, start: int) -> Any:
+    check_bytes(size, limits.MAX_RECORD_BYTES, f"the record at byte {start:,}")
+
+
+def _guess_cut(text: Any, opening: bytes, find: Callable[[Any, bytes], int]) -> int:
+    return text.rfind(b",", 0, max(find(text, opening), 0))
+
+
+def _last_cut(text: bytearray) -> int:
+    """The last comma between two records, in text that starts before one. 0 if there is none."""
+    plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    places = np.flatnonzero(np.frombuffer(plain.translate(_MARKS), bool))
+    marks = np.frombuffer(plain, "S1")[places]
+    outside = ~np.logical_xor.accumulate(marks == b'"')
+    steps = np.isin(marks, (b"{", b"[")).view(np.int8) - np.isin(marks, (b"}", b"]"))
+    depths = np.cumsum(steps * outside, dtype=np.int32) + text.startswith(b",")
+    return int(places[outside & (marks == b",") & (depths == 1)].max(initial=0))
 
 
 def convert_records(records: Any, record: type[T], origin: object, kind: str) -> dict[str, T]:
@@ -122,12 +160,11 @@ def convert_records(records: Any, record: type[T], origin: object, kind: str) ->
         raise _name_the_record(records, record, origin, kind) from error
 
 
-def _refuse_repeats(kept: int, text: bytearray, opening: bytes | None, path: Path) -> None:
-    """The decoder keeps the last of two equal keys, so look closer if more records open than were kept."""
-    if opening and text.count(opening) > kept:
-        for key, count in Counter(key for key, _ in json.loads(text, object_pairs_hook=list)).items():
-            if count > 1:
-                raise AirError(f"{path}: id {key!r} is given {count} times. Keep one.")
+def _refuse_repeats(text: bytearray, path: Path) -> None:
+    """The decoder keeps the last of two equal keys."""
+    for key, count in Counter(key.text for key in decode_with_repeats(text)).items():
+        if count > 1:
+            raise AirError(f"{path}: id {key!r} is given {count} times. Keep one.")
 
 
 def _name_the_record(records: Any, record: type, origin: object, kind: str) -> AirError:

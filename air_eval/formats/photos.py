@@ -1,5 +1,7 @@
 """Folders of photos, each named after its image id."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from PIL import Image
@@ -28,5 +30,17 @@ def list_photos(folder: PathLike) -> dict[str, Path]:
 
 def read_photo(path: PathLike) -> Image.Image:
     """The pixels as stored, in RGB. EXIF rotation is not applied, as the data sets' boxes ignore it."""
-    with reading(path, "a photo"), Image.open(path) as image:
+    with open_photo(path) as image:
         return image.convert("RGB")
+
+
+@contextmanager
+def open_photo(path: PathLike) -> Iterator[Image.Image]:
+    """A photo of which only the header is read so far."""
+    with reading(path, "a photo"):
+        try:
+            with Image.open(path) as image:
+                yield image
+        except Image.DecompressionBombError as error:
+            limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+            raise AirError(f"is over the limit of {limit:,} pixels. Scale it down.") from error

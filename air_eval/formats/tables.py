@@ -11,13 +11,14 @@ from functools import lru_cache
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from air_eval import limits
 from air_eval.errors import AirError
 from air_eval.formats.cells import Table, all_are, no_column
-from air_eval.formats.files import read_bytes, reading, suffix
+from air_eval.formats.files import check_rows, numbered_lines, read_bytes, reading, suffix
 
 Wanted = Mapping[str, Sequence[str]]
 """For each role, such as `id`, the names that its column may have, best first."""
@@ -25,6 +26,7 @@ Wanted = Mapping[str, Sequence[str]]
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 HEADER_SEARCH_LINES = 200
 
+_VALUES_IN_A_ROW = 5
 _SPACE = re.compile(r"\s*")
 
 
@@ -64,8 +66,11 @@ def read_table(source: Any, wanted: Wanted, required: Sequence[str], origin: str
     # Not .xls: EyeLink's Data Viewer gives that ending to its tab-separated text.
     if suffix(source) in (".xlsx", ".ods", ".numbers"):
         raise AirError(f"{source}: workbooks are not read. Save it as CSV.")
-    read = _from_parquet if suffix(source) in (".parquet", ".pq") else _from_text
-    return read(source, wanted, required)
+    if suffix(source) in (".parquet", ".pq"):
+        with reading(source, "Parquet"):
+            return _from_parquet(source, wanted, required)
+    with reading(source, "a table"):
+        return _from_text(source, wanted, required)
 
 
 class _RepeatedKeys(dict[str, Any]):
@@ -95,7 +100,9 @@ def load_json(source: Any, origin: str) -> tuple[Any, str]:
 def _read_documents(path: Path) -> Any:
     """A JSON file's value, or the list of a JSON Lines file's. NaN is allowed, as Python writes it."""
     with reading(path, "JSON"):
-        text = _decode(path).rstrip()
+        text = _as_text(read_bytes(path, limits.MAX_TABLE_BYTES)).read().rstrip()
+        # Each comma is a value to come, and a record has several.
+        check_rows(max(text.count("{"), text.count("["), text.count(",") // _VALUES_IN_A_ROW))
         # Only the first value can be keyed by id; a hook on every record would double the time.
         decoder = json.JSONDecoder(object_pairs_hook=_object if text.lstrip().startswith("{") else None)
         plain, end = json.JSONDecoder(), 0
@@ -107,14 +114,14 @@ def _read_documents(path: Path) -> Any:
     return documents[0] if len(documents) == 1 else documents
 
 
-def _decode(path: Path) -> str:
+def _as_text(content: bytes) -> IO[str]:
     from charset_normalizer import from_bytes
 
     # EyeLink's Data Viewer writes UTF-16, and Excel on Windows cp1252.
-    matches = from_bytes(read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
-    if not matches:
+    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf).best()
+    if match is None:
         raise ValueError("it is not text")
-    return str(matches.best())
+    return io.TextIOWrapper(io.BytesIO(content), {"utf_8": "utf_8_sig"}.get(match.encoding, match.encoding))
 
 
 def _from_memory(source: Any, wanted: Wanted, required: Sequence[str], origin: str) -> Table:
@@ -147,11 +154,11 @@ def _records(source: Any, origin: str) -> Sequence[dict[Any, Any]]:
 def _from_parquet(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
     import pyarrow.parquet as pq
 
-    with reading(path, "Parquet"):
-        file = pq.ParquetFile(io.BytesIO(read_bytes(path)))
-        header = file.schema_arrow.names
-        names = {role: header[i] for role, i in _choose(header, wanted, required, str(path)).items()}
-        table = file.read(list(set(names.values())))
+    file = pq.ParquetFile(io.BytesIO(read_bytes(path, limits.MAX_TABLE_BYTES)))
+    check_rows(file.metadata.num_rows)
+    header = file.schema_arrow.names
+    names = {role: header[i] for role, i in _choose(header, wanted, required, str(path)).items()}
+    table = file.read(list(set(names.values())))
     columns = {role: table[name].to_pylist() for role, name in names.items()}
     return Table(str(path), names, columns, unit="row", header=header)
 
@@ -172,12 +179,14 @@ def _find_header(text: str, wanted: Wanted) -> tuple[int, str, list[str]]:
 
 
 def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
-    with reading(path, "a table"):
-        text = _decode(path)
+    content = read_bytes(path, limits.MAX_TABLE_BYTES)
+    check_rows(content.count(b"\n") or content.count(b"\r"))
+    text = _as_text(content)
     try:
-        above, delimiter, header = _find_header(text[:2_000_000], wanted)
+        above, delimiter, header = _find_header(text.read(2_000_000), wanted)
+        text.seek(0)
         found = _choose(header, wanted, required, str(path))
-        lines = islice(io.StringIO(text, None), above + 1, None)
+        lines = islice(map(itemgetter(1), numbered_lines(text)), above + 1, None)
         # Strict, or a quote left open would swallow the rows after it.
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         if not found:

@@ -40,13 +40,16 @@ class Indexed:
     items: Sequence[Any] | np.ndarray
     """For each id, whatever `load` needs to find its array."""
     load: Callable[[Any], Loaded]
-    item_bytes: np.ndarray | int
+    item_bytes: np.ndarray | int | Callable[[Any], Sequence[int]]
+    """Each array's own size once loaded, or a function that finds those of a list of items."""
     left_out: dict[str, int] = field(default_factory=dict)
 
     def batches(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Loader]]:
-        sizes = np.maximum(
-            np.broadcast_to(self.item_bytes, len(self.ids))[wanted], BATCH_BYTES // BATCH_ITEMS
-        )
+        if callable(self.item_bytes):
+            sizes = np.array(self.item_bytes(self._items_at(wanted)), np.float64)
+        else:
+            sizes = np.broadcast_to(self.item_bytes, len(self.ids))[wanted]
+        sizes = np.clip(sizes, BATCH_BYTES // BATCH_ITEMS, BATCH_BYTES).astype(np.int64)
         cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // BATCH_BYTES)) + 1
         for positions in np.split(wanted, cuts) if len(wanted) else ():
             yield positions, partial(self.load, self._items_at(positions))
@@ -78,6 +81,12 @@ def as_array(value: Any) -> np.ndarray:
 def check_size(shape: Sequence[int]) -> None:
     if prod(shape) > MAX_CELLS:
         raise AirError(f"an array of shape {tuple(shape)} is over the limit of {MAX_CELLS:,} values")
+
+
+def check_stored_size(size: int) -> None:
+    """The same from an array's bytes, before they are read."""
+    if size > 16 * MAX_CELLS:
+        raise AirError(f"an array of {size:,} bytes is over the limit of {MAX_CELLS:,} values")
 
 
 def stacks(loaded: Loaded) -> list[tuple[np.ndarray, np.ndarray]]:

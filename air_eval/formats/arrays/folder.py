@@ -1,11 +1,13 @@
 """A folder of `<id>.png` or `<id>.npy`."""
 
+import os
+import struct
 from functools import partial
 from pathlib import Path
 
 from air_eval.errors import AirError
 from air_eval.formats import files
-from air_eval.formats.arrays.base import Indexed, Loaded
+from air_eval.formats.arrays.base import Indexed, Loaded, check_stored_size
 from air_eval.formats.arrays.raw import decode, split_npy
 
 
@@ -19,8 +21,30 @@ def read(folder: Path) -> Indexed:
     if not names:
         raise AirError("holds no <id>.png or <id>.npy file.")
     others = {"files that are neither .png nor .npy": len(listed) - len(names)} if names != listed else {}
-    item_bytes = max(array.nbytes for array in _load(folder, names[:: max(1, len(names) // 4)]))
-    return Indexed([name[:-4] for name in names], names, partial(_load, folder), item_bytes, others)
+    ids = [name[:-4] for name in names]
+    return Indexed(ids, names, partial(_load, folder), partial(_sizes, folder), others)
+
+
+def _sizes(folder: Path, names: list[str]) -> list[int]:
+    sizes = [0] * len(names)
+    for position, name in enumerate(names):
+        try:
+            if name[-4:].lower() == ".png":
+                sizes[position] = _png_bytes(_content(folder, name, 26))
+            else:
+                sizes[position] = os.stat(f"{folder}/{name}").st_size  # noqa: PTH116 (Paths are slow)
+                check_stored_size(sizes[position])
+        except OSError:
+            pass  # Loading it says what is wrong.
+        except AirError as error:
+            raise AirError(f"{folder}/{name}: {error}") from error
+    return sizes
+
+
+def _png_bytes(header: bytes) -> int:
+    """What a picture takes once decoded. A damaged header is left for the decoder to refuse."""
+    width, height, depth, colour = struct.unpack(">16xIIBB", header.ljust(26, b"\0"))
+    return width * height * max(depth // 8, 1) * (4 if colour else 1)
 
 
 def _load(folder: Path, names: list[str]) -> Loaded:
@@ -41,6 +65,6 @@ def _load(folder: Path, names: list[str]) -> Loaded:
     return arrays
 
 
-def _content(folder: Path, name: str) -> bytes:
+def _content(folder: Path, name: str, size: int = -1) -> bytes:
     with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs as much as the read)
-        return file.read()
+        return file.read(size)

@@ -1,42 +1,55 @@
 """An HDF5 file with one dataset per id."""
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
+from math import prod
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.arrays.base import Indexed, Loaded, check_size
+from air_eval.formats.arrays.base import BATCH_ITEMS, Indexed, Loaded, check_size
+from air_eval.parallel import in_parallel
 
 
 def read(path: Path) -> Indexed:
     names: list[bytes] = []
     with h5py.File(path, "r") as file:
         file.id.links.iterate(names.append)
-        sample = _read(file, names[:: max(1, len(names) // 8)])
-    ids = [name.decode() for name in names]
-    return Indexed(ids, names, partial(_load, path), max((array.nbytes for array in sample), default=0))
+    return Indexed([name.decode() for name in names], names, partial(_load, path), partial(_sizes, path))
+
+
+def _sizes(path: Path, names: list[bytes]) -> list[int]:
+    """Opening a dataset is a third of the work of reading it, and so is shared out too."""
+
+    def measure(start: int) -> list[int]:
+        return [4 * prod(dataset.shape or ()) for dataset in _datasets(path, names[start:][:BATCH_ITEMS])]
+
+    return list(chain.from_iterable(in_parallel(measure, range(0, len(names), BATCH_ITEMS))))
 
 
 def _load(path: Path, names: list[bytes]) -> Loaded:
-    with h5py.File(path, "r") as file:
-        return _read(file, names)
-
-
-def _read(file: h5py.File, names: list[bytes]) -> list[np.ndarray]:
-    """Through h5py's low-level calls, which cost a third of `file[name][()]`."""
     arrays = []
-    root = file.id
-    for name in names:
-        try:
-            dataset = h5py.h5d.open(root, name)
-        except KeyError as error:
-            raise AirError(
-                f"{name.decode()!r} is not a dataset. Save one dataset per id, at the top."
-            ) from error
-        shape = dataset.shape
+    for dataset in _datasets(path, names):
+        if (shape := dataset.shape) is None:
+            raise AirError("a dataset holds no array")
         check_size(shape)
         arrays.append(np.empty(shape, dataset.dtype))
         dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, arrays[-1])
     return arrays
+
+
+def _datasets(path: Path, names: list[bytes]) -> Iterator[Any]:
+    """Through h5py's low-level calls, which cost a third of `file[name][()]`."""
+    with h5py.File(path, "r") as file:
+        root = file.id
+        for name in names:
+            try:
+                yield h5py.h5d.open(root, name)
+            except KeyError as error:
+                raise AirError(
+                    f"{name.decode()!r} is not a dataset. Save one dataset per id, at the top."
+                ) from error

@@ -1,7 +1,6 @@
 """Nested lists in JSON: GQA's `[{questionId, attention}]`, the same as JSON Lines, or `{id: lists}`."""
 
 import codecs
-import json
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,8 @@ import numpy as np
 from air_eval.errors import AirError
 from air_eval.formats import files
 from air_eval.formats.arrays.base import Indexed, Loaded, as_array
+from air_eval.formats.json_stream import Key, decode_with_repeats
+from air_eval.limits import MAX_CELLS
 
 
 class AttentionRecord(msgspec.Struct, gc=False):
@@ -25,7 +26,7 @@ def read(path: Path) -> Indexed:
         if files.suffix(path) == ".jsonl":
             content: Any = msgspec.json.Decoder(AttentionRecord).decode_lines(text)
         else:
-            content = msgspec.json.decode(text, type=list[AttentionRecord] | dict[str, msgspec.Raw])
+            content = decode_with_repeats(text, list[AttentionRecord] | dict[Key, msgspec.Raw])
     except msgspec.DecodeError as error:
         if b"NaN" in text or b"Infinity" in text:
             raise AirError("holds NaN or infinity. Mend those maps, or leave their questions out.") from error
@@ -33,13 +34,13 @@ def read(path: Path) -> Indexed:
     if isinstance(content, list):
         ids = [r.question_id if r.questionId is None else r.questionId for r in content]
         items = [record.attention for record in content]
-    elif text.count(b":") > len(content):
-        # A key may be repeated, which only the standard library's decoder lets us see.
-        pairs = json.loads(text, object_pairs_hook=list)
-        ids, items = [key for key, _ in pairs], [msgspec.Raw(json.dumps(value)) for _, value in pairs]
     else:
-        ids, items = list(content), list(content.values())
-    return Indexed(ids, items, _load, np.fromiter(map(len, items), np.int64))
+        ids, items = [key.text for key in content], list(content.values())
+    sizes = np.fromiter(map(len, items), np.int64)
+    for position in np.flatnonzero(sizes > MAX_CELLS).tolist():
+        if bytes(items[position]).count(b",") >= MAX_CELLS:
+            raise AirError(f"the array of {ids[position]!r} is over the limit of {MAX_CELLS:,} values")
+    return Indexed(ids, items, _load, sizes)
 
 
 def _load(items: list[msgspec.Raw]) -> Loaded:

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from air_eval.columns import to_arrow, to_numpy
 from air_eval.errors import AirError
-from air_eval.formats.arrays.base import BATCH_BYTES, BATCH_ITEMS, Loaded, Loader
+from air_eval.formats.arrays.base import BATCH_BYTES, BATCH_ITEMS, Loaded, Loader, check_size
+from air_eval.formats.files import check_rows
 
 _COLUMNS = (("question_id", "attention"), ("questionId", "attention"), ("image_id", "boxes"))
 
@@ -31,8 +32,7 @@ class Rows:
             return
         wanted = np.sort(wanted)
         file = pq.ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False)
-        sample = next(file.iter_batches(8, columns=[self.column]))
-        batch_size = int(np.clip(BATCH_BYTES * len(sample) // max(sample.nbytes, 1), 1, BATCH_ITEMS))
+        batch_size = int(np.clip(BATCH_BYTES // (4 * _row_values(file, self.column)), 1, BATCH_ITEMS))
         start = 0
         for batch in file.iter_batches(batch_size, columns=[self.column]):
             positions = wanted[slice(*np.searchsorted(wanted, [start, start + len(batch)]))]
@@ -44,8 +44,18 @@ class Rows:
             start += len(batch)
 
 
+def _row_values(file: pq.ParquetFile, column: str) -> int:
+    """The mean number of values in a row, in the row group where that is highest. Parquet records no more."""
+    leaves = [n for n, leaf in enumerate(file.schema) if leaf.path.partition(".")[0] == column]
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    values = max(sum(g.column(n).num_values for n in leaves) // max(g.num_rows, 1) for g in groups)
+    check_size((values,))
+    return max(values, 1)
+
+
 def read(path: Path) -> Rows:
     file = pq.ParquetFile(path)
+    check_rows(file.metadata.num_rows)
     names = file.schema_arrow.names
     for key, column in _COLUMNS:
         if key in names and column in names:
@@ -70,4 +80,5 @@ def _load(column: pa.Array) -> Loaded:
         values = values.flatten()
     if values.null_count or not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
         raise AirError("the column of arrays holds a null, or something other than lists of numbers")
+    check_size(lengths)
     return to_numpy(values).reshape(len(column), *lengths)

@@ -1,13 +1,14 @@
 """A pickled `{id: array}`, bare or as `numpy.save` wraps it: the AiR script's format."""
 
 import io
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from air_eval.formats import files
-from air_eval.formats.arrays.base import Indexed, Loaded, as_array
+from air_eval.formats.arrays.base import Indexed, Loaded, as_array, check_size
 from air_eval.formats.arrays.raw import decode, split_npy
 from air_eval.formats.arrays.unpickling import StoredArray, require_dictionary, unpickle
 
@@ -16,15 +17,30 @@ _SMALL_BYTES = 1024
 
 
 def read(path: Path) -> Indexed:
-    arrays, size = _unpickled(path)
-    ids, values, item_bytes = list(arrays), list(arrays.values()), size // max(len(arrays), 1)
-    if item_bytes < _SMALL_BYTES and isinstance(stacked := _load(values), np.ndarray):
-        return Indexed(ids, stacked, np.asarray, item_bytes)
-    return Indexed(ids, values, _load, item_bytes)
+    arrays = _unpickled(path)
+    ids, values = list(arrays), list(arrays.values())
+    # Not from the file's size: a pickle holds an array once, however many ids share it.
+    sizes = stored_sizes(values)
+    if 0 < sum(sizes) < _SMALL_BYTES * len(ids) and isinstance(stacked := _load(values), np.ndarray):
+        return Indexed(ids, stacked, np.asarray, sizes[0])
+    return Indexed(ids, values, _load, np.array(sizes, np.float64))
 
 
-def _unpickled(path: Path) -> tuple[dict[Any, Any], int]:
-    """The dictionary, and the number of bytes that it came from."""
+def stored_sizes(values: list[Any]) -> list[int]:
+    """About how many bytes each will take as an array."""
+    return [len(v.raw()[1]) if type(v) is StoredArray else 4 * prod(stored_shape(v)) for v in values]
+
+
+def stored_shape(value: Any) -> tuple[int, ...]:
+    """That of an array or tensor, or of nested lists by their first items."""
+    sides: list[int] = []
+    while isinstance(value, list | tuple) and value and len(sides) < 64:  # A list may hold itself.
+        sides.append(len(value))
+        value = value[0]
+    return (*sides, *(value.raw()[0][1] if isinstance(value, StoredArray) else getattr(value, "shape", ())))
+
+
+def _unpickled(path: Path) -> dict[Any, Any]:
     content = files.read_bytes(path)
     file = io.BytesIO(content)
     if files.suffix(path) == ".npy":
@@ -34,7 +50,7 @@ def _unpickled(path: Path) -> tuple[dict[Any, Any], int]:
         saved = wrapper.raw()[1][0] if isinstance(wrapper, StoredArray) else None
     else:
         saved = unpickle(file)
-    return require_dictionary(saved), len(content)
+    return require_dictionary(saved)
 
 
 def _load(values: list[Any]) -> Loaded:
@@ -47,6 +63,7 @@ def restore(value: Any) -> np.ndarray:
     """An array from a stored one, or from a list of numbers or of stored arrays."""
     if isinstance(value, StoredArray):
         return decode([value.raw()])[0]
+    check_size(stored_shape(value))
     if isinstance(value, list | tuple) and value and isinstance(value[0], StoredArray):
         return as_array([restore(part) for part in value])
     return as_array(value)

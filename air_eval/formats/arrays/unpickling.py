@@ -107,7 +107,7 @@ def unpickle(
 
     try:
         return Unpickler(file).load()
-    except (TypeError, AttributeError, IndexError, KeyError, OverflowError, MemoryError) as error:
+    except (TypeError, AttributeError, IndexError, KeyError, OverflowError) as error:
         raise pickle.UnpicklingError(repr(error)) from error
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from air_eval.limits import MAX_CELLS
+from air_eval.formats.arrays.base import check_stored_size
 
 Member = Sequence[int]
 """Its offset, stored size, size, method of compression and checksum."""
@@ -39,8 +39,7 @@ def read_member(archive: memoryview, member: Member, *, verify: bool = True) -> 
     start = offset + 30 + name_size + extra_size
     content: bytes | memoryview = archive[start : start + stored_size]
     if compression:
-        if size > 16 * MAX_CELLS:
-            raise ValueError(f"a member of {size:,} bytes is over the limit of {MAX_CELLS:,} values")
+        check_stored_size(size)
         content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, size + 1)
     if verify and zlib.crc32(content) != checksum:
         raise zipfile.BadZipFile("a member fails its checksum")

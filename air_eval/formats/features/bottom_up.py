@@ -10,7 +10,7 @@ import numpy as np
 
 from air_eval.errors import AirError
 from air_eval.formats.features.store import ImageFeatures
-from air_eval.formats.files import open_binary, reading
+from air_eval.formats.files import numbered_lines, open_binary, reading
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def read_bottom_up_boxes(path: Path) -> Iterator[tuple[str, np.ndarray]]:
 
 def _parse_lines(path: Path, parse: Callable[[list[bytes]], T]) -> Iterator[T]:
     with reading(path, "bottom-up features"), open_binary(path) as file:
-        for number, line in enumerate(file, 1):
+        for number, line in numbered_lines(file):
             fields = line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")
             if fields == [b""] or fields[-1] == b"features":
                 continue

@@ -8,9 +8,11 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from air_eval import limits
 from air_eval.errors import AirError
+from air_eval.formats.arrays.base import check_size
 from air_eval.formats.features.store import ImageFeatures
-from air_eval.formats.files import read_json, reading
+from air_eval.formats.files import check_bytes, read_json, reading
 
 INDEX_ENDING = "_info.json"
 _Place = Annotated[int, msgspec.Meta(ge=0)]
@@ -66,8 +68,11 @@ def _entries(index: Path) -> Iterator[tuple[str, _Entry, Any, np.ndarray | None]
         with reading(shard, "a shard of GQA's features"), h5py.File(shard) as file:
             if "features" not in file:
                 raise ValueError("it has no `features`")
-            features, boxes = file["features"], file["bboxes"][()] if "bboxes" in file else None
-            shape = features.shape
+            features, boxes, shape = file["features"], file.get("bboxes"), file["features"].shape
+            check_size(shape[1:])
+            if boxes is not None:
+                check_bytes(boxes.nbytes, limits.MAX_FILE_BYTES, "`bboxes`")
+                boxes = boxes[()]
             for image_id, entry in sorted(entries, key=lambda item: item[1].idx):
                 if not _fits(entry, shape, boxes):
                     raise AirError(
