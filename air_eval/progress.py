@@ -13,7 +13,9 @@ _SECONDS_BETWEEN_DRAWS = 0.1
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
     """Yield `items` under a progress bar."""
-    return _tracked(items, description, total or length_hint(items) or None) if sys.stderr.isatty() else items
+    if sys.stderr is None or not sys.stderr.isatty():
+        return items
+    return _tracked(items, description, total or length_hint(items) or None)
 
 
 def _tracked(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:

@@ -1,6 +1,7 @@
 """The `air` application, and how it ends when the user has made a mistake."""
 
 import gc
+import io
 import logging
 import sys
 from typing import Annotated
@@ -46,12 +47,25 @@ class _StandardError(logging.Handler):
 def run() -> None:
     # Collecting garbage while libraries load, and again at exit, takes a tenth of a short command's time.
     gc.set_threshold(200_000)
+    for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):
+            # By lines, so that a closed pipe is met within the command, which then ends quietly.
+            stream.reconfigure(encoding="utf-8", errors=errors, line_buffering=True)
     log.addHandler(_StandardError())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
         app()
     except (AirError, OSError) as error:
-        sys.exit(f"error: {error}")
+        failure = str(error)
+    except (MemoryError, RuntimeError) as error:
+        # torch has no MemoryError.
+        if isinstance(error, RuntimeError) and "DefaultCPUAllocator" not in str(error):
+            raise
+        failure = "memory ran out. Allow more, or split the input."
+    else:
+        return
     finally:
         gc.freeze()
+    # Only here is the error gone, and with it the frames that may hold all the memory.
+    sys.exit(f"error: {failure}")

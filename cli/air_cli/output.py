@@ -1,5 +1,6 @@
 """Printing results: Rich tables for people, JSON for programs."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
@@ -15,7 +16,8 @@ def print_json(result: Any) -> None:
     import msgspec
 
     encoded = msgspec.json.encode(result, enc_hook=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
-    print(msgspec.json.format(encoded).decode())
+    # In ASCII, which reads the same in whichever encoding the other program expects.
+    print(json.dumps(json.loads(encoded), indent=2))
 
 
 def print_table(rows: Rows, title: str = "", caption: str = "") -> None:
