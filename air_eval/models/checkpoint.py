@@ -154,7 +154,9 @@ def read_tensors(path: Path, kind: str, header: type[T]) -> tuple[dict[str, Tens
                         f"{path}: has format version {fields.get('format_version')}, and this air-eval reads"
                         f" version {FORMAT_VERSION}. Use the air-eval that wrote it."
                     )
-                return {name: file.get_tensor(name) for name in file.keys()}, msgspec.convert(fields, header)  # noqa: SIM118
+                # Copies, as the library's tensors keep the file mapped, and Windows then cannot replace it.
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+                return tensors, msgspec.convert(fields, header)
         except SafetensorError as error:
             raise ValueError(str(error)) from error
 

@@ -130,7 +130,7 @@ class DecompositionWriter(ExitStack):
             return
         for name, table in chunk.tables.items():
             if name not in self._writers:
-                self._writers[name] = self.enter_context(_open_writer(self._path_of(name), table.schema))
+                self._writers[name] = self._open(name, table.schema)
             self._writers[name].write_table(table)
         self.questions += len(chunk.id_hashes)
         self._id_hashes.append(chunk.id_hashes)
@@ -140,6 +140,13 @@ class DecompositionWriter(ExitStack):
         for name, content in chunk.contents.items():
             self._digests[name].update(content)
 
+    def _open(self, name: str, schema: pa.Schema) -> Any:
+        # Arrow's writer does not close a file that it has opened itself, and Windows moves no open file.
+        file = self.enter_context(pa.OSFile(str(self._path_of(name)), "wb"))
+        return self.enter_context(
+            pa.ipc.new_file(file, schema) if name == PLAN else _parquet_writer(file, schema)
+        )
+
     def require_distinct_ids(self, origin: str) -> None:
         """Once closed, look up the ids whose hashes repeat. The ids themselves are too many to hold."""
         hashes = np.concatenate(self._id_hashes)
@@ -148,12 +155,13 @@ class DecompositionWriter(ExitStack):
         if not suspects:
             return
         seen: set[str] = set()
-        for batch in pq.ParquetFile(self._path_of(QUESTIONS)).iter_batches(columns=["question_id"]):
-            for question_id in batch.column(0).to_pylist():
-                if question_id in seen:
-                    raise AirError(f"{origin}: question {question_id!r} is given twice. Keep one.")
-                if hash(question_id) in suspects:
-                    seen.add(question_id)
+        with pq.ParquetFile(self._path_of(QUESTIONS)) as file:
+            for batch in file.iter_batches(columns=["question_id"]):
+                for question_id in batch.column(0).to_pylist():
+                    if question_id in seen:
+                        raise AirError(f"{origin}: question {question_id!r} is given twice. Keep one.")
+                    if hash(question_id) in suspects:
+                        seen.add(question_id)
 
     def digest(self, protocol: str) -> str:
         parts = [digest.digest() for _, digest in sorted(self._digests.items())]
@@ -166,11 +174,9 @@ class DecompositionWriter(ExitStack):
         return Summary(self.questions, dict(self.left_out), operations, gaps)
 
 
-def _open_writer(path: Path, schema: pa.Schema) -> Any:
-    if path.name == PLAN:
-        return pa.ipc.new_file(path, schema)
+def _parquet_writer(file: pa.OSFile, schema: pa.Schema) -> pq.ParquetWriter:
     repeating = ["step", "depth", "operation", "attribute", "category", "no_region", "answer", "type"]
-    return pq.ParquetWriter(path, schema, use_dictionary=repeating, write_statistics=False)
+    return pq.ParquetWriter(file, schema, use_dictionary=repeating, write_statistics=False)
 
 
 def read_plan(path: Path) -> Plan:

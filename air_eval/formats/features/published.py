@@ -31,8 +31,7 @@ def read_published(path: Path) -> Iterator[ImageFeatures]:
 def boxes_of_features(path: Path) -> Iterator[tuple[str, np.ndarray]] | None:
     """Each image's boxes as fractions, with no feature decoded. None if the path holds no features."""
     if files.suffix(path) == ".safetensors" and is_feature_store(path):
-        store = open_features(path)
-        return ((image_id, store.boxes(image_id)) for image_id in store.image_ids)
+        return open_features(path).all_boxes()
     found = find_published(path)
     return chain.from_iterable(map(_read_boxes, found)) if found else None
 

@@ -1,11 +1,10 @@
-"""The feature store: every image's region features in one memory-mapped safetensors file.
+"""The feature store: every image's region features in one safetensors file.
 
 Its tensors are `features` (regions, channels), `boxes` (regions, 4; empty for grids), `offsets`
 (images + 1: where each image's regions start) and `image_ids` (a JSON list as UTF-8 bytes).
 """
 
-import mmap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,7 +13,7 @@ import msgspec
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.arrays.safetensors import CODES, list_tensors, read_metadata
+from air_eval.formats.arrays.safetensors import CODES, Tensor, list_tensors, read_metadata
 from air_eval.formats.arrays.zips import map_file
 from air_eval.formats.files import PathLike, reading
 
@@ -52,22 +51,25 @@ def cell_boxes(rows: int, columns: int) -> np.ndarray:
 
 
 class FeatureStore:
-    """Features by image id. Only the index stays in memory, and a pickled store reopens its file."""
+    """Features by image id. Only the index stays in memory.
+
+    The file is open only during a read, since Windows could not replace or delete it otherwise.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         with reading(self.path, "a feature store made by `air features`"):
-            with self.path.open("rb") as file:
-                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            metadata, tensors = _parse(memoryview(self._map))
-        self._features, self._boxes = tensors["features"], tensors["boxes"]
+            self._file = self.path.resolve()
+            self._stamp = _stamp(self._file)
+            metadata, self._places = _parse(content := map_file(self._file))
+            tensors = _views(content, self._places)
         self._offsets = tensors["offsets"].copy()
         self.image_ids: list[str] = msgspec.json.decode(tensors["image_ids"].tobytes())
         self._rows = {image_id: row for row, image_id in enumerate(self.image_ids)}
         self.settings: dict[str, str] = msgspec.json.decode(metadata["settings"])
         self.grid = msgspec.json.decode(metadata["grid"], type=tuple[int, int] | None)
         self.kind: Literal["object", "grid"] = "grid" if self.grid else "object"
-        self.channels: int = self._features.shape[1]
+        self.channels: int = tensors["features"].shape[1]
         self.regions = int(np.diff(self._offsets).max())
         self._cells = cell_boxes(*self.grid) if self.grid else None
 
@@ -78,7 +80,7 @@ class FeatureStore:
         return image_id in self._rows
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return FeatureStore, (self.path.resolve(),)
+        return FeatureStore, (self._file,)
 
     def __getitem__(self, image_id: str) -> ImageFeatures:
         batch = self.read([image_id])
@@ -88,23 +90,32 @@ class FeatureStore:
 
     def boxes(self, image_id: str) -> np.ndarray:
         """An image's (count, 4) proposals or cells, as fractions."""
-        return self._boxes_in(self._span(image_id)).copy()
+        return self._boxes_in(self._tensors(), self._span(image_id)).copy()
+
+    def all_boxes(self) -> Iterator[tuple[str, np.ndarray]]:
+        tensors = self._tensors()
+        return ((i, self._boxes_in(tensors, self._span(i)).copy()) for i in self.image_ids)
 
     def read(self, image_ids: Sequence[str]) -> FeatureBatch:
         spans = [self._span(image_id) for image_id in image_ids]
         counts = np.array([span.stop - span.start for span in spans], dtype=np.int64)
         shape = len(spans), counts.max(initial=0)
         features, boxes = np.zeros((*shape, self.channels), np.float32), np.zeros((*shape, 4), np.float32)
+        tensors = self._tensors()
         for row, (span, count) in enumerate(zip(spans, counts)):
-            features[row, :count] = self._features[span]
-            boxes[row, :count] = self._boxes_in(span)
-        # Else every page ever read would count as this process's memory. The system still caches them.
-        if hasattr(mmap, "MADV_DONTNEED"):
-            self._map.madvise(mmap.MADV_DONTNEED)
+            features[row, :count] = tensors["features"][span]
+            boxes[row, :count] = self._boxes_in(tensors, span)
         return FeatureBatch(features, counts, boxes)
 
-    def _boxes_in(self, span: slice) -> np.ndarray:
-        return self._boxes[span] if self._cells is None else self._cells
+    def _tensors(self) -> dict[str, np.ndarray]:
+        with reading(self.path, "a feature store"):
+            content = map_file(self._file)
+            if _stamp(self._file) != self._stamp:
+                raise AirError("has changed since it was opened. Open it again.")
+        return _views(content, self._places)
+
+    def _boxes_in(self, tensors: dict[str, np.ndarray], span: slice) -> np.ndarray:
+        return tensors["boxes"][span] if self._cells is None else self._cells
 
     def _span(self, image_id: str) -> slice:
         row = self._rows.get(image_id)
@@ -126,13 +137,22 @@ def is_feature_store(path: Path) -> bool:
     return read_metadata(map_file(path)).get("format") == FORMAT
 
 
-def _parse(content: memoryview) -> tuple[dict[str, str], dict[str, np.ndarray]]:
-    """The metadata and the tensors as views. The safetensors library would copy, or keep pages mapped."""
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _parse(content: memoryview) -> tuple[dict[str, str], tuple[dict[str, Tensor], int]]:
     metadata = read_metadata(content)
     if metadata.get("format") != FORMAT:
         raise ValueError(f"its format is not {FORMAT}")
-    tensors, start = list_tensors(content)
-    return metadata, {
+    return metadata, list_tensors(content)
+
+
+def _views(content: memoryview, places: tuple[dict[str, Tensor], int]) -> dict[str, np.ndarray]:
+    """The safetensors library would copy each tensor whole."""
+    tensors, start = places
+    return {
         name: np.frombuffer(content[start:][slice(*t.data_offsets)], CODES[t.dtype]).reshape(
             tuple(map(int, t.shape))
         )
