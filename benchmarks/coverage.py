@@ -28,8 +28,8 @@ def covered(table: pd.DataFrame, truth: float) -> float:
     return float(((given["low"] <= truth) & (truth <= given["high"])).mean())
 
 
-def rejected(table: pd.DataFrame) -> float:
-    return float((table["p"].dropna() < 0.05).mean())
+def rejected(table: pd.DataFrame, column: str = "p") -> float:
+    return float((table[column].dropna() < 0.05).mean())
 
 
 def layout(sizes: np.ndarray, n_images: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -56,6 +56,7 @@ def simulate(n_images: int, studies: int, seed: int) -> dict[str, float]:
         partial(function, images=image, groups=study, seed=seed)
         for function in (mean_intervals, correlations, paired_differences)
     )
+    null = correlate(x, unrelated)
     naive = pd.Series(x).groupby(study).agg(["mean", "sem"])
     return {
         "mean": covered(means(x), 0),
@@ -65,7 +66,10 @@ def simulate(n_images: int, studies: int, seed: int) -> dict[str, float]:
         "r with 0/1": covered(correlate(x, y > 0), TRUE_R * np.sqrt(2 / np.pi)),
         "mean, images ignored": float((naive["mean"].abs() <= 1.96 * naive["sem"]).mean()),
         "paired test rejects": rejected(differ(x, unrelated)),
-        "Pearson's p rejects": rejected(correlate(x, unrelated)),
+        "r rejects": rejected(null),
+        "r with 0/1 rejects": rejected(correlate(x, unrelated > 0)),
+        "rho rejects": rejected(null, "rho_p"),
+        "p_independent rejects": rejected(null, "p_independent"),
     }
 
 

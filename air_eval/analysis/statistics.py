@@ -94,12 +94,17 @@ def paired_differences(
     table, (counts, sums) = _means(gaps, images, groups, total, seed)
     tested = table["low"].notna().to_numpy()
     p = np.where((table["images"] >= MIN_IMAGES) & ~sums.any(axis=1), 1, np.nan)
-    counts, sums, mean = counts[tested], sums[tested], table["mean"].to_numpy()[tested]
-    n = counts.sum(axis=1, keepdims=True)
-    # Dividing by 1 − leverage undoes the shrinking of each image's residual towards the mean.
-    variance = ((sums - counts * mean[:, None]) ** 2 / (1 - counts / n)).sum(axis=1) / n[:, 0] ** 2
-    p[tested] = 2 * special.stdtr(effective_images(counts) - 1, -ratio(np.abs(mean), np.sqrt(variance)))
+    p[tested] = _clustered_p(counts[tested], sums[tested], effective_images(counts[tested]))
     return table.rename(columns={"mean": "difference"}).assign(p=p)
+
+
+def _clustered_p(counts: np.ndarray, sums: np.ndarray, images: np.ndarray) -> np.ndarray:
+    """The t-test that each group's mean is 0, from (groups, images) sums, as on so many `images`."""
+    n = counts.sum(axis=1, keepdims=True)
+    mean = sums.sum(axis=1, keepdims=True) / n
+    # Dividing by 1 − leverage undoes the shrinking of each image's residual towards the mean.
+    variance = ((sums - counts * mean) ** 2 / (1 - counts / n)).sum(axis=1) / n[:, 0] ** 2
+    return 2 * special.stdtr(images - 1, -ratio(np.abs(mean[:, 0]), np.sqrt(variance)))
 
 
 def _standardise(values: np.ndarray) -> np.ndarray:
@@ -124,11 +129,6 @@ def _ranks(values: ArrayLike) -> np.ndarray:
     return (np.cumsum(ties) - (ties - 1) / 2)[position]
 
 
-def spearman(x: ArrayLike, y: ArrayLike) -> tuple[float, float]:
-    """Spearman's ρ and its two-sided p. Ties share their mean rank."""
-    return pearson(_ranks(x), _ranks(y))
-
-
 def holm(p_values: ArrayLike) -> np.ndarray:
     """Holm's step-down adjustment. NaN stays NaN and counts as no test."""
     p = np.asarray(p_values, np.float64)
@@ -143,24 +143,34 @@ def correlations(
 ) -> pd.DataFrame:
     """Each group's `n`, `images`, Pearson's `r`, `p`, `low`, `high`, `p_holm`, and Spearman's `rho`, `rho_p`.
 
-    `p_holm` is adjusted over the groups. Only the interval allows for items that share an image.
+    r is the mean product of the standardised values, so p is a t-test of that mean, clustered by image.
+    Where there is no interval there is no p. `p_holm` is adjusted over the groups. `p_independent` is
+    Pearson's usual p, which holds only if the items on an image are independent.
     """
     first, second = np.asarray(x, np.float64), np.asarray(y, np.float64)
     cells = _Cells(images, groups, np.isfinite(first) & np.isfinite(second))
     u, v = first[cells.kept], second[cells.kept]
-    tests = np.empty((len(cells.labels), 4))
-    for group in range(len(tests)):
+    usual, of_ranks = np.empty((len(cells.labels), 2)), np.empty(len(u))
+    for group in range(len(usual)):
         members = np.flatnonzero(cells.group == group)
         a, b = u[members], v[members]
-        tests[group] = *pearson(a, b), *spearman(a, b)
+        usual[group] = pearson(a, b)
+        of_ranks[members] = _standardise(_ranks(a)) * _standardise(_ranks(b))
         # Standardised, the sums of squares below keep their digits whatever the values' offset.
         u[members], v[members] = _standardise(a), _standardise(b)
-    tests[np.isnan(tests[:, 0])] = np.nan
     sums = np.stack([cells.sums(term) for term in (None, u, v, u * u, v * v, u * v)])
-    low, high = expanded_percentiles(_r_from_totals(*resample_totals(sums, seed)), sums[0])
-    r, p, rho, rho_p = tests.T
-    table = _sizes(cells.labels, sums[0])
-    return table.assign(r=r, p=p, low=low, high=high, p_holm=holm(p), rho=rho, rho_p=rho_p)
+    counts, rank_sums, (r, p_independent) = sums[0], cells.sums(of_ranks), usual.T
+    low, high = expanded_percentiles(_r_from_totals(*resample_totals(sums, seed)), counts)
+    rho = np.where(np.isnan(r), np.nan, ratio(rank_sums.sum(axis=1), counts.sum(axis=1)).clip(-1, 1))
+
+    tested = np.isfinite(low)
+    # On few, uneven images, their number rejects too often and their effective number too seldom.
+    sizes = ((np.count_nonzero(counts, axis=1) + effective_images(counts)) / 2)[tested]
+    p, rho_p = np.full((2, len(r)), np.nan)
+    p[tested], rho_p[tested] = (_clustered_p(counts[tested], s[tested], sizes) for s in (sums[-1], rank_sums))
+    return _sizes(cells.labels, counts).assign(
+        r=r, p=p, low=low, high=high, p_holm=holm(p), rho=rho, rho_p=rho_p, p_independent=p_independent
+    )
 
 
 def _r_from_totals(

@@ -12,7 +12,6 @@ from air_eval.analysis.statistics import (
     mean_intervals,
     paired_differences,
     pearson,
-    spearman,
 )
 from benchmarks.coverage import simulate
 
@@ -29,11 +28,32 @@ def sample():
 @given(st.lists(st.tuples(st.integers(-20, 20), st.integers(0, 3)), min_size=3, max_size=40))
 def test_correlations_equal_scipys_with_ties(points):
     x, y = np.array(points, float).T
+    row = correlations(x, y, np.arange(len(x))).loc["all"]
     if np.ptp(x) == 0 or np.ptp(y) == 0:
-        assert np.isnan([*pearson(x, y), *spearman(x, y)]).all()
+        assert row[["r", "p_independent", "rho"]].isna().all()
     else:
-        assert pearson(x, y) == pytest.approx(tuple(stats.pearsonr(x, y)), abs=1e-7)
-        assert spearman(x, y) == pytest.approx(tuple(stats.spearmanr(x, y)), abs=1e-7)
+        assert (row["r"], row["p_independent"]) == pytest.approx(tuple(stats.pearsonr(x, y)), abs=1e-7)
+        assert row["rho"] == pytest.approx(stats.spearmanr(x, y).statistic, abs=1e-7)
+
+
+def test_on_even_images_p_is_students_test_of_their_mean_products(sample):
+    x, y = sample[0], sample[1] - 0.4 * sample[0]
+    row = correlations(x, y, np.arange(300) // 5).loc["all"]
+    for column, (a, b) in {"p": (x, y), "rho_p": (stats.rankdata(x), stats.rankdata(y))}.items():
+        products = (stats.zscore(a) * stats.zscore(b)).reshape(60, 5).mean(axis=1)
+        assert row[column] == pytest.approx(stats.ttest_1samp(products, 0).pvalue)
+
+
+def test_repeating_an_images_questions_lowers_only_the_independent_p(sample):
+    once, often = correlations(*sample), correlations(*(np.tile(values, 9) for values in sample))
+    assert often["p"].item() == pytest.approx(once["p"].item())
+    assert often["p_independent"].item() < once["p_independent"].item() / 1e6
+
+
+def test_a_perfect_correlation_on_four_images_has_no_p():
+    row = correlations(np.arange(40), np.arange(40), np.arange(40) % 4).loc["all"]
+    assert row["r"] == pytest.approx(1)
+    assert row[["p", "p_holm", "rho_p"]].isna().all()
 
 
 def test_tiny_p_values_keep_their_digits(sample):
@@ -130,5 +150,7 @@ def test_intervals_cover_about_95_percent_and_the_test_rejects_about_5(n_images,
     shares = simulate(n_images, studies=800, seed=seed)
     for statistic in ("mean", "skewed mean", "accuracy", "r", "r with 0/1"):
         assert 0.91 <= shares[statistic] <= 0.985, statistic
-    assert 0.03 <= shares["paired test rejects"] <= 0.07
+    for test in ("paired test", "r", "r with 0/1", "rho"):
+        assert 0.03 <= shares[f"{test} rejects"] <= 0.075, test
+    assert shares["p_independent rejects"] > 0.09
     assert shares["mean, images ignored"] < 0.88
