@@ -57,7 +57,7 @@ class Demo:
     report: Path
     """The report's `index.html`."""
     sources: pd.DataFrame
-    """`source`, `questions`, and its mean `air_e` and `performance` on all of its own questions."""
+    """`source`, `questions`, and the means of `air_e`, `accuracy` and `performance` on its own questions."""
 
 
 class _Marker(msgspec.Struct):
@@ -130,14 +130,15 @@ def train_and_attend(name: str, study: Path, out: Path, recipe: dict[str, float]
 
 def summarise(study: Study) -> pd.DataFrame:
     rows = []
-    for name in study.sources:
-        scores, answers = study.scores(name), study.answers(name)
+    for name, record in study.sources.items():
+        scores = study.scores(name).dropna(subset="air_e")
         rows.append(
             {
                 "source": name,
                 "questions": scores["question"].nunique(),
                 "air_e": scores["air_e"].mean(),
-                "performance": None if answers is None else answers["performance"].mean(),
+                "accuracy": record.accuracy if record.all_were_right is None else None,
+                "performance": record.mean_performance,
             }
         )
     return pd.DataFrame(rows)

@@ -16,7 +16,12 @@ class AirError(ValueError):
 def doubt(origin: object, text: str) -> None:
     """Warn that a source's numbers may not be what they seem. `text` is stored, and shown beside them."""
     log.warning("%s: %s", origin, text)
-    _doubts.get([]).append(text)
+    keep_doubts([text])
+
+
+def keep_doubts(texts: list[str]) -> None:
+    """Store doubts that were already said, with one more source that they concern."""
+    _doubts.get([]).extend(texts)
 
 
 @contextmanager

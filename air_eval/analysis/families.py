@@ -40,22 +40,6 @@ def names(sources: Sequence[Results]) -> str:
     return ", ".join(source.name for source in sources)
 
 
-def with_own_answers(sources: Sequence[Results]) -> list[Results]:
-    """The sources that have answers, less the groups of people that only repeat their whole's.
-
-    H-Inc's performance is the share of everyone who was right. Shown as its accuracy, it would mislead.
-    """
-    answered = [source for source in sources if source.performance_kind]
-    repeats = set()
-    for group in _by_family(answered, "human").values():
-        whole = max(group, key=lambda source: source.questions.sum())
-        for part in group:
-            own, everyones = (source.performance[part.questions] for source in (part, whole))
-            if part is not whole and np.array_equal(own, everyones, equal_nan=True):
-                repeats.add(part.name)
-    return [source for source in answered if source.name not in repeats]
-
-
 def _family(
     name: str, members: list[Results], humans: Sequence[list[Results]], baselines: Sequence[Results]
 ) -> Family:

@@ -58,10 +58,19 @@ class Results:
     scores: Mapping[str, np.ndarray]
     """Per step, by metric."""
     questions: np.ndarray
-    """Per question: whether the source attends to it."""
+    """Per question: whether any of its steps has a score."""
+    attended: np.ndarray
+    """Per question: whether the source has a map for it."""
     performance: np.ndarray
-    """Per question."""
+    """Per question: what correlations use."""
+    correct: np.ndarray
+    """Per question: 1 or 0 for a right or wrong answer, or the share of several answers that were right."""
     performance_kind: str | None = None
+    all_were_right: bool | None = None
+    """True or False for people who were chosen by their answer. Their performance is everyone's."""
+    made_from: tuple[str, ...] = ()
+    """The sources whose maps or boxes a baseline has."""
+    origin: str = ""
 
     @property
     def family(self) -> str:
@@ -72,9 +81,15 @@ class Results:
         return self.info.kind == "baseline"
 
     @property
-    def answered(self) -> np.ndarray:
-        """Per question: whether the source has both attention and a performance."""
-        return self.questions & np.isfinite(self.performance)
+    def has_own_answers(self) -> bool:
+        return self.performance_kind is not None and self.all_were_right is None
+
+    @cached_property
+    def right(self) -> np.ndarray:
+        """Per question 1, 0 or NaN. Several answers count as right if most of them are."""
+        if self.all_were_right is not None:
+            return np.where(self.attended, self.all_were_right, np.nan)
+        return np.where(np.isnan(self.correct), np.nan, self.correct > 0.5)
 
     @property
     def marks(self) -> list[str]:
@@ -90,12 +105,6 @@ def spread(values: object, positions: object, length: int) -> np.ndarray:
     dense = np.full(length, np.nan)
     dense[np.asarray(positions)] = np.asarray(values)
     return dense
-
-
-def attended_questions(index: StepIndex, rows: np.ndarray, air_e: np.ndarray) -> np.ndarray:
-    """The questions that have a map, less those whose map is empty: they have regions but no score."""
-    scored = index.questions_with(np.isfinite(air_e))
-    return scored | (index.questions_with(rows) & ~index.questions_with(index.has_region))
 
 
 def group_means(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:

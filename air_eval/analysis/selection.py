@@ -1,6 +1,6 @@
 """Choosing the questions that a page of bounded size shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def _lowest(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def select_questions(
-    index: StepIndex, sources: Sequence[Results], right: Mapping[str, np.ndarray], limit: int, seed: int
+    index: StepIndex, sources: Sequence[Results], limit: int, seed: int
 ) -> tuple[np.ndarray, int]:
     """At most `limit` of the questions that have attention, and how many of those there are.
 
@@ -33,7 +33,7 @@ def select_questions(
     attention, best attention, worst among right answers, and largest gap to the humans.
     """
     studied = [source for source in sources if not source.is_baseline] or sources
-    candidates = np.flatnonzero(np.logical_or.reduce([source.questions for source in studied]))
+    candidates = np.flatnonzero(np.logical_or.reduce([source.attended for source in studied]))
     if len(candidates) <= limit:
         return candidates, len(candidates)
     human = reference_human(sources)
@@ -41,7 +41,7 @@ def select_questions(
     rankings = []
     for source in studied:
         means = question_means(index, source)
-        keys = [means, -means, np.where(right[source.name] == 1, means, np.nan)]
+        keys = [means, -means, np.where(source.right == 1, means, np.nan)]
         if source is not human:
             keys.append(means - human_means)
         rankings += [_lowest(key, limit) for key in keys]

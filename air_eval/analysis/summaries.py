@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -68,8 +69,10 @@ class Summaries:
             ("score", metric), source, questions, lambda: self.means(values, questions, groups, total=True)
         )
 
-    def accuracy(self, source: Results, questions: np.ndarray) -> pd.DataFrame:
-        """The mean performance over the questions that have each operation, and over all."""
+    def outcomes(
+        self, source: Results, questions: np.ndarray, column: Literal["correct", "performance"]
+    ) -> pd.DataFrame:
+        """The accuracy or the mean performance over the questions that have each operation, and over all."""
 
         def compute() -> pd.DataFrame:
             pairs = self.index.pairs
@@ -78,9 +81,10 @@ class Summaries:
             asked = np.concatenate([pairs.question[kept], everyone])
             codes = np.concatenate([pairs.operation.codes[kept], np.full(len(everyone), len(labels) - 1)])
             groups = pd.Categorical.from_codes(codes, labels)
-            return mean_intervals(source.performance[asked], self.index.image[asked], groups, seed=self.seed)
+            values = getattr(source, column)[asked]
+            return mean_intervals(values, self.index.image[asked], groups, seed=self.seed)
 
-        return self._once("accuracy", source, questions, compute)
+        return self._once(column, source, questions, compute)
 
     def correlation(self, source: Results, questions: np.ndarray, metric: str = "air_e") -> pd.DataFrame:
         """Score against performance, with a point per question: the mean of its steps of the operation."""
@@ -110,16 +114,20 @@ class Summaries:
 
     def over_time(
         self, source: Results, frames: pd.DataFrame, questions: np.ndarray
-    ) -> dict[str, pd.DataFrame]:
-        """Mean AiR-E by depth, for each frame by its label; a source without frames gives one, unlabelled."""
+    ) -> dict[str, tuple[pd.DataFrame, int]]:
+        """Mean AiR-E by depth, and the questions behind it, for each frame by its label.
+
+        A source without frames gives one, unlabelled.
+        """
         depths = by_depth(self.index)
         if frames.empty:
-            return {"": self.by(source, questions, "depth", depths)}
+            return {"": (self.by(source, questions, "depth", depths), int(questions.sum()))}
         by_frame = {}
         for frame, scores in frames.groupby("frame"):
             values = np.full(len(depths), np.nan)
             values[scores["row"].to_numpy()] = scores["air_e"].to_numpy()
-            by_frame[source.frame_label(frame)] = self.means(values, questions, depths)
+            count = int((questions & self.index.questions_with(np.isfinite(values))).sum())
+            by_frame[source.frame_label(frame)] = self.means(values, questions, depths), count
         return by_frame
 
     def by(self, source: Results, questions: np.ndarray, name: str, groups: pd.Categorical) -> pd.DataFrame:

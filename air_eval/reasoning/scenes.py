@@ -1,5 +1,6 @@
 """Scene graphs, indexed for the questions that steps ask of them."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import msgspec
@@ -7,6 +8,10 @@ import numpy as np
 
 from air_eval.errors import AirError
 from air_eval.limits import MAX_IMAGE_SIDE
+
+_OUTSIDE, _NO_AREA = "outside the scene's width and height", "a box with no area"
+_A_FEW, _USUAL_SHARE = 2, 0.02
+"""More objects than this outside their scenes are a wrong scale, and no slips of the annotators."""
 
 
 class SceneObject(msgspec.Struct, gc=False):
@@ -44,7 +49,15 @@ class Scenes:
         """With `wraps`, a negative coordinate counts from the far edge, as it does in the authors' script."""
         self.by_image: dict[str, Scene] = {}
         self.objects: list[SceneObject] = []
+        self.left_out: Counter[str] = Counter()
+        """Objects that cover no pixel, by reason."""
+        self._first_outside = ""
         boxes = [self._add(chunk, wraps) for chunk in chunks]
+        if (outside := self.left_out[_OUTSIDE]) > _A_FEW + _USUAL_SHARE * len(self.objects):
+            raise AirError(
+                f"{outside:,} of {len(self.objects):,} objects lie wholly outside their scene, as in "
+                f"{self._first_outside}.\nGive the boxes in the pixels of each scene's own width and height."
+            )
         self.boxes = np.concatenate([np.zeros((0, 4), np.int32), *boxes])
         """Each object's x0, y0, x1, y1, clipped to its image."""
         self.sizes = np.array([(s.width, s.height) for s in self.by_image.values()], np.int32).reshape(-1, 2)
@@ -58,6 +71,10 @@ class Scenes:
         if len(objects) and 0 < extents.max() <= 1 and corners.max() < 1 < limits.max():
             raise AirError("the scene graphs' boxes lie within 0–1. Give x, y, w and h in pixels.")
         boxes = np.hstack([corners, corners + extents])
+        is_outside = (extents > 0).all(axis=1) & ((corners >= limits[:, :2]) | (boxes[:, 2:] <= 0)).any(
+            axis=1
+        )
+        outside = set((len(self.objects) + np.flatnonzero(is_outside)).tolist())
         boxes = np.clip(boxes + limits * (wraps & (boxes < 0)), 0, limits).astype(np.int32)
         has_pixels = iter((boxes[:, 2:] > boxes[:, :2]).all(axis=1).tolist())
 
@@ -76,6 +93,13 @@ class Scenes:
                 if next(has_pixels):
                     name_of[object_id] = thing.name
                     named[thing.name] = (*named.get(thing.name, ()), number)
+                else:
+                    self.left_out[_OUTSIDE if number in outside else _NO_AREA] += 1
+                    if number in outside and not self._first_outside:
+                        self._first_outside = (
+                            f"{image_id!r}, which is {graph.width}×{graph.height} and has object "
+                            f"{object_id!r} at {thing.x:g}, {thing.y:g}"
+                        )
                 number += 1
             incomplete = len(name_of) < len(graph.objects)
             self.by_image[image_id] = Scene(

@@ -12,6 +12,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from air_eval.analysis.results import Results
 from air_eval.reporting.overlay import HEAT_OPACITY, PLAIN_GROUND, REGION_COLOUR, heat_levels, heat_palette
 from air_eval.reporting.table import Cell, Table
 from air_eval.reporting.text import to_csv, to_latex, to_markdown
@@ -43,7 +44,7 @@ class Page:
     questions: Iterable[QuestionView]
     total_questions: int
     """How many questions the listed ones were chosen from."""
-    source_names: Sequence[str]
+    sources: Sequence[Results]
     human: str | None
     """The source that gaps are measured to."""
 
@@ -136,7 +137,9 @@ def render_page(page: Page) -> bytes:
         data={
             "questions": records,
             "photos": list(photos.items()),
-            "sources": page.source_names,
+            "sources": [source.name for source in page.sources],
+            "crowds": [s.name for s in page.sources if s.info.kind == "human" and s.has_own_answers],
+            "warnings": [(s.name, s.info.warnings) for s in page.sources if s.info.warnings],
             "human": page.human,
         },
         palette=[" ".join(f"{level:.3f}" for level in channel) for channel in channels],

@@ -43,6 +43,10 @@ def _source_label(row: Row) -> str:
     return marked(shortened(row.label), row.marks)
 
 
+def _part(row: Row) -> str:
+    return shortened(row.part) + ("" if row.fewer is None else f" (n = {row.fewer:,})")
+
+
 def _by_source(block: Block) -> list[list[Row]]:
     groups = [list(rows) for _, rows in groupby(block.rows, lambda row: row.label)]
     return [
@@ -58,7 +62,7 @@ def _matrix_height(groups: Sequence[Sequence[Row]]) -> float:
 def _label_width(groups: Sequence[Sequence[Row]]) -> float:
     """The room for each source's name beside its frames' labels."""
     return 0.08 + max(
-        text_width(f"{_source_label(rows[0])}   {shortened(row.part)}".rstrip(), _SMALL)
+        text_width(f"{_source_label(rows[0])}   {_part(row)}".rstrip(), _SMALL)
         for rows in groups
         for row in rows
     )
@@ -85,7 +89,7 @@ def _draw_matrix(
         axes.text(left, edges.mean(), _source_label(rows[0]), size=_SMALL, va="center", style=style)
         for row, row_values, y in zip(rows, values, edges):
             middle = y + _CELL_HEIGHT * 0.55
-            axes.text(-0.12, middle, shortened(row.part), size=_SMALL, ha="right", va="center", color=GREY)
+            axes.text(-0.12, middle, _part(row), size=_SMALL, ha="right", va="center", color=GREY)
             for x, value in enumerate(row_values):
                 if math.isnan(value):
                     box = Rectangle((x, y), 1, _CELL_HEIGHT, fill=False, hatch="////", color="#C8C8C8", lw=0)

@@ -25,7 +25,7 @@ def fit(scene_size: Size, longest_side: int) -> Size:
 def heat_levels(heat: np.ndarray) -> np.ndarray:
     """A map as bytes, from 0 at its minimum to 255 at its maximum. A flat map is all 0."""
     span = np.ptp(heat)
-    if not span > 1e-6 * np.abs(heat).max():
+    if not span > 1e-12 * np.abs(heat).max():
         return np.zeros(heat.shape, np.uint8)
     return np.rint((heat - heat.min()) / span * 255).astype(np.uint8)
 

@@ -1,22 +1,23 @@
 """A study's statistics as tables: the paper's pair for each family, all sources, and breakdowns."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from air_eval.analysis.families import Family, names, with_own_answers
+from air_eval.analysis.bootstrap import MIN_IMAGES
+from air_eval.analysis.families import Family, names
 from air_eval.analysis.metrics import METRICS
 from air_eval.analysis.results import Results, StepIndex
 from air_eval.analysis.statistics import ALL
 from air_eval.analysis.summaries import Summaries, by_depth, by_outcome, by_region_size, by_type
-from air_eval.reporting.table import Block, Cell, Row, Table
+from air_eval.reporting.table import Block, Cell, Row, Table, warning_about
 
 SIGNIFICANCE = 0.05
 PERFORMANCE = {
-    "share": "the share of people who answered correctly",
+    "share": "the share of all answers to a question that were right",
     "probability": "the probability given to the right answer",
     "correct": "1 for a right answer and 0 for a wrong one",
 }
@@ -27,9 +28,15 @@ MARKS = {
 }
 SYNTHETIC = "Synthetic data: generated scenes and questions, not GQA's."
 _POINTS = (
-    "r has one point per question, and p takes the points as independent. "
+    f"r has one point per question. p is clustered by image, and there is none on under {MIN_IMAGES} images. "
     "A dash means under three points or no variance."
 )
+_SIGNIFICANT = f"Bold marks significant positive correlations (p < {SIGNIFICANCE}, clustered by image)."
+ACCURACY, PROBABILITY = "Accuracy", "Probability"
+_OUTCOMES = {
+    ACCURACY: "Accuracy is the share of right answers.",
+    PROBABILITY: "Probability is the mean probability given to the right answer.",
+}
 _OWN = "Each source is on all of its own questions, so rows with different questions are not comparable."
 
 
@@ -39,7 +46,7 @@ def counted(count: int, noun: str) -> str:
 
 def _mean_cells(means: pd.DataFrame, columns: Sequence[str]) -> list[Cell]:
     rows = means.loc[list(columns)].itertuples()
-    return [Cell(row.mean, row.low, row.high, details={"n": row.n}) for row in rows]
+    return [Cell(row.mean, row.low, row.high, details={"n": row.n, "images": row.images}) for row in rows]
 
 
 def _correlation_cells(correlation: pd.DataFrame) -> list[Cell]:
@@ -49,25 +56,36 @@ def _correlation_cells(correlation: pd.DataFrame) -> list[Cell]:
             row.low,
             row.high,
             bold=bool(row.r > 0 and row.p < SIGNIFICANCE),
-            details={"n": row.n, "p": row.p, "p_holm": row.p_holm, "rho": row.rho},
+            details={
+                name: getattr(row, name) for name in ("n", "images", "p", "p_holm", "rho", "p_independent")
+            },
         )
         for row in correlation.itertuples()
     ]
 
 
-def _row(source: Results, cells: Sequence[Cell], part: str = "") -> Row:
-    return Row(source.name, cells, source.marks, source.is_baseline, part)
+def source_row(source: Results, cells: Sequence[Cell], part: str = "") -> Row:
+    return Row(source.name, cells, source.marks, source.is_baseline, part, source.info.warnings)
+
+
+def _against(source: Results, row: Row) -> Row:
+    """A row of correlations says in the CSV file, too, what they are with."""
+    return replace(row, details={"performance": source.performance_kind or ""})
 
 
 def _counted_row(source: Results, questions: np.ndarray, cells: Sequence[Cell]) -> Row:
-    return _row(source, [Cell(int(questions.sum())), *cells])
+    return source_row(source, [Cell(int(questions.sum())), *cells])
 
 
 def _with_best_in_bold(rows: Sequence[Row]) -> list[Row]:
-    """Values that are equal as printed share the best place. Baselines do not compete, nor one row alone."""
+    """Values equal as printed share the place. There is no best of one row, of baselines or on few images."""
     values = np.array([[cell.value for cell in row.cells] for row in rows], float).round(3)
     values[[row.apart for row in rows]] = np.nan
-    is_best = (values == np.fmax.reduce(values)) & (np.isfinite(values).sum(axis=0) > 1)
+    images = np.array([[cell.details["images"] for cell in row.cells] for row in rows])
+    is_contest = (np.isfinite(values).sum(axis=0) > 1) & ~(np.isfinite(values) & (images < MIN_IMAGES)).any(
+        axis=0
+    )
+    is_best = (values == np.fmax.reduce(values)) & is_contest
     return [
         replace(row, cells=[replace(cell, bold=bool(best)) for cell, best in zip(row.cells, bests)])
         for row, bests in zip(rows, is_best)
@@ -87,24 +105,46 @@ def undefined_notes(index: StepIndex, sources: Iterable[Results], metric: str) -
     return notes
 
 
-def _performance_notes(
-    sources: Sequence[Results], answered: Sequence[Results], questions: np.ndarray | None = None
-) -> list[str]:
-    """What performance means for each source, and who lacks answers to some or all of the questions."""
+def warning_notes(sources: Iterable[Results]) -> list[str]:
+    return [warning_about(source.name, text) for source in sources for text in source.info.warnings]
+
+
+def _lacking(source: Results, values: np.ndarray, questions: np.ndarray, what: str) -> list[str]:
+    """A note, if a row is on fewer questions than its table."""
+    known, total = int(np.isfinite(values[questions]).sum()), int(questions.sum())
+    return [f"{source.name} has {what} {known:,} of {counted(total, 'question')}."] * (known < total)
+
+
+def _unanswered_notes(sources: Sequence[Results]) -> list[str]:
+    if not any(source.has_own_answers for source in sources):
+        return ["No source here has answers of its own."]
+    silent = [source for source in sources if source.info.kind == "model" and not source.performance_kind]
+    return [f"No answers were given for {names(silent)}."] * bool(silent)
+
+
+def _correlation_notes(sources: Sequence[Results]) -> list[str]:
+    """What each source's attention is correlated with."""
     notes = [
-        f"Performance of {names(alike)}: {meaning}."
+        f"For {names(alike)}, r is with {meaning}."
         for kind, meaning in PERFORMANCE.items()
-        if (alike := [source for source in answered if source.performance_kind == kind])
+        if (alike := [s for s in sources if s.performance_kind == kind and s.has_own_answers])
     ]
-    for source in answered:
-        asked = source.performance[source.questions if questions is None else questions]
-        if (known := int(np.isfinite(asked).sum())) < len(asked):
-            notes.append(f"{source.name} has answers to {known:,} of {counted(len(asked), 'question')}.")
-    if not answered:
-        notes.append("No source here has answers.")
-    elif silent := [s for s in sources if s.info.kind == "model" and not s.performance_kind]:
-        notes.append(f"No answers were given for {names(silent)}.")
-    return notes
+    if groups := [s for s in sources if s.performance_kind and not s.has_own_answers]:
+        notes.append(f"For {names(groups)}, r is with the share of all people who were right.")
+    return [_POINTS, *notes] if notes else []
+
+
+def _origin_notes(sources: Sequence[Results]) -> list[str]:
+    """Whose a baseline is, since it also stands beneath other sources."""
+    return [
+        f"{s.name} is {s.origin or f'equal weights on the boxes of {_some(s.made_from)}'}."
+        for s in sources
+        if s.made_from or (s.is_baseline and " of " in s.origin)
+    ]
+
+
+def _some(sources: Sequence[str]) -> str:
+    return ", ".join(sources) if len(sources) <= 4 else f"{sources[0]} and {len(sources) - 1} other sources"
 
 
 @dataclass(frozen=True)
@@ -131,66 +171,95 @@ class ResultTables:
     def _on(self, family: Family) -> str:
         images = len(np.unique(self.summaries.index.image[family.questions]))
         questions = counted(int(family.questions.sum()), "question")
-        return f"on the {questions} ({counted(images, 'image')}) that the rows share"
+        return f"on the {questions} ({counted(images, 'image')}) on which every source has a score"
+
+    def _outcome_blocks(
+        self, sources: Sequence[Results], columns: Sequence[str], shared: np.ndarray | None = None
+    ) -> tuple[list[Block], list[str]]:
+        """Accuracy and mean probability, with their notes: on `shared`, or counted on each source's own."""
+        answered = [source for source in sources if source.has_own_answers]
+        graded = [source for source in answered if np.isfinite(source.correct).any()]
+        likely = [source for source in answered if source.performance_kind == "probability"]
+        kinds: list[tuple[str, list[Results], Literal["correct", "performance"], str]] = [
+            (ACCURACY, graded, "correct", "answers to"),
+            (PROBABILITY, likely, "performance", "probabilities for"),
+        ]
+        blocks, notes = [], []
+        for label, members, column, what in kinds:
+            rows = []
+            notes += [_OUTCOMES[label]] * bool(members)
+            for source in members:
+                values, questions = getattr(source, column), source.attended if shared is None else shared
+                cells = _mean_cells(self.summaries.outcomes(source, questions, column), columns)
+                known = questions & np.isfinite(values)
+                rows.append(
+                    _counted_row(source, known, cells) if shared is None else source_row(source, cells)
+                )
+                notes += _lacking(source, values, questions, what)
+            blocks.append(Block(label, rows))
+        if ungraded := [source for source in likely if np.isnan(source.correct).all()]:
+            notes.append(f"There is no accuracy for {names(ungraded)}, as only probabilities were given.")
+        return blocks, notes + _unanswered_notes(sources)
 
     def scores(self, family: Family, title: str) -> Table:
         summaries, questions, columns = self.summaries, family.questions, self.operations
-        scores = [_row(s, _mean_cells(summaries.scores(s, questions), columns)) for s in family.sources]
-        scores, answered = _with_best_in_bold(scores), with_own_answers(family.sources)
-        accuracy = [_row(s, _mean_cells(summaries.accuracy(s, questions), columns)) for s in answered]
+        scores = _with_best_in_bold(
+            [source_row(s, _mean_cells(summaries.scores(s, questions), columns)) for s in family.sources]
+        )
+        outcomes, outcome_notes = self._outcome_blocks(family.sources, columns, questions)
         caption = f"AiR-E scores and task performance of {family.name}, {self._on(family)}."
         if any(cell.bold for row in scores for cell in row.cells):
-            caption += " Bold marks the best attention, baselines apart."
-        blocks = [Block("AiR-E", scores), Block("Accuracy", accuracy)]
-        notes = family.notes + family.baseline_notes + _performance_notes(family.sources, answered, questions)
-        return self._table(title, caption, columns, blocks, notes)
+            caption += f" Bold marks the best attention on {MIN_IMAGES} images or more, baselines apart."
+        notes = family.notes + family.baseline_notes + outcome_notes + _origin_notes(family.sources)
+        return self._table(title, caption, columns, [Block("AiR-E", scores), *outcomes], notes)
 
     def correlations(self, family: Family, title: str) -> Table:
-        answered = with_own_answers(family.sources)
-        # With no answers at all the table stays, empty, so that the next family's numbers do not shift.
-        shown = answered or [s for s in family.sources if not s.is_baseline] or family.sources
-        rows = [_row(s, _correlation_cells(self.summaries.correlation(s, family.questions))) for s in shown]
-        caption = (
-            f"Pearson's r between AiR-E and task performance of {family.name}, {self._on(family)}. "
-            f"Bold marks significant positive correlations (p < {SIGNIFICANCE})."
+        answered, questions = (
+            [source for source in family.sources if source.has_own_answers],
+            family.questions,
         )
-        notes = [
-            _POINTS,
-            *family.notes,
-            *_performance_notes(family.sources, answered, family.questions),
+        # With no answers at all the table stays, empty, so that the next family's numbers do not shift.
+        groups = [source for source in family.sources if not source.is_baseline] or family.sources
+        shown = answered or groups
+        rows = [
+            _against(s, source_row(s, _correlation_cells(self.summaries.correlation(s, questions))))
+            for s in shown
         ]
-        return self._table(title, caption, self.operations, [Block("", rows)], notes)
+        caption = f"Pearson's r between AiR-E and task performance of {family.name}, {self._on(family)}."
+        notes = [*_correlation_notes(shown), *family.notes, *_unanswered_notes(family.sources)]
+        for source in answered:
+            notes += _lacking(source, source.performance, questions, "a performance on")
+        return self._table(title, f"{caption} {_SIGNIFICANT}", self.operations, [Block("", rows)], notes)
+
+    def _scored(self, source: Results, steps: np.ndarray | bool = True, metric: str = "air_e") -> np.ndarray:
+        """The questions that have a value of the metric on any of these steps."""
+        return self.summaries.index.questions_with(np.isfinite(source.scores[metric]) & steps)
 
     def _own_scores(self, sources: Iterable[Results], metric: str) -> list[Row]:
-        columns = [*self.operations, ALL]
+        columns, means = [*self.operations, ALL], self.summaries.scores
         return [
-            _counted_row(s, s.questions, _mean_cells(self.summaries.scores(s, s.questions, metric), columns))
+            _counted_row(
+                s, self._scored(s, metric=metric), _mean_cells(means(s, s.questions, metric), columns)
+            )
             for s in sources
         ]
 
     def all_sources(self, sources: Sequence[Results]) -> Table:
-        summaries, columns = self.summaries, [*self.operations, ALL]
+        columns = [*self.operations, ALL]
         answered = [source for source in sources if source.performance_kind]
-        accuracy = [
-            _counted_row(s, s.answered, _mean_cells(summaries.accuracy(s, s.questions), columns))
-            for s in with_own_answers(sources)
-        ]
-        correlation = [
-            _counted_row(
-                s, s.answered, [*_correlation_cells(summaries.correlation(s, s.questions)), Cell("")]
-            )
-            for s in answered
-        ]
+        correlations = []
+        for source in answered:
+            cells = [*_correlation_cells(self.summaries.correlation(source, source.questions)), Cell("")]
+            points = source.questions & np.isfinite(source.performance)
+            correlations.append(_against(source, _counted_row(source, points, cells)))
+        outcomes, outcome_notes = self._outcome_blocks(sources, columns)
         blocks = [
             Block("AiR-E", self._own_scores(sources, "air_e")),
-            Block("Accuracy", accuracy),
-            Block("Pearson's r", correlation),
+            *outcomes,
+            Block("Pearson's r", correlations),
         ]
-        caption = (
-            "AiR-E, task performance and their correlation for every source. "
-            f"Bold marks significant positive correlations (p < {SIGNIFICANCE})."
-        )
-        notes = [_OWN, *[_POINTS] * bool(answered), *_performance_notes(sources, answered)]
+        caption = f"AiR-E, task performance and their correlation for every source. {_SIGNIFICANT}"
+        notes = [_OWN, *outcome_notes, *_correlation_notes(answered), *_origin_notes(sources)]
         return self._table("All sources", caption, ["questions", *columns], blocks, notes)
 
     def metric(self, sources: Sequence[Results], metric: str) -> Table:
@@ -201,24 +270,17 @@ class ResultTables:
         return self._table(label, caption, ["questions", *self.operations, ALL], [Block("", rows)], notes)
 
     def _breakdown(
-        self,
-        name: str,
-        about: str,
-        sources: Sequence[Results],
-        groups: Callable[[Results], pd.Categorical],
-        questions: Callable[[Results], np.ndarray] = attrgetter("questions"),
+        self, name: str, about: str, sources: Sequence[Results], groups: Callable[[Results], pd.Categorical]
     ) -> Table:
-        columns = list(groups(sources[0]).categories)
-        rows = [
-            _counted_row(
-                s, questions(s), _mean_cells(self.summaries.by(s, questions(s), name, groups(s)), columns)
-            )
-            for s in sources
-        ]
+        columns, rows = list(groups(sources[0]).categories), []
+        for source in sources:
+            own = groups(source)
+            cells = _mean_cells(self.summaries.by(source, source.questions, name, own), columns)
+            rows.append(_counted_row(source, self._scored(source, own.codes >= 0), cells))
         caption = f"Mean AiR-E by {about}."
         return self._table(f"By {name}", caption, ["questions", *columns], [Block("", rows)], [_OWN])
 
-    def breakdowns(self, sources: Sequence[Results], right: Mapping[str, np.ndarray]) -> dict[str, Table]:
+    def breakdowns(self, sources: Sequence[Results]) -> dict[str, Table]:
         """By file stem. A breakdown for which the study has no data is absent."""
         index = self.summaries.index
         types, depths, sizes = by_type(index), by_depth(index), by_region_size(index)
@@ -230,13 +292,10 @@ class ResultTables:
         )
         about = "the share of the image that the step's largest region covers"
         tables["by-region-size"] = self._breakdown("region size", about, sources, lambda _: sizes)
-        if answered := with_own_answers(sources):
-            about = (
-                "whether the source answered correctly. For people, and where a model's answer is unknown, "
-                "a performance above 0.5 counts as right"
-            )
+        if graded := [s for s in sources if s.has_own_answers and np.isfinite(s.correct).any()]:
+            about = "whether the source answered correctly. People count as right where most of them were"
             tables["by-outcome"] = self._breakdown(
-                "outcome", about, answered, lambda s: by_outcome(index, right[s.name]), attrgetter("answered")
+                "outcome", about, graded, lambda s: by_outcome(index, s.right)
             )
         return tables
 
@@ -245,20 +304,15 @@ class ResultTables:
         index = self.summaries.index
         shown = np.logical_or.reduce([family.questions for family in families])[index.question]
         columns = list(by_depth(index).categories)[: index.depth[shown].max(initial=1)]
-        blocks = [
-            Block(
-                f"{family.name}, {counted(int(family.questions.sum()), 'question')}",
-                [
-                    _row(source, _mean_cells(means, columns), label)
-                    for source in family.sources
-                    for label, means in self.summaries.over_time(
-                        source, frames(source), family.questions
-                    ).items()
-                ],
-            )
-            for family in families
-        ]
+        blocks = []
+        for family in families:
+            total, rows = int(family.questions.sum()), []
+            for source in family.sources:
+                by_frame = self.summaries.over_time(source, frames(source), family.questions)
+                for label, (means, count) in by_frame.items():
+                    row = source_row(source, _mean_cells(means, columns), label)
+                    rows.append(replace(row, fewer=count if count < total else None))
+            blocks.append(Block(f"{family.name}, {counted(total, 'question')}", rows))
         caption = "Mean AiR-E by the step's depth (columns) and by time bin or glimpse (rows)."
-        return self._table(
-            "Over time", caption, columns, blocks, ["Each block is on the questions of its family."]
-        )
+        note = "Each block is on the questions of its family. A row with n is on so many of them."
+        return self._table("Over time", caption, columns, blocks, [note])

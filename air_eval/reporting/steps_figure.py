@@ -42,7 +42,7 @@ class _Sheet:
 
     def __init__(self, question: QuestionView, width: float, body: float, footnote: str) -> None:
         heading = wrapped(question.heading, int(width * 11.5), 4)
-        footnote = wrapped(footnote, int(width * 21), 6)
+        footnote = wrapped(footnote, int(width * 21), 40)
         self.top = 0.3 + 0.17 * heading.count("\n")
         self._size = (width, self.top + body + 0.22 + 0.1 * footnote.count("\n"))
         self.figure = blank_figure(*self._size)

@@ -35,14 +35,24 @@ class Row:
     """Set off from the rows above it by a rule, and in italics, as baselines are."""
     part: str = ""
     """Which of its label's several rows this is, such as `0–1 s`."""
+    warnings: Sequence[str] = ()
+    """Why its numbers may not be what they seem. Every format gives them with the table."""
+    fewer: int | None = None
+    """How many questions it is on, where that is fewer than its block says."""
+    details: Mapping[str, str] = field(default_factory=dict)
+    """Further columns of the CSV file."""
 
     @property
     def full_label(self) -> str:
         return f"{self.label}, {self.part}" if self.part else self.label
 
     @property
+    def remarks(self) -> list[str]:
+        return [*self.marks, *([] if self.fewer is None else [f"n = {self.fewer:,}"])]
+
+    @property
     def marked_label(self) -> str:
-        return marked(self.full_label, self.marks)
+        return marked(self.full_label, self.remarks)
 
 
 @dataclass(frozen=True)
@@ -66,17 +76,31 @@ class Table:
     digits: int = 3
 
     @property
+    def rows(self) -> list[Row]:
+        return [row for block in self.blocks for row in block.rows]
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(
+            dict.fromkeys(warning_about(row.label, text) for row in self.rows for text in row.warnings)
+        )
+
+    @property
+    def footer(self) -> str:
+        return " ".join([*self.warnings, *self.notes])
+
+    @property
     def has_block_labels(self) -> bool:
         return any(block.label for block in self.blocks)
 
     @property
     def has_intervals(self) -> bool:
-        return any(cell.has_interval for block in self.blocks for row in block.rows for cell in row.cells)
+        return any(cell.has_interval for row in self.rows for cell in row.cells)
 
     @cached_property
     def text_columns(self) -> list[bool]:
         """For each column, whether it holds text, and so is aligned left."""
-        rows = [row.cells for block in self.blocks for row in block.rows]
+        rows = [row.cells for row in self.rows]
         return [
             any(isinstance(cells[i].value, str) and cells[i].value for cells in rows)
             for i in range(len(self.columns))
@@ -92,6 +116,10 @@ class Table:
 
     def interval(self, cell: Cell) -> str:
         return f"[{self.text(cell.low)}, {self.text(cell.high)}]" if cell.has_interval else ""
+
+
+def warning_about(source: str, text: str) -> str:
+    return f"Warning about {source}: {text}"
 
 
 def marked(label: str, marks: Sequence[str]) -> str:

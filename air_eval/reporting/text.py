@@ -43,7 +43,7 @@ def to_markdown(table: Table, *, intervals: bool = False) -> str:
     paragraphs = [
         title + escape.markdown(table.caption),
         "\n".join(f"| {' | '.join(line)} |" for line in grid),
-        escape.markdown(" ".join(table.notes)),
+        escape.markdown(table.footer),
         f"Signature: {escape.markdown(table.signature)}" if table.signature else "",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
@@ -76,7 +76,7 @@ def _latex_rows(table: Table, intervals: bool) -> Iterator[str]:
 
 def to_latex(table: Table, *, intervals: bool = False) -> str:
     """A `table` float to `\\input`. It needs booktabs, and shrinks to fit if graphicx is loaded."""
-    footer = " ".join([*table.notes, f"Signature: {table.signature}" if table.signature else ""])
+    footer = " ".join(filter(None, [table.footer, table.signature and f"Signature: {table.signature}"]))
     lines = [
         r"% Needs \usepackage{booktabs}. With graphicx, a large table shrinks to fit.",
         r"\begin{table}",
@@ -139,9 +139,10 @@ def to_frame(table: Table) -> pd.DataFrame:
                 if cell.has_interval or cell.details:
                     extras = {"low": cell.low, "high": cell.high, **cell.details}
                     record |= {f"{column}_{name}": value for name, value in extras.items()}
-            records.append(record)
+            records.append(record | dict(row.details))
     remarks = {
-        "marks": [", ".join(row.marks) for _, row, _ in _rows(table)],
+        "marks": [", ".join(row.remarks) for row in table.rows],
+        "warnings": [" ".join(row.warnings) for row in table.rows],
         "signature": [table.signature] * len(records),
     }
     frame = pd.DataFrame(records, dtype=object)

@@ -3,24 +3,26 @@
 import hashlib
 import pickle
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace as with_fields
 from functools import partial
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
+import msgspec
 import numpy as np
 
 from air_eval.analysis.metrics import metric_names
 from air_eval.attention.field import areas
 from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.attention.unions import disjoint
-from air_eval.errors import AirError, log
+from air_eval.errors import AirError, doubt, gathering_doubts
 from air_eval.formats.source import Shard, Source
 from air_eval.ragged import offsets_of, ranges
+from air_eval.study.manifest import SourceRecord
 from air_eval.study.score import Boxes, box_file, proposal_reader
 from air_eval.study.shards import score_here
-from air_eval.study.source_files import Tally
-from air_eval.study.sources import Scored, add_sources, scorer_of
+from air_eval.study.source_files import Tally, proposals_file
+from air_eval.study.sources import Scored, add_sources, scorer_of, with_doubts
 from air_eval.study.study import Study, StudyLike, open_study
 
 if TYPE_CHECKING:
@@ -56,64 +58,117 @@ def score_baseline(
         raise AirError(
             "--boxes goes with the proposals baseline only, and --source with proposals or shuffled."
         )
-    settings: dict[str, str] = {"baseline": baseline}
+    seen, settings = study.manifest, {"baseline": str(baseline)}
     if baseline == "shuffled" or (baseline == "proposals" and boxes is None):
         settings["source"] = source = source or _only_source(study, baseline)
-        if (record := study.source(source)).maps_kept < record.scored:
-            log.warning(
-                f"Only {record.maps_kept:,} of the {record.scored:,} maps of {source} were kept, so the "
-                "baseline lacks the others. Score that source with a larger --keep-maps."
+        if study.source(source).name == (name or baseline):
+            raise AirError(
+                f"The baseline cannot take the place of {source}, its source. Give another --name."
             )
     if baseline == "shuffled":
         settings["seed"] = str(seed)
-        blocks = _shuffled(study, settings["source"], np.random.default_rng(seed))
-    elif baseline == "proposals":
-        blocks = _proposals_of(study, settings["source"]) if boxes is None else _proposals_in(study, boxes)
-    else:
-        blocks = _oracle(study) if baseline == "oracle" else _fixed(study, baseline)
+    with gathering_doubts() as doubts:
+        if "source" in settings:
+            blocks = _made_from_source(study, settings)
+            for warning in _partly_kept(study, baseline, settings["source"]):
+                doubt(name or baseline, warning)
+        elif boxes is not None:
+            blocks = _proposals_in(study, boxes)
+        else:
+            blocks = _oracle(study) if baseline == "oracle" else _fixed(study, baseline)
+        shards = _shards(blocks)
     basis = source if boxes is None else box_file(boxes)
     origin = f"the {baseline} baseline" + (f" of {basis}" if basis else "")
-    info = SourceInfo("baseline", supervised=baseline == "oracle", settings=settings)
-    made = Source(name or baseline, origin, _shards(blocks), info)
-    return add_sources(study, [made], metrics=metrics, replace=replace)
+    simulated = baseline == "shuffled" and study.sources[settings["source"]].info.simulated
+    info = SourceInfo("baseline", simulated=simulated, supervised=baseline == "oracle", settings=settings)
+    made = with_doubts(Source(name or baseline, origin, shards, info), doubts)
+    return add_sources(study, [made], metrics=metrics, replace=replace, seen=seen)
 
 
-def default_baselines(study: Study, metrics: Sequence[str] = ()) -> dict[str, "DataFrame"]:
-    """`center`, and `proposals` for each detector behind the sources: a `row` and each metric a step."""
+class DefaultBaseline(NamedTuple):
+    kind: str
+    info: SourceInfo
+    made_from: tuple[str, ...]
+    """The sources that have these boxes."""
+    scores: "DataFrame"
+    """A `row` and each metric a step."""
+
+
+def default_baselines(study: Study, metrics: Sequence[str] = ()) -> list[DefaultBaseline]:
+    """`center`, and `proposals` for each detector behind the sources."""
     import pandas as pd
 
     names = metric_names(metrics)
-    scorer = scorer_of(study, names)
-
-    def tally_of(blocks: Iterator[Maps]) -> Tally:
-        tally = Tally(study.plan, study.catalog, len(names), "a baseline")
-        for block in score_here(scorer, _shards(blocks), "a baseline", lambda: False):
-            tally.add(block)
-        return tally
-
-    detectors: dict[str, Tally] = {}
-    seen: set[bytes] = set()
+    detectors: list[tuple[Tally, list[str]]] = []
+    users_of: dict[bytes, list[str]] = {}
     for record in study.sources.values():
-        if not (record.uses_boxes and record.maps_kept) or record.info.kind == "baseline":
+        if not record.uses_boxes or record.info.kind == "baseline":
             continue
-        blocks = list(_proposals_of(study, record.name))
+        if not (blocks := list(study.proposals(record.name))):
+            continue
         # The sources of a sweep have the very same boxes, which need scoring once.
-        if (digest := hashlib.sha256(pickle.dumps(blocks)).digest()) not in seen:
-            seen.add(digest)
-            tally = tally_of(iter(blocks))
-            if not any(other.absorb(tally) for other in detectors.values()):
-                detectors[record.name] = tally
-    tallies = {"center": tally_of(_fixed(study, "center"))}
-    tallies |= {"proposals" if len(detectors) == 1 else f"proposals of {n}": t for n, t in detectors.items()}
+        if (digest := hashlib.sha256(pickle.dumps(blocks)).digest()) not in users_of:
+            tally = _tally(study, blocks, names)
+            users_of[digest] = next((users for other, users in detectors if other.absorb(tally)), [])
+            if not users_of[digest]:
+                detectors.append((tally, users_of[digest]))
+        users_of[digest].append(record.name)
 
-    def frame_of(tally: Tally) -> "DataFrame":
+    def described(kind: str, tally: Tally, users: list[str]) -> DefaultBaseline:
         rows = study.plan.step_rows(np.flatnonzero(tally.has_map))
-        return pd.DataFrame({"row": rows} | dict(zip(names, tally.values[rows].T)))
+        scores = pd.DataFrame({"row": rows} | dict(zip(names, tally.values[rows].T)))
+        warnings = tuple(warning for user in users for warning in _partly_kept(study, kind, user))
+        return DefaultBaseline(kind, SourceInfo("baseline", warnings=warnings), tuple(users), scores)
 
-    return {name: frame_of(tally) for name, tally in tallies.items()}
+    center = described("center", _tally(study, _fixed(study, "center"), names), [])
+    return [center, *(described("proposals", *detector) for detector in detectors)]
 
 
-def _shards(blocks: Iterator[Maps]) -> list[Shard]:
+def checked_info(study: Study, record: SourceRecord) -> SourceInfo:
+    """A source's description. Version 0.1.0 kept baselines that were outdated, so those are made again."""
+    if record.stamp or record.made_from is None or record.made_from not in study.sources:
+        return record.info
+    settings, basis, stored = record.info.settings, study.sources[record.made_from], study.scores(record.name)
+    fits = basis.uses_boxes or settings["baseline"] == "shuffled"
+    again = _tally(study, _made_from_source(study, settings) if fits else [], ["air_e"])
+    if not np.allclose(again.values[stored["row"], 0], stored["air_e"], atol=1e-6, equal_nan=True):
+        raise AirError(f"{record.name} was made from an earlier {basis.name}. Score it again, or remove it.")
+    return msgspec.structs.replace(
+        record.info, warnings=_partly_kept(study, settings["baseline"], basis.name)
+    )
+
+
+def _tally(study: Study, blocks: Iterable[Maps], metrics: list[str]) -> Tally:
+    tally = Tally(study.plan, study.catalog, len(metrics), "a baseline")
+    for block in score_here(scorer_of(study, metrics), _shards(blocks), "a baseline", lambda: False):
+        tally.add(block)
+    return tally
+
+
+def _made_from_source(study: Study, settings: dict[str, str]) -> Iterator[Maps]:
+    source = settings["source"]
+    if settings["baseline"] == "shuffled":
+        if not study.source(source).maps_kept:
+            raise AirError(f"No map of {source} was kept. Score it again with a larger --keep-maps.")
+        return _shuffled(study, source, np.random.default_rng(int(settings["seed"])))
+    if not study.source(source).uses_boxes:
+        raise AirError(f"{source} has no boxes. Name a source of weights on boxes, or give --boxes.")
+    return study.proposals(source)
+
+
+def _partly_kept(study: Study, baseline: str, source: str) -> tuple[str, ...]:
+    record = study.source(source)
+    if record.maps_kept == record.scored or (
+        baseline == "proposals" and proposals_file(source) in record.files
+    ):
+        return ()
+    return (
+        f"It rests on only the first {record.maps_kept:,} of the {record.scored:,} maps of {source}, as no "
+        f"more were kept. Score {source} again with a larger --keep-maps.",
+    )
+
+
+def _shards(blocks: Iterable[Maps]) -> list[Shard]:
     return [partial(list, [maps]) for maps in blocks]
 
 
@@ -151,14 +206,6 @@ def _proposals_in(study: Study, boxes: Boxes) -> Iterator[Maps]:
         used, box_set = np.unique(images[questions], return_inverse=True)
         weights = np.ones((len(questions), proposals.boxes.shape[1]), np.uint8)
         yield Maps(_ids(study, questions), weights, proposals.boxes[used], box_set)
-
-
-def _proposals_of(study: Study, source: str) -> Iterator[Maps]:
-    if not study.source(source).uses_boxes:
-        raise AirError(f"{source} has no boxes. Name a source of weights on boxes, or give --boxes.")
-    for maps in study.maps(source):
-        if maps.boxes is not None:
-            yield with_fields(maps, values=np.ones(maps.values.shape, np.uint8))
 
 
 def _shuffled(study: Study, source: str, rng: np.random.Generator) -> Iterator[Maps]:

@@ -5,7 +5,7 @@ import pandas as pd
 from air_eval.analysis.statistics import ALL
 from air_eval.analysis.summaries import Summaries
 from air_eval.errors import AirError, log
-from air_eval.reporting.result_tables import undefined_notes
+from air_eval.reporting.result_tables import undefined_notes, warning_notes
 from air_eval.study.results import load_index, load_named, require_metric
 from air_eval.study.study import StudyLike, open_study
 
@@ -17,11 +17,14 @@ def compare(
 
     Columns: `operation`; `n` steps on so many `images`; the means `first` and `second`; their `difference`
     with its 95% interval `low`, `high`; `p`, and `p_holm` adjusted over the operations. Either source
-    may be `center` or `proposals` without having been scored. `attrs` holds the signature and marks.
+    may be `center` or `proposals` without having been scored, and `proposals` is of the other's own boxes.
+    `attrs` holds the names of the two that were compared, their marks and warnings, and the signature.
     """
     study = open_study(study)
-    summaries = Summaries(load_index(study), seed)
-    pair = load_named(study, summaries.index, [first, second])
+    seen, summaries = study.manifest, Summaries(load_index(study), seed)
+    names = [first, second]
+    pair = load_named(study, summaries.index, names)
+    study.require_unchanged(seen)
     for source in pair:
         require_metric(study, metric, [source.name])
     undefined = undefined_notes(summaries.index, pair, metric)
@@ -29,8 +32,14 @@ def compare(
     if not table.loc[ALL, "n"]:
         why = " ".join(undefined) or "Score both on the same questions."
         raise AirError(f"{first!r} and {second!r} share no step with a score. {why}")
-    for note in undefined:
+    for note in undefined + warning_notes(pair):
         log.warning(note)
     table = table.rename_axis("operation").reset_index()
-    table.attrs = {"signature": study.signature, "marks": {source.name: source.marks for source in pair}}
+    table.attrs = {
+        "first": pair[0].name,
+        "second": pair[1].name,
+        "signature": study.signature,
+        "marks": {name: source.marks for source, asked in zip(pair, names) for name in (asked, source.name)},
+        "warnings": warning_notes(pair),
+    }
     return table

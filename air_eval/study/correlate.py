@@ -1,20 +1,23 @@
 """`air correlate`: does better attention go with better answers?"""
 
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from air_eval.analysis.summaries import Summaries
 from air_eval.errors import log
+from air_eval.formats.files import PathLike, write_files
 from air_eval.reporting.escape import file_stem
-from air_eval.reporting.result_tables import undefined_notes
+from air_eval.reporting.result_tables import undefined_notes, warning_notes
 from air_eval.reporting.text import frame_to_csv
+from air_eval.study.publishing import publish, require_outside, takes_results
 from air_eval.study.results import load_index, load_source, require_metric, require_sources
 from air_eval.study.study import Study, StudyLike, open_study
 
 COLUMNS = (
     *("source", "operation", "n", "r", "p", "low", "high", "p_holm", "rho", "rho_p"),
-    *("images", "metric", "performance", "marks", "signature"),
+    *("images", "metric", "performance", "marks", "signature", "p_independent", "warnings"),
 )
 
 
@@ -25,7 +28,7 @@ def correlations_file(metric: str) -> str:
 def _rows(study: Study, summaries: Summaries, name: str, metric: str) -> list[dict[Any, Any]]:
     """One source is in memory at a time."""
     source = load_source(study, summaries.index, name)
-    for note in undefined_notes(summaries.index, [source], metric):
+    for note in undefined_notes(summaries.index, [source], metric) + warning_notes([source]):
         log.warning(note)
     about = {
         "source": name,
@@ -33,19 +36,29 @@ def _rows(study: Study, summaries: Summaries, name: str, metric: str) -> list[di
         "performance": source.performance_kind,
         "marks": ", ".join(source.marks),
         "signature": study.signature,
+        "warnings": " ".join(source.info.warnings),
     }
     table = summaries.correlation(source, source.questions, metric)
     return table.reset_index(names="operation").assign(**about).to_dict("records")
 
 
-def correlate(study: StudyLike, *, metric: str = "air_e", seed: int = 0) -> pd.DataFrame:
+def correlate(
+    study: StudyLike,
+    *,
+    metric: str = "air_e",
+    seed: int = 0,
+    out: PathLike | None = None,
+    replace: bool = False,
+) -> pd.DataFrame:
     """Correlate attention with performance for each source that has answers, on all its own questions.
 
     A row is a source and an operation: `n` questions on so many `images`; Pearson's `r` with its `p`,
     95% interval `low`, `high` and `p_holm` (adjusted over the source's operations); Spearman's `rho`
-    and `rho_p`. A study on disk gets it as `correlations.csv`, or `correlations-METRIC.csv`.
+    and `rho_p`. These p-values are clustered by image; `p_independent` is the AiR paper's. The table is
+    written to `out`, or to the study's `correlations.csv` or `correlations-METRIC.csv`: see `attrs["path"]`.
     """
     study = open_study(study)
+    seen = study.manifest
     require_sources(study)
     answered = [name for name, record in study.sources.items() if record.performance]
     scored = require_metric(study, metric, answered)
@@ -59,6 +72,13 @@ def correlate(study: StudyLike, *, metric: str = "air_e", seed: int = 0) -> pd.D
     summaries = Summaries(load_index(study), seed)
     rows = [row for name in scored for row in _rows(study, summaries, name, metric)]
     table = pd.DataFrame(rows, columns=list(COLUMNS))
-    if study.path:
-        study.publish("", {correlations_file(metric): frame_to_csv(table).encode()})
+    study.require_unchanged(seen)
+    path, content = None, frame_to_csv(table).encode()
+    if out is not None:
+        require_outside(study, path := Path(out))
+        write_files({path: content}, replace)
+    elif takes_results(study):
+        path = study.folder / correlations_file(metric)
+        publish(study, seen, "", {path.name: content})
+    table.attrs = {"path": path and str(path)}
     return table

@@ -1,11 +1,15 @@
 """`decompose`: from GQA's questions and scene graphs to a study."""
 
+import filecmp
+import uuid
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import get_args
+
+import msgspec
 
 from air_eval import __version__
 from air_eval.errors import AirError, log
@@ -19,6 +23,7 @@ from air_eval.reasoning.programs import Question
 from air_eval.reasoning.regions import NO_STAND_IN, UNKNOWN_CATEGORY, Corrected
 from air_eval.reasoning.released import Released
 from air_eval.reasoning.scenes import Scenes
+from air_eval.study import revisions
 from air_eval.study.decomposition_files import FILES, Chunk, DecompositionWriter, tabulate
 from air_eval.study.folder import Change, changing
 from air_eval.study.manifest import FORMAT_VERSION, InputFile, Manifest, Protocol
@@ -85,9 +90,10 @@ def decompose(
             digest=writer.digest(protocol),
             cooccurrence=f"{origin} ({counts.scene_count} scenes)",
             inputs={role: _identify(source) for role, source in inputs.items()},
-            summary=writer.summary(),
+            summary=msgspec.structs.replace(writer.summary(), objects_left_out=dict(+scenes.left_out)),
             images=_photo_folder(images, root),
             synthetic=synthetic,
+            stamp=uuid.uuid4().hex,
         )
         _commit(change, manifest, replace)
     if not has_training:
@@ -129,8 +135,7 @@ def _nothing_to_score(questions: gqa.Located, left_out: Counter[str], scenes: Sc
 
 
 def _commit(change: Change, manifest: Manifest, replace: bool) -> None:
-    with change.last_look() as before:
-        remove: list[str] = []
+    with revisions.last_look(change) as before:
         if before is None:
             if taken := [name for name in FILES if (change.root / name).exists()]:
                 raise AirError(
@@ -139,15 +144,24 @@ def _commit(change: Change, manifest: Manifest, replace: bool) -> None:
         elif before.digest == manifest.digest:
             manifest.sources, manifest.published = before.sources, before.published
             manifest.images = manifest.images or before.images
+            if _looks_the_same(change, before, manifest):
+                manifest.stamp = before.stamp
         elif before.sources and not replace:
             raise AirError(
                 f"{change.root}: has scores ({few(list(before.sources))}) of a different decomposition.\n"
                 "Choose another folder, or give --replace to delete them with their correlations and report."
             )
-        else:
-            remove += [name for source in before.sources.values() for name in source.files]
-            remove += [name for names in before.published.values() for name in names]
-        change.commit(manifest, remove)
+        revisions.commit(change, before, manifest)
+
+
+def _looks_the_same(change: Change, before: Manifest, after: Manifest) -> bool:
+    """Whether a report would be the same. The digest covers only what the scores depend on."""
+    return all(
+        getattr(before, name) == getattr(after, name) for name in ("cooccurrence", "synthetic", "summary")
+    ) and all(
+        (change.root / name).exists() and filecmp.cmp(change.file(name), change.root / name, shallow=False)
+        for name in FILES
+    )
 
 
 def _warn_of_own_scenes(manifest: Manifest) -> None:

@@ -6,10 +6,13 @@ from typing import Literal
 import msgspec
 from pandas import DataFrame
 
-from air_eval.errors import AirError
+from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
+from air_eval.reporting.table import warning_about
 from air_eval.reporting.text import frame_to_csv
+from air_eval.study.baselines import checked_info
+from air_eval.study.publishing import require_outside
 from air_eval.study.study import StudyLike, open_study
 
 
@@ -28,7 +31,9 @@ def export(
     if format not in ("att-score", "csv", None):
         raise AirError(f"{format!r} is not a format. Choose att-score or csv.")
     study = open_study(study)
-    scores = study.scores(source)
+    seen, scores = study.manifest, study.scores(source)
+    for text in checked_info(study, study.source(source)).warnings:
+        log.warning(warning_about(source, text))
     described = [
         "question_id",
         "image_id",
@@ -42,8 +47,11 @@ def export(
     steps = study.steps[described].take(scores["row"]).reset_index(drop=True)
     steps = steps.join(scores[["air_e", *study.source(source).metrics]])
     if (answers := study.answers(source)) is not None:
-        steps["performance"] = scores["question"].map(answers.set_index("question")["performance"])
+        for column in ("performance", "correct"):
+            steps[column] = scores["question"].map(answers.set_index("question")[column])
+    study.require_unchanged(seen, [source])
     if out is not None:
+        require_outside(study, Path(out))
         is_script = format == "att-score" or (format is None and Path(out).suffix.lower() == ".json")
         content = _att_score(steps) if is_script else frame_to_csv(steps).encode()
         files.write_files({Path(out): content}, replace)

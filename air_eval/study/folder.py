@@ -1,10 +1,13 @@
-"""Changing a study's folder all at once or not at all.
+"""Changing a folder all at once or not at all.
 
-A change is written to a hidden folder. Renaming that folder to `.commit` is the moment at which it
-happens: its files are then moved into place, by this process or, after a kill, by the next to come.
+A change is written to a hidden folder, which is then renamed to `.commit`. Its files are moved into place,
+and last the record that lists them. If a move fails, those before it are taken back. If the process is
+killed, the next to come finishes them.
 """
 
+import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,58 +17,57 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from air_eval.errors import AirError
-from air_eval.formats import files
-from air_eval.study.manifest import FORMAT_VERSION, MANIFEST, Manifest
+from air_eval.study.manifest import MANIFEST
 
+LISTING = ".air-files.json"
+"""The record of a folder that holds a report, and is no study."""
 _COMMIT = ".commit"
 _REMOVALS = ".removals.json"
+_REPLACED = ".replaced"
+_PATIENCE = 5.0
+"""Seconds for which a reader that cannot lock waits for another's commit, which takes milliseconds."""
 
 
-class _Version(msgspec.Struct):
-    format_version: int
+def is_writable(root: Path) -> bool:
+    return os.access(root, os.W_OK)
 
 
-def read_manifest(root: Path) -> Manifest | None:
-    """The folder's manifest, or None if it is not a study."""
-    if (root / _COMMIT).exists():
-        with _locked(root):
-            pass
-    return _read_manifest(root)
-
-
-def _read_manifest(root: Path) -> Manifest | None:
-    path = root / MANIFEST
-    if not path.exists():
-        return None
-    version = files.read_json(path, _Version, "a study's manifest").format_version
-    if version > FORMAT_VERSION:
-        raise AirError(
-            f"{root}: is a study of format {version}, made by a later air-eval. Upgrade to open it."
-        )
-    return files.read_json(path, Manifest, "a study's manifest")
+def settle(root: Path) -> None:
+    """Return once no change is half made. Unless one is, this writes nothing and takes no lock."""
+    deadline = time.monotonic() + _PATIENCE
+    while (root / _COMMIT).exists():
+        if is_writable(root):
+            with _locked(root):
+                return
+        if time.monotonic() > deadline:
+            raise AirError(
+                f"{root}: a command was killed while it changed this folder, which is read-only.\n"
+                "Open it once with permission to write, or use a copy."
+            )
+        time.sleep(0.02)
 
 
 class Change:
-    """Files on their way into a study."""
+    """Files on their way into a folder."""
 
     def __init__(self, root: Path, staging: Path) -> None:
         self.root, self._staging = root, staging
 
     def file(self, name: str) -> Path:
-        """Where to write what will be `name` within the study."""
+        """Where to write what will be `name` within the folder."""
         path = self._staging / name
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
     @contextmanager
-    def last_look(self) -> Iterator[Manifest | None]:
-        """Hold off other writers, and give the manifest as it is now. Call `commit` inside."""
+    def locked(self) -> Iterator[None]:
+        """Hold off other writers. Call `commit` inside."""
         with _locked(self.root):
-            yield _read_manifest(self.root)
+            yield
 
-    def commit(self, manifest: Manifest, remove: Iterable[str] = ()) -> None:
-        """Put the files in place, and remove those named unless they were written again."""
-        self.file(MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    def commit(self, record: str, content: object, remove: Iterable[str] = ()) -> None:
+        """Put the files in place with their record, and remove those named unless they were written again."""
+        self.file(record).write_bytes(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
         removals = [name for name in remove if not (self._staging / name).exists()]
         for name in _files_in(self._staging):
             target = self.root / name
@@ -74,8 +76,13 @@ class Change:
                     f"{target}: cannot be written, since something else is in its place. Move that."
                 )
         self.file(_REMOVALS).write_bytes(msgspec.json.encode(removals))
-        self._staging.rename(self.root / _COMMIT)
-        _finish_commit(self.root)
+        commit = self._staging.rename(self.root / _COMMIT)
+        try:
+            _finish_commit(self.root)
+        except BaseException:
+            if (commit / record).exists():
+                commit.rename(self._staging)
+            raise
 
 
 @contextmanager
@@ -83,6 +90,8 @@ def changing(root: Path) -> Iterator[Change]:
     is_new = not root.exists()
     staging = root / f".change-{uuid.uuid4().hex}"
     root.mkdir(parents=True, exist_ok=True)
+    if not is_writable(root):
+        raise AirError(f"{root}: is read-only. Work on a copy of it.")
     try:
         with _locked(root):
             _clear_abandoned(root)
@@ -110,24 +119,55 @@ def _locked(root: Path) -> Iterator[None]:
 def _finish_commit(root: Path) -> None:
     commit = root / _COMMIT
     if (commit / _REMOVALS).exists():
-        for name in msgspec.json.decode((commit / _REMOVALS).read_bytes(), type=list[str]):
-            path = (root / name).parent.resolve() / Path(name).name
-            # The names come from a manifest, which may have come from anywhere.
-            if path.is_relative_to(root.resolve()) and path.is_file():
-                path.unlink()
-                with suppress(OSError):
-                    path.parent.rmdir()
-        for name in sorted(_files_in(commit), key=lambda name: name == MANIFEST):
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(commit / name, root / name)
+        listed = msgspec.json.decode((commit / _REMOVALS).read_bytes(), type=list[str])
+        # The names come from a record, which may have come from anywhere.
+        removals = [name for name in listed if (root / name).parent.resolve().is_relative_to(root.resolve())]
+        _move_into_place(root, removals, _files_in(commit))
     if commit.exists():
         shutil.rmtree(commit)
 
 
-def _files_in(folder: Path) -> list[str]:
-    return [
-        p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file() and p.name != _REMOVALS
+def _move_into_place(root: Path, removals: list[str], arrivals: list[str]) -> None:
+    """What is removed or replaced waits inside the commit, so that every move can be taken back."""
+    commit = root / _COMMIT
+    records = [name for name in arrivals if name in (MANIFEST, LISTING)]
+    arrivals = [name for name in arrivals if name not in records]
+    moves = [
+        (name, root / name, commit / _REPLACED / uuid.uuid4().hex)
+        for name in (*removals, *arrivals)
+        if (root / name).is_file()
     ]
+    moves += [(name, commit / name, root / name) for name in arrivals]
+    begun: list[tuple[Path, Path]] = []
+    try:
+        for name, source, target in moves:  # noqa: B007 (the message names it)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            begun.append((source, target))
+            shutil.move(source, target)
+        for name in records:
+            (commit / name).replace(root / name)
+    except BaseException as error:
+        for source, target in reversed(begun) if any((commit / own).exists() for own in records) else ():
+            if source.exists():
+                target.unlink(missing_ok=True)
+            else:
+                shutil.move(target, source)
+        if isinstance(error, OSError):
+            raise AirError(
+                f"{root / name}: cannot be replaced or removed ({error.strerror}), so nothing was changed.\n"
+                "Make its folder writable, or close the program that has it open."
+            ) from error
+        raise
+    finally:
+        folders = {folder for name in (*removals, *arrivals) for folder in Path(name).parents[:-1]}
+        for folder in sorted(folders, reverse=True):
+            with suppress(OSError):
+                (root / folder).rmdir()
+
+
+def _files_in(folder: Path) -> list[str]:
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return [name for name in names if name.partition("/")[0] not in (_REMOVALS, _REPLACED)]
 
 
 def _clear_abandoned(root: Path) -> None:

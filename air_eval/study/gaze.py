@@ -14,7 +14,7 @@ from air_eval import limits
 from air_eval.attention.fixations import NO_BIN, fixation_maps, time_bins
 from air_eval.attention.maps import SourceInfo
 from air_eval.columns import labels, to_arrow
-from air_eval.errors import AirError, log
+from air_eval.errors import AirError, doubt, gathering_doubts, log
 from air_eval.formats.attention.air_d import group_names
 from air_eval.formats.gaze.layout import TableLayout
 from air_eval.formats.gaze.readers import describe, read_gaze
@@ -22,7 +22,7 @@ from air_eval.formats.gaze.recording import Recording
 from air_eval.formats.ids import UNKNOWN, Catalog
 from air_eval.formats.source import Answers, Shard, Source
 from air_eval.memory import without_garbage_collection
-from air_eval.study.sources import KEEP_MAPS_MB, Scored, add_sources
+from air_eval.study.sources import KEEP_MAPS_MB, Scored, add_sources, with_doubts
 from air_eval.study.study import Study, StudyLike, open_study
 
 FIXATIONS = "fixations"
@@ -86,9 +86,11 @@ def score_gaze(
     """
     study = open_study(study)
     drawing = Drawing(() if bins is None else tuple(map(float, bins)), size, sigma, until)
-    sources = gaze_sources(
-        study, fixations, name=name, answers=answers, layout=layout, drawing=drawing, simulated=simulated
-    )
+    with gathering_doubts() as doubts:
+        sources = gaze_sources(
+            study, fixations, name=name, answers=answers, layout=layout, drawing=drawing, simulated=simulated
+        )
+    sources = [with_doubts(source, doubts) for source in sources]
     return add_sources(study, sources, metrics=metrics, replace=replace, keep_maps=keep_maps)
 
 
@@ -150,10 +152,14 @@ def _fitted(drawing: Drawing, recording: Recording, origin: str) -> Drawing:
             f"--bins are in seconds, and the last fixation of {origin} starts at {start.max():g} s."
         )
     if outside := int((time_bins(start, drawing.edges) == NO_BIN).sum()):
-        log.warning(
-            f"{origin}: {outside:,} of {len(start):,} fixations start outside the time bins and are in "
-            "the whole maps only. Widen --bins, or leave late ones out with --until."
+        text = (
+            f"{outside:,} of {len(start):,} fixations start outside the time bins and are in the whole maps "
+            "only. Widen --bins, or leave late ones out with --until."
         )
+        if outside > len(start) / 2:
+            doubt(origin, text)
+        else:
+            log.warning(f"{origin}: {text}")
     return drawing
 
 
@@ -168,7 +174,7 @@ def _groups(recording: Recording, origin: str) -> dict[str, tuple[np.ndarray, Co
         cause = "no question has both a right and a wrong answer" if answered else "no answers were found"
         if right.any() != wrong.any():
             verdict = "right" if right.any() else "wrong"
-            cause = f"every answer is {verdict} (is that column what people said, in GQA's words?)"
+            doubt(origin, f"Every answer is {verdict}. Is that column what people said, in GQA's words?")
         log.warning(f"{origin}: {cause}, so people are not split into Cor and Inc.")
         return groups
     left_out = recording.left_out + Counter(

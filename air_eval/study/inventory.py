@@ -6,8 +6,9 @@ import numpy as np
 
 from air_eval.analysis.results import Results, StepIndex
 from air_eval.reporting.escape import without_folders
-from air_eval.reporting.result_tables import PERFORMANCE, counted
+from air_eval.reporting.result_tables import PERFORMANCE, counted, source_row
 from air_eval.reporting.table import Block, Cell, Row, Table
+from air_eval.study.source_files import counted_once
 from air_eval.study.study import Study
 
 
@@ -18,11 +19,19 @@ def sources_table(study: Study, sources: Sequence[Results]) -> Table:
         frames = f"{record.frames} ({info.frame_kind})" if record and record.frames else None
         settings = "; ".join(f"{key}: {without_folders(value)}" for key, value in info.settings.items())
         performance = PERFORMANCE.get(source.performance_kind or "")
-        origin = without_folders(record.origin) if record else "made for this report"
+        origin = source.origin or "made for this report"
         values = [int(source.questions.sum()), info.kind, origin, frames, performance, settings or None]
-        rows.append(Row(source.name, [Cell(value) for value in values], source.marks, source.is_baseline))
+        rows.append(source_row(source, [Cell(value) for value in values]))
     columns = ["questions", "kind", "from", "frames", "performance", "settings"]
-    return Table("What each source is.", "Source", columns, [Block("", rows)], "Sources", (), study.signature)
+    return Table(
+        "What each source is, and how many questions it has a score on.",
+        "Source",
+        columns,
+        [Block("", rows)],
+        "Sources",
+        (),
+        study.signature,
+    )
 
 
 def _reasons(label: str, counts: dict[str, int]) -> list[Row]:
@@ -32,15 +41,20 @@ def _reasons(label: str, counts: dict[str, int]) -> list[Row]:
 def left_out_table(study: Study, index: StepIndex, sources: Sequence[Results]) -> Table:
     summary = study.manifest.summary
     rows = _reasons("Study", {f"questions: {why}": count for why, count in summary.left_out.items()})
-    rows += _reasons(
-        "Study", {f"steps with no region: {why}": count for why, count in summary.no_region.items()}
-    )
+    rows += _reasons("Study", {f"objects: {why}": count for why, count in summary.objects_left_out.items()})
+    notes = ["A row that names answers, a time bin or a metric leaves out only that."]
+    if study.manifest.protocol != "released":
+        rows += _reasons("Study", {f"steps with no region: {why}": n for why, n in summary.no_region.items()})
+    elif constant := sum(summary.no_region.values()):
+        notes.append(
+            f"Under the released protocol {counted(constant, 'step')} with no region score a constant. "
+            "They are in the means of AiR-E, and in those of no other metric."
+        )
     for source in sources:
         if record := study.sources.get(source.name):
             unscored = source.questions[index.question] & index.has_region & np.isnan(source.scores["air_e"])
-            rows += _reasons(
-                source.name, record.left_out | {"steps with a region but no score": unscored.sum()}
-            )
-    caption = f"What is in no mean, of {counted(index.n_questions, 'question')} and what was read for them."
+            counts = counted_once(record.left_out, index.n_questions - record.scored)
+            rows += _reasons(source.name, counts | {"steps with a region but no score": unscored.sum()})
+    caption = f"What was left out, of {counted(index.n_questions, 'question')} and what was read for them."
     rows = rows or [Row("Study", [Cell("nothing"), Cell(0)])]
-    return Table(caption, "From", ["what", "count"], [Block("", rows)], "Left out", (), study.signature)
+    return Table(caption, "From", ["what", "count"], [Block("", rows)], "Left out", notes, study.signature)

@@ -33,6 +33,8 @@ class Summary(msgspec.Struct):
     operations: dict[str, OperationCounts] = {}
     no_region: dict[str, int] = {}
     """Steps that have no region, by reason."""
+    objects_left_out: dict[str, int] = {}
+    """Objects of the scene graphs that cover no pixel, and so count as absent, by reason."""
 
 
 class SourceRecord(msgspec.Struct):
@@ -48,6 +50,10 @@ class SourceRecord(msgspec.Struct):
     answered: int = 0
     """Scored questions that have a performance."""
     mean_performance: float | None = None
+    graded: int = 0
+    """Scored questions of which it is known whether the answer was right."""
+    accuracy: float | None = None
+    """The share of those that were right."""
     read_as: str = ""
     """How its arrays were understood, such as `7×7 grids`."""
     metrics: tuple[str, ...] = ()
@@ -58,6 +64,19 @@ class SourceRecord(msgspec.Struct):
     """Questions whose whole map is kept in the study."""
     files: tuple[str, ...] = ()
     """All that belongs to it, relative to the study."""
+    stamp: str = ""
+    """Tells this scoring from any other. Version 0.1.0 left it empty."""
+
+    @property
+    def made_from(self) -> str | None:
+        """The source whose maps or boxes this baseline took."""
+        is_ours = self.info.kind == "baseline" and "baseline" in self.info.settings
+        return self.info.settings.get("source") if is_ours else None
+
+    @property
+    def all_were_right(self) -> bool | None:
+        """True or False for people who were chosen by their answer. Their performance is everyone's."""
+        return {"-Cor": True, "-Inc": False}.get(self.name[-4:]) if self.info.kind == "human" else None
 
 
 class Manifest(msgspec.Struct):
@@ -77,3 +96,11 @@ class Manifest(msgspec.Struct):
     sources: dict[str, SourceRecord] = {}
     published: dict[str, list[str]] = {}
     """The files made from the scores, by folder. No other file there is ever replaced or removed."""
+    stamp: str = ""
+    """Changes with whatever else a report shows of the decomposition, such as the questions' types."""
+
+    @property
+    def files(self) -> list[str]:
+        """Of the sources, and made from them."""
+        lists = [*(record.files for record in self.sources.values()), *self.published.values()]
+        return [name for names in lists for name in names]

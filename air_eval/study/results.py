@@ -1,19 +1,21 @@
 """Loading a study's steps, scores and answers into the arrays that the analyses work on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pandas as pd
 
 from air_eval.analysis.metrics import METRICS, find_metric
-from air_eval.analysis.results import Results, StepIndex, attended_questions, spread
+from air_eval.analysis.results import Results, StepIndex, spread
 from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError
-from air_eval.formats.answers import normalise_answer
 from air_eval.formats.ids import few
 from air_eval.ragged import owners_of
 from air_eval.reasoning.programs import OPERATIONS
-from air_eval.study.baselines import default_baselines
+from air_eval.reporting.escape import without_folders
+from air_eval.study.baselines import checked_info, default_baselines
 from air_eval.study.decomposition_files import QUESTIONS, STEPS
 from air_eval.study.study import Study
 
@@ -33,60 +35,82 @@ def load_index(study: Study) -> StepIndex:
     )
 
 
-def _results(
-    index: StepIndex,
-    name: str,
-    info: SourceInfo,
-    scores: pd.DataFrame,
-    performance: np.ndarray,
-    kind: str | None,
-) -> Results:
-    rows = scores["row"].to_numpy()
+def _unanswered(index: StepIndex, name: str, info: SourceInfo, scores: pd.DataFrame) -> Results:
+    rows, unknown = scores["row"].to_numpy(), np.full(index.n_questions, np.nan)
     dense = {
         metric: spread(scores[metric], rows, len(index.question)) for metric in METRICS if metric in scores
     }
-    return Results(name, info, dense, attended_questions(index, rows, dense["air_e"]), performance, kind)
+    info = msgspec.structs.replace(info, warnings=tuple(map(without_folders, info.warnings)))
+    scored = index.questions_with(np.isfinite(dense["air_e"]))
+    return Results(name, info, dense, scored, index.questions_with(rows), unknown, unknown)
 
 
 def load_source(study: Study, index: StepIndex, name: str) -> Results:
     record, answers = study.sources[name], study.answers(name)
-    performance = np.full(index.n_questions, np.nan)
-    if answers is not None:
-        performance[answers["question"]] = answers["performance"]
-    return _results(index, name, record.info, study.scores(name), performance, record.performance)
+    source = replace(
+        _unanswered(index, name, checked_info(study, record), study.scores(name)),
+        all_were_right=record.all_were_right,
+        made_from=(record.made_from,) if record.made_from else (),
+        origin=without_folders(record.origin),
+    )
+    if answers is None:
+        return source
+    performance, correct = (
+        spread(answers[column], answers["question"], index.n_questions)
+        for column in ("performance", "correct")
+    )
+    return replace(source, performance=performance, correct=correct, performance_kind=record.performance)
 
 
 def _metrics(study: Study) -> list[str]:
     return [metric for record in study.sources.values() for metric in record.metrics if metric in METRICS]
 
 
-def load_default_baselines(study: Study, index: StepIndex) -> list[Results]:
-    """The baselines that are shown unasked, unless the study stores them itself."""
-    info, unanswered = SourceInfo(kind="baseline"), np.full(index.n_questions, np.nan)
-    return [
-        _results(index, f"{name} baseline" if name in study.sources else name, info, scores, unanswered, None)
-        for name, scores in default_baselines(study, _metrics(study)).items()
-        if name not in study.sources or study.sources[name].info.kind != "baseline"
-    ]
+def _default_baselines(study: Study, index: StepIndex) -> dict[str, Results]:
+    """The baselines that need no scoring, by name. One that the study stores under its usual name is that."""
+    found, sources = default_baselines(study, _metrics(study)), {}
+    for kind, info, made_from, scores in found:
+        own_name = f"{kind} of {made_from[0]}" if made_from else f"{kind} baseline"
+        is_usual = kind not in study.sources and sum(other.kind == kind for other in found) == 1
+        source = _unanswered(index, kind if is_usual else own_name, info, scores)
+        while source.name in study.sources:
+            source = replace(source, name=f"{source.name} (automatic)")
+        name, source = source.name, replace(source, made_from=made_from)
+        if kind in study.sources and study.sources[kind].info.kind == "baseline":
+            stored = load_source(study, index, kind)
+            steps = source.attended[index.question]
+            if np.allclose(stored.scores["air_e"][steps], source.scores["air_e"][steps], equal_nan=True):
+                source = replace(stored, made_from=made_from)
+        sources[name] = source
+    return sources
 
 
 def load_named(study: Study, index: StepIndex, names: Sequence[str]) -> list[Results]:
-    """The sources that a user names: stored ones, or default baselines."""
-    unstored = [] if set(names) <= set(study.sources) else load_default_baselines(study, index)
-    defaults = {source.name: source for source in unstored}
+    """The sources that a user names. Beside a source that has boxes, `proposals` is of those very boxes."""
+    stored = study.sources
+    means_boxes = "proposals" in names and (
+        "proposals" not in stored or stored["proposals"].info.kind == "baseline"
+    )
+    defaults = _default_baselines(study, index) if means_boxes or set(names) - set(stored) else {}
+    chosen = {name: source for name, source in defaults.items() if name in names}
+    if means_boxes:
+        own = {name: source for name, source in defaults.items() if set(source.made_from) & set(names)}
+        if len(own) > 1:
+            raise AirError(f"These sources have different boxes. For `proposals`, name: {', '.join(own)}.")
+        chosen |= dict(zip(["proposals"], own.values()))
     for name in names:
-        if name not in study.sources and name not in defaults:
-            raise AirError(
-                f"The study has no source {name!r}. It has: {', '.join([*study.sources, *defaults])}."
-            )
-    return [defaults[name] if name in defaults else load_source(study, index, name) for name in names]
+        if name not in stored and name not in chosen:
+            known = dict.fromkeys([*stored, *(source.name for source in defaults.values())])
+            raise AirError(f"The study has no source {name!r}. It has: {', '.join(known)}.")
+    return [chosen[name] if name in chosen else load_source(study, index, name) for name in names]
 
 
 def load_all(study: Study, index: StepIndex) -> list[Results]:
     """Humans, then models, then baselines with the default ones, each in the order of scoring."""
-    sources = [load_source(study, index, name) for name in study.sources] + load_default_baselines(
-        study, index
-    )
+    sources = [load_source(study, index, name) for name in study.sources]
+    sources += [
+        source for source in _default_baselines(study, index).values() if source.name not in study.sources
+    ]
     return sorted(sources, key=lambda source: ("human", "model", "baseline").index(source.info.kind))
 
 
@@ -106,18 +130,3 @@ def require_metric(study: Study, metric: str, names: list[str]) -> list[str]:
     if names and not scored:
         raise AirError(f"No {metric} was computed for {few(names)}. Score again, adding --metric {metric}.")
     return scored
-
-
-def right_answers(study: Study, source: Results) -> np.ndarray:
-    """Per question 1, 0 or NaN: by the answer given if that is known, else by a performance above 0.5."""
-    right = np.where(np.isnan(source.performance), np.nan, source.performance > 0.5)
-    # A right answer may be the likeliest of many with a probability well under a half.
-    if source.performance_kind == "probability" and (answers := study.answers(source.name)) is not None:
-        codes = answers["question"].to_numpy()
-        both = pd.concat([answers["prediction"], study.questions["answer"].take(codes)])
-        positions, texts = pd.factorize(both.astype("string").replace("", None))
-        forms = np.append(pd.factorize(texts.map(normalise_answer))[0], -1)
-        said, expected = forms[positions].reshape(2, -1)
-        known = (said >= 0) & (expected >= 0)
-        right[codes[known]] = (said == expected)[known]
-    return right

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ import numpy as np
 from air_eval.analysis.metrics import metric_names
 from air_eval.analysis.scoring import score_block
 from air_eval.attention.maps import Maps, SourceInfo
-from air_eval.errors import AirError
+from air_eval.errors import AirError, gathering_doubts, keep_doubts
 from air_eval.formats.arrays.base import as_array, from_mapping
 from air_eval.formats.attention import plain
 from air_eval.formats.attention.keyed import Request
@@ -25,7 +25,7 @@ from air_eval.formats.gaze.readers import looks_like_gaze
 from air_eval.formats.sides import parse_sides
 from air_eval.formats.source import Source
 from air_eval.ragged import owners_of, ranges
-from air_eval.study.sources import KEEP_MAPS_MB, Scored, add_sources, scorer_of
+from air_eval.study.sources import KEEP_MAPS_MB, Scored, add_sources, scorer_of, with_doubts
 from air_eval.study.study import Study, StudyLike, open_study, operation_column
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def score(
         attention = [Path(path).absolute() if scheduler else Path(path) for path in given]
     sources = _read(study, attention, request, answers)
     if info:
-        sources = (dataclasses.replace(source, info=info) for source in sources)
+        sources = (with_doubts(dataclasses.replace(s, info=info), s.info.warnings) for s in sources)
     if scheduler is None:
         connection: Any = nullcontext()
     else:
@@ -83,27 +83,36 @@ def score(
 
 
 def _read(study: Study, attention: Any, request: Request, answers: Any) -> Iterator[Source]:
+    for own, name, own_answers in _inputs(attention, request.name, answers):
+        with gathering_doubts() as doubts:
+            sources = _read_one(study, own, dataclasses.replace(request, name=name), own_answers)
+        yield from (with_doubts(source, doubts) for source in sources)
+
+
+def _inputs(attention: Any, name: str | None, answers: Any) -> Iterable[tuple[Any, str | None, Any]]:
+    """Each file or mapping, with its name and its answers."""
     if isinstance(attention, Mapping):
-        source = plain.from_arrays(
-            from_mapping(attention), request.name or "attention", "the arrays given", request
-        )
-        yield from _with_answers([source], answers, study)
-        return
+        return [(attention, name, answers)]
     paths = [
         file for path in attention for file in ([path] if looks_like_gaze(path) else attention_files(path))
     ]
     if not paths:
         raise AirError("Name a file of attention, or a --baseline.")
-    for path, name, own in zip(paths, source_names(paths, request.name), answers_of_each(paths, answers)):
-        if looks_like_gaze(path):
-            from air_eval.study.gaze import gaze_sources
+    return zip(paths, source_names(paths, name), answers_of_each(paths, answers))
 
-            request.require_no_geometry(path)
-            yield from gaze_sources(study, path, name=name, answers=own)
-        else:
-            yield from _with_answers(
-                read_attention(path, dataclasses.replace(request, name=name)), own, study
-            )
+
+def _read_one(study: Study, attention: Any, request: Request, answers: Any) -> list[Source]:
+    if isinstance(attention, Mapping):
+        name = request.name or "attention"
+        sources = [plain.from_arrays(from_mapping(attention), name, "the arrays given", request)]
+    elif looks_like_gaze(attention):
+        from air_eval.study.gaze import gaze_sources
+
+        request.require_no_geometry(attention)
+        return gaze_sources(study, attention, name=request.name, answers=answers)
+    else:
+        sources = read_attention(attention, request)
+    return _with_answers(sources, answers, study)
 
 
 def _with_answers(sources: list[Source], answers: Any, study: Study) -> list[Source]:
@@ -124,6 +133,7 @@ def proposal_reader(study: Study, boxes: Boxes) -> Callable[[np.ndarray], Propos
     file = box_file(boxes)
     asked = np.zeros(len(study.catalog.image_names), bool)
     latest: list[Proposals] = []
+    doubts: list[str] = []
 
     def photo_size(image_id: str) -> tuple[int, int]:
         from PIL import Image
@@ -139,7 +149,10 @@ def proposal_reader(study: Study, boxes: Boxes) -> Callable[[np.ndarray], Propos
         if not asked[images].all() or not latest[0].counts[images].any():
             asked[:] = False
             asked[images] = True
-            latest[:] = [read_proposals(file, study.catalog, images, photo_size)]
+            with gathering_doubts() as raised:
+                latest[:] = [read_proposals(file, study.catalog, images, photo_size)]
+            doubts[:] = raised
+        keep_doubts(doubts)
         return latest[0]
 
     return read

@@ -9,6 +9,8 @@ import numpy as np
 
 from air_eval.analysis.metrics import Metric
 from air_eval.analysis.scoring import score_block
+from air_eval.attention.maps import WHOLE, Maps
+from air_eval.errors import AirError
 from air_eval.formats import files
 from air_eval.formats.ids import UNKNOWN, Catalog
 from air_eval.formats.source import Shard
@@ -59,6 +61,9 @@ class Scorer:
                     self.metrics,
                     empty_is_flat=self.empty_is_flat,
                 )
+                _refuse_log_probabilities(maps, scores.is_signed)
+            # The proposals baseline needs every question's boxes.
+            is_kept = keep_maps or (maps.boxes is not None and maps.frame == WHOLE)
             blocks.append(
                 ScoredBlock(
                     frame=maps.frame,
@@ -69,10 +74,21 @@ class Scorer:
                     values=PackedArray.of(scores.values),
                     is_empty=PackedArray.of(scores.is_empty),
                     is_signed=PackedArray.of(scores.is_signed),
-                    kept=KeptBlock.of(maps, questions) if keep_maps and len(known) else None,
+                    kept=KeptBlock.of(maps, questions) if is_kept and len(known) else None,
                 )
             )
         return msgspec.msgpack.encode(blocks)
+
+
+def _refuse_log_probabilities(maps: Maps, is_signed: np.ndarray) -> None:
+    """Other signed maps may be meant, as gradients are."""
+    if len(is_signed) and is_signed.all() and maps.values[0].size > 1 and maps.values.max() <= 0:
+        totals = np.exp(maps.values.reshape(len(is_signed), -1), dtype=float).sum(axis=1)
+        if np.allclose(totals, 1, atol=0.02):
+            raise AirError(
+                f"the maps are logarithms of attention: exp() of that of {maps.question_ids[0]!r} sums to 1. "
+                "Take exp() of each, and score those."
+            )
 
 
 def score_here(

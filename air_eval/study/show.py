@@ -12,10 +12,13 @@ from air_eval.errors import AirError
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
 from air_eval.reporting.escape import file_stem
+from air_eval.reporting.result_tables import warning_notes
 from air_eval.reporting.steps_figure import steps_animation, steps_figure
 from air_eval.reporting.style import figure_bytes
 from air_eval.reporting.views import QuestionView
-from air_eval.study.results import load_all, load_index, load_named, right_answers
+from air_eval.study.manifest import Manifest
+from air_eval.study.publishing import publish, require_outside, takes_results
+from air_eval.study.results import load_all, load_index, load_named
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.study.views import footnote, question_views
 
@@ -34,6 +37,7 @@ class Shown:
     paths: list[Path]
     """The files written: the figure, then any animation."""
     figure: Figure = field(repr=False)
+    warnings: list[str]
 
 
 def _scores(view: QuestionView) -> pd.DataFrame:
@@ -54,12 +58,14 @@ def _steps(view: QuestionView) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
-def _write_into_study(study: Study, question_id: str, contents: dict[str, bytes]) -> list[Path]:
+def _write_into_study(
+    study: Study, seen: Manifest, question_id: str, contents: dict[str, bytes]
+) -> list[Path]:
     stem = file_stem(question_id)
     if stem != question_id.lower():  # Keeps `a/b` apart from `a-b`, and `A` from `a` on any disk.
         stem += "-" + hashlib.sha256(question_id.encode()).hexdigest()[:8]
     named = {f"show/{stem}{ending}": content for ending, content in contents.items()}
-    study.publish("", named)
+    publish(study, seen, "", named)
     return [study.folder / name for name in named]
 
 
@@ -71,41 +77,45 @@ def show(
     out: PathLike | None = None,
     animate: bool = False,
     replace: bool = False,
+    images: PathLike | None = None,
 ) -> Shown:
     """Draw a question with a column per step and a row per source: by default, all that attend to it.
 
     The figure goes to `out` (.png, .pdf or .svg), or else to `show/` in a study on disk. `animate`
-    adds a GIF beside it, of the sources that have time bins or glimpses.
+    adds a GIF beside it, of the sources that have time bins or glimpses. `images` is the folder of photos,
+    if they have moved.
     """
-    study = open_study(study)
+    study = open_study(study, images=images)
+    seen = study.manifest
     ending = ".png" if out is None else Path(out).suffix
     if ending.lower() not in _FORMATS:
         raise AirError(f"{out}: a figure's name must end in {', '.join(_FORMATS)}.")
     sources = [sources] if isinstance(sources, str) else sources
     codes, index = study.codes([question_id]), load_index(study)
     chosen = load_named(study, index, sources) if sources else load_all(study, index)
-    if sources and (lacking := [source.name for source in chosen if not source.questions[codes[0]]]):
+    if sources and (lacking := [source.name for source in chosen if not source.attended[codes[0]]]):
         raise AirError(
             f"{', '.join(lacking)}: no attention for question {question_id!r}. Choose another source."
         )
-    right = {source.name: right_answers(study, source) for source in chosen}
-    (view,) = question_views(
-        study, chosen, right, codes, photo_side=_PHOTO_SIDE, map_side=_MAP_SIDE, frames=animate
-    )
+    chosen = [source for source in chosen if source.attended[codes[0]]]
+    (view,) = question_views(study, chosen, codes, photo_side=_PHOTO_SIDE, map_side=_MAP_SIDE, frames=animate)
     if animate and not any(source.frames for source in view.sources):
         raise AirError(
             f"No source has time bins or glimpses for question {question_id!r}. Leave out --animate."
         )
-    figure, paths = steps_figure(view, footnote(study)), []
-    if out is not None or study.path:
+    foot = footnote(study, chosen)
+    figure, paths = steps_figure(view, foot), []
+    study.require_unchanged(seen)
+    if out is not None or takes_results(study):
         contents = {ending: figure_bytes(figure, ending[1:].lower())}
         if animate:
-            contents[".gif"] = steps_animation(view, footnote(study))
+            contents[".gif"] = steps_animation(view, foot)
         if out is None:
-            paths = _write_into_study(study, view.question_id, contents)
+            paths = _write_into_study(study, seen, view.question_id, contents)
         else:
+            require_outside(study, Path(out))
             paths = [Path(out).with_suffix(ending) for ending in contents]
             files.write_files(dict(zip(paths, contents.values())), replace)
     elif animate:
-        raise AirError("A study in memory has no folder for the animation. Give `out`.")
-    return Shown(view.text, view.answer, _steps(view), _scores(view), paths, figure)
+        raise AirError("The animation cannot be saved in this study. Give --out.")
+    return Shown(view.text, view.answer, _steps(view), _scores(view), paths, figure, warning_notes(chosen))

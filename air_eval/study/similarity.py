@@ -23,6 +23,8 @@ from air_eval.attention.raster import render
 from air_eval.errors import AirError
 from air_eval.parallel import in_parallel
 from air_eval.progress import track
+from air_eval.reporting.table import warning_about
+from air_eval.study.baselines import checked_info
 from air_eval.study.gaze import FIXATIONS, SIZE
 from air_eval.study.study import Study, StudyLike, open_study
 
@@ -36,7 +38,10 @@ Cells = dict[str, tuple[np.ndarray, np.ndarray]]
 @dataclass(frozen=True)
 class Similarity:
     summary: pd.DataFrame
-    """A row a metric: `n` questions on `images` images, their `mean`, and its 95% interval `low`, `high`."""
+    """A row a metric: `n` questions on `images` images, their `mean`, and its 95% interval `low`, `high`.
+
+    If a source has warnings, or not all maps were kept, the column `warnings` says so.
+    """
     questions: pd.DataFrame
     """`question_id`, `image_id` and a column a metric, NaN where it is undefined."""
     notes: list[str]
@@ -45,6 +50,7 @@ class Similarity:
 def similarity(study: StudyLike, source: str, human: str = "H-Tot", *, seed: int = 0) -> Similarity:
     """Compare two sources' whole maps at 256×256: CC, SIM and KL, and NSS and AUC on people's fixations."""
     study = open_study(study)
+    seen, infos = study.manifest, {name: checked_info(study, study.source(name)) for name in (source, human)}
     scored = [study.scores(name)["question"].unique() for name in (source, human)]
     shared = [study.catalog.ids[code] for code in np.intersect1d(*scored).tolist()]
     if not shared:
@@ -54,8 +60,15 @@ def similarity(study: StudyLike, source: str, human: str = "H-Tot", *, seed: int
     compared = in_parallel(partial(_compare, study, source, human, fixations), batches)
     outcomes = list(chain.from_iterable(track(compared, "Comparing", len(batches))))
     rows, blank = list(filter(None, outcomes)), outcomes.count(None)
-    left_out = {"have an all-zero map": blank, "have no kept whole map": len(shared) - len(rows) - blank}
-    notes = [f"{n:,} of {len(shared):,} shared questions {why}." for why, n in left_out.items() if n]
+    study.require_unchanged(seen, infos)
+    notes = [f"{blank:,} of {len(shared):,} shared questions have an all-zero map."] * bool(blank)
+    warnings = [warning_about(name, text) for name, info in infos.items() for text in info.warnings]
+    if unkept := len(shared) - len(rows) - blank:
+        warnings.append(
+            f"{unkept:,} of {len(shared):,} shared questions have no kept whole map, so this depends on "
+            "--keep-maps. Score both sources with enough of it."
+        )
+    notes += warnings
     if not rows:
         raise AirError(f"{source} and {human} cannot be compared: {' '.join(notes)}")
     questions = pd.DataFrame(rows, columns=["question_id", "image_id", *MAP_METRICS, *FIXATION_METRICS])
@@ -69,7 +82,8 @@ def similarity(study: StudyLike, source: str, human: str = "H-Tot", *, seed: int
             f"NSS and AUC need fixations, and {human} has only maps. Score raw ones with `air gaze`."
         )
     notes += [f"{name} is simulated." for name in (source, human) if study.sources[name].info.simulated]
-    return Similarity(_summarise(questions, seed), questions, notes)
+    summary = _summarise(questions, seed)
+    return Similarity(summary.assign(warnings=" ".join(warnings)) if warnings else summary, questions, notes)
 
 
 def _fixated_cells(study: Study, human: str) -> Cells:

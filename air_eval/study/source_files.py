@@ -1,13 +1,15 @@
 """The files of one source, written as its shards are scored."""
 
+import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from math import prod
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from urllib.parse import quote
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,12 +23,18 @@ from air_eval.limits import MAX_NAME_BYTES
 from air_eval.ragged import ranges
 from air_eval.reasoning.plan import Plan
 from air_eval.reasoning.programs import OPERATIONS
-from air_eval.study.kept_maps import append_block
+from air_eval.study.kept_maps import KeptBlock, PackedArray, append_block
 from air_eval.study.manifest import SourceRecord
 from air_eval.study.shards import ScoredBlock
 
 FRAMES, ANSWERS = "frames", "answers"
 DIGEST_KEY = b"air_eval.digest"
+NO_MAP = "questions of the study with no map"
+_ONLY_FRAMES = "questions with frames but no whole map"
+_WHY_NO_MAP = (
+    *("questions without both kinds of answer", "questions with no fixation"),
+    *("questions whose image has no boxes", _ONLY_FRAMES),
+)
 
 
 def _file_name(name: str) -> str:
@@ -53,6 +61,25 @@ def table_file(name: str, key: str) -> str:
 
 def maps_file(name: str) -> str:
     return f"sources/{_file_name(name)}/maps.msgpack"
+
+
+def proposals_file(name: str) -> str:
+    """The boxes of the maps that are not kept."""
+    return f"sources/{_file_name(name)}/proposals.msgpack"
+
+
+def correctness(kind: str | None, performance: Any, graded: Any) -> Any:
+    """What accuracy is the mean of."""
+    if kind != "probability":
+        return performance
+    return np.full(len(performance), np.nan) if graded is None else graded
+
+
+def counted_once(left_out: Mapping[str, int], without_map: int) -> dict[str, int]:
+    """The counts, with those of the questions that have no map adding up to `without_map`."""
+    explained = sum(count for reason, count in left_out.items() if reason in _WHY_NO_MAP)
+    others = {reason: count for reason, count in left_out.items() if reason != NO_MAP}
+    return dict(+Counter({NO_MAP: without_map - explained} | others))
 
 
 def no_frames() -> pa.Table:
@@ -121,13 +148,14 @@ class SourceWriter(ExitStack):
         self._ids, self._digest, self._metrics, self._maps_budget = id_column, digest, metrics, maps_budget
         self.tally = Tally(plan, catalog, len(metrics), source.origin)
         self._writers: dict[str, pq.ParquetWriter] = {}
-        self._maps: IO[bytes] | None = None
+        self._kept: dict[str, IO[bytes]] = {}
         self._has_kept_map, self._has_frame = np.zeros((2, len(plan.step_counts)), bool)
         self._frames: Counter[int] = Counter()
         self._shapes: set[tuple[int, ...]] = set()
 
     def keeps_maps(self) -> bool:
-        return (self._maps.tell() if self._maps else 0) < self._maps_budget
+        file = self._kept.get(maps_file(self._source.name))
+        return (file.tell() if file else 0) < self._maps_budget
 
     def add(self, block: ScoredBlock) -> None:
         questions = block.questions.unpack()
@@ -143,11 +171,16 @@ class SourceWriter(ExitStack):
                 table_file(self._source.name, FRAMES), columns | self._metric_columns(block.values.unpack())
             )
         if block.kept and self.keeps_maps():
-            self._maps = self._maps or self.enter_context(
-                self._path_of(maps_file(self._source.name)).open("wb")
-            )
-            append_block(self._maps, block.kept)
+            self._keep(maps_file(self._source.name), block.kept)
             self._has_kept_map[questions] |= block.frame == WHOLE
+        elif block.kept and block.kept.boxes and block.frame == WHOLE:
+            equal = PackedArray.of(np.ones(block.kept.values.shape, np.uint8))
+            self._keep(proposals_file(self._source.name), msgspec.structs.replace(block.kept, values=equal))
+
+    def _keep(self, name: str, block: KeptBlock) -> None:
+        if name not in self._kept:
+            self._kept[name] = self.enter_context(self._path_of(name).open("wb"))
+        append_block(self._kept[name], block)
 
     def finish(self, left_out: Counter[str]) -> SourceRecord:
         """Write the scores and the answers. `left_out` holds what only the caller can count."""
@@ -168,41 +201,49 @@ class SourceWriter(ExitStack):
 
         left_out = left_out + Counter(source.left_out)
         left_out[NOT_IN_STUDY] += tally.unknown
-        left_out["questions with frames but no whole map"] = int((self._has_frame & ~tally.has_map).sum())
+        left_out[_ONLY_FRAMES] = int((self._has_frame & ~tally.has_map).sum())
         for frame, label in enumerate(source.info.frame_labels if source.info.frame_kind == "time" else ()):
             left_out[f"questions with no map for {label}"] = len(questions) - self._frames[frame]
-        performance = self._write_answers(source.answers, left_out) if source.answers else np.empty(0)
+        performance, correct = (
+            self._write_answers(source.answers, left_out) if source.answers else [np.empty(0)] * 2
+        )
         return SourceRecord(
             name=source.name,
             origin=source.origin,
             info=source.info,
             scored=len(questions),
-            left_out=dict(+left_out),
+            left_out=counted_once(left_out, len(tally.has_map) - len(questions)),
             performance=source.answers.kind if source.answers else None,
             answered=len(performance),
-            mean_performance=float(performance.mean()) if len(performance) else None,
+            mean_performance=float(np.mean(performance)) if len(performance) else None,
+            graded=len(correct),
+            accuracy=float(np.mean(correct)) if len(correct) else None,
             read_as="" if source.info.kind == "baseline" else _describe(self._shapes),
             metrics=tuple(self._metrics[1:]),
             frames=max(self._frames, default=-1) + 1,
             uses_boxes=any(len(shape) == 1 for shape in self._shapes),
             maps_kept=int(self._has_kept_map.sum()),
-            files=(*self._writers, *([maps_file(source.name)] if self._maps else [])),
+            files=(*self._writers, *self._kept),
+            stamp=uuid.uuid4().hex,
         )
 
-    def _write_answers(self, answers: Answers, left_out: Counter[str]) -> np.ndarray:
-        """Returns the performance on the questions that have a map."""
+    def _write_answers(self, answers: Answers, left_out: Counter[str]) -> list[np.ndarray]:
+        """Returns what is known of the performance and the correctness on the questions that have a map."""
         questions = self._catalog.lookup(answers.question_ids).astype(np.int32)
+        performance = np.asarray(answers.performance, np.float64)
+        correct = np.asarray(correctness(answers.kind, performance, answers.correct), float)
         columns = {
             "question": to_arrow(questions),
             "question_id": self._ids.take(to_arrow(questions)),
-            "performance": to_arrow(np.asarray(answers.performance, np.float64)),
+            "performance": to_arrow(performance),
             "prediction": labels(answers.predictions or [None] * len(questions)),
+            "correct": to_arrow(correct),
         }
         self._write(table_file(self._source.name, ANSWERS), columns)
-        answered = np.asarray(answers.performance, np.float64)[self.tally.has_map[questions]]
+        has_map = self.tally.has_map[questions]
         left_out.update({f"answers: {reason}": count for reason, count in answers.left_out.items()})
-        left_out["answers: questions with no map"] = len(questions) - len(answered)
-        return answered
+        left_out["answers: questions with no map"] = int((~has_map).sum())
+        return [values[has_map & ~np.isnan(values)] for values in (performance, correct)]
 
     def _step_columns(self, questions: np.ndarray) -> dict[str, pa.Array]:
         counts = self._plan.step_counts[questions]

@@ -1,25 +1,28 @@
 """Adding sources to a study: scoring their shards and storing the result in one change."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from air_eval.analysis.metrics import find_metric, metric_names
-from air_eval.errors import AirError, log
+from air_eval.attention.maps import SourceInfo
+from air_eval.errors import AirError, doubt, gathering_doubts, log
 from air_eval.formats.source import Source
 from air_eval.memory import without_garbage_collection
 from air_eval.ragged import reduce_rows
 from air_eval.reasoning.programs import OPERATIONS
+from air_eval.study import revisions
 from air_eval.study.folder import Change, changing
 from air_eval.study.manifest import Manifest, SourceRecord
 from air_eval.study.shards import Scorer, score_here
-from air_eval.study.source_files import SourceWriter, Tally, check_name, scores_file
-from air_eval.study.study import Study
+from air_eval.study.source_files import SourceWriter, Tally, check_name
+from air_eval.study.study import Study, open_study
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -29,7 +32,7 @@ if TYPE_CHECKING:
 KEEP_MAPS_MB = 512
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Scored:
     """The outcome of scoring one or more sources."""
 
@@ -37,8 +40,6 @@ class Scored:
     sources: list[SourceRecord]
     means: list[dict[str, Any]]
     """The rows of `summary`."""
-    stamps: list[int]
-    """When each source's scores were written."""
 
     @cached_property
     def summary(self) -> "DataFrame":
@@ -52,15 +53,11 @@ class Scored:
         """source, question_id, step, operation, air_e and any other metrics."""
         import pandas as pd
 
-        if self.stamps != _stamps(self.study, self.sources):
+        stored = open_study(self.study).sources
+        if any(stored.get(source.name) != source for source in self.sources):
             raise AirError("These scores were replaced or removed before they were read. Use `study.scores`.")
         frames = {s.name: self.study.scores(s.name).drop(columns=["row", "question"]) for s in self.sources}
         return pd.concat(frames, names=["source"]).reset_index(level=0).reset_index(drop=True)
-
-
-def _stamps(study: Study, sources: Iterable[SourceRecord]) -> list[int]:
-    paths = (study.folder / scores_file(source.name) for source in sources)
-    return [path.stat().st_mtime_ns for path in paths if path.exists()]
 
 
 def scorer_of(study: Study, metrics: Sequence[str]) -> Scorer:
@@ -77,12 +74,14 @@ def add_sources(
     replace: bool = False,
     keep_maps: float = KEEP_MAPS_MB,
     cluster: "Cluster | None" = None,
+    seen: Manifest | None = None,
 ) -> Scored:
     """Score sources and store all of them, or none.
 
     A source takes the place of one of its name only if both come from the same file, or with `replace`.
+    `seen` is the manifest as it was when a baseline began to read the source that it is made from.
     """
-    metrics = metric_names(metrics)
+    metrics, seen = metric_names(metrics), seen or study.manifest
     scorer = scorer_of(study, metrics)
     records: dict[str, SourceRecord] = {}
     siblings: dict[str, str] = {}
@@ -90,6 +89,11 @@ def add_sources(
     with changing(study.folder) as change:
         for source in sources:
             check_name(source.name)
+            if source.info.kind == "human" and source.answers and source.answers.kind == "probability":
+                # People give no probability: a number for them is the share who were right.
+                source = dataclasses.replace(
+                    source, answers=dataclasses.replace(source.answers, kind="share")
+                )
             if source.name.casefold() in map(str.casefold, records):
                 raise AirError(
                     f"{source.origin}: a second source would be named {source.name!r}. Rename its file."
@@ -102,33 +106,28 @@ def add_sources(
             record.origin = identity
             records[source.name] = record
             means += _means(study, record, tally, metrics)
-        with change.last_look() as manifest:
-            manifest = study.require_current(manifest)
+        with revisions.last_look(change) as now:
+            bases = [record.made_from for record in records.values() if record.made_from]
+            now = revisions.require_unchanged(study.folder, seen, now, bases)
             origins = siblings | {record.name: record.origin for record in records.values()}
             for name, origin in origins.items():
-                _require_room(manifest, name, origin, replace)
-            replaced = [manifest.sources[name] for name in origins if name in manifest.sources]
-            kept = {
-                name: old for name, old in manifest.sources.items() if name in records or name not in origins
-            }
-            manifest.sources = kept | records
-            study.commit(change, manifest, [name for record in replaced for name in record.files])
-            stamps = _stamps(study, records.values())
-    for record in replaced:
-        log.info(
-            f"{'Replaced' if record.name in records else 'Removed'} the earlier scores of {record.name}."
-        )
-    note_outdated(manifest, {record.name for record in replaced})
-    return Scored(study, list(records.values()), means, stamps)
+                _require_room(now, name, origin, replace)
+            kept = {name: old for name, old in now.sources.items() if name in records or name not in origins}
+            study.manifest = revisions.commit(
+                change, now, msgspec.structs.replace(now, sources=kept | records)
+            )
+    for name in origins.keys() & now.sources.keys():
+        log.info(f"{'Replaced' if name in records else 'Removed'} the earlier scores of {name}.")
+    return Scored(study, list(records.values()), means)
 
 
-def note_outdated(manifest: Manifest, gone: set[str]) -> None:
-    """Say what was made before a change of sources, given the names of those replaced or removed."""
-    for record in manifest.sources.values():
-        if record.info.kind == "baseline" and (basis := record.info.settings.get("source")) in gone:
-            log.warning(f"{record.name} was made from the earlier {basis}. Score it again, or remove it.")
-    if manifest.published:
-        log.info("The study's correlations and report predate this. Run `air correlate` and `air report`.")
+def with_doubts(source: Source, doubts: Iterable[str]) -> Source:
+    return dataclasses.replace(source, info=_warned(source.info, doubts))
+
+
+def _warned(info: SourceInfo, doubts: Iterable[str]) -> SourceInfo:
+    warnings = dict.fromkeys([*info.warnings, *doubts])
+    return msgspec.structs.replace(info, warnings=tuple(warnings))
 
 
 def _require_no_loss(manifest: Manifest, source: Source, metrics: list[str], replace: bool) -> None:
@@ -176,7 +175,6 @@ def _score(
         unscored = tally.has_map & ~has_score
         left_out = Counter(
             {
-                "questions of the study with no map": int((~tally.has_map).sum()),
                 "questions with an all-zero map, which has no score": int((unscored & tally.is_empty).sum()),
                 "questions with no region in any step, so no score": int((unscored & ~tally.is_empty).sum()),
             }
@@ -185,11 +183,14 @@ def _score(
             if not metric.takes_signed:
                 left_out[f"signed maps, for which {metric.label} is undefined"] = int(tally.is_signed.sum())
         record = writer.finish(left_out)
-    if tally.is_signed.any():
-        log.warning(
-            f"{source.name}: {tally.is_signed.sum():,} maps have negative values, scored as they are. "
-            "If they are logits, apply the softmax first."
-        )
+    with gathering_doubts() as doubts:
+        if signed := int(tally.is_signed.sum()):
+            doubt(
+                source.name,
+                f"{signed:,} of {record.scored:,} maps have negative values, and were scored as they are. "
+                "If they are logits, apply the softmax first.",
+            )
+    record.info = _warned(record.info, doubts)
     if keep_maps and record.maps_kept < record.scored:
         log.warning(
             f"{source.name}: every question was scored, but only {record.maps_kept:,} maps were kept for "

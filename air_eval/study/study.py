@@ -1,6 +1,7 @@
 """A study: one decomposition, the sources scored on it, and what is made of them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,9 +20,8 @@ from air_eval.formats.ids import UNKNOWN, Catalog, few
 from air_eval.ragged import owners_of
 from air_eval.reasoning.plan import Plan
 from air_eval.reasoning.programs import OPERATIONS
-from air_eval.study import source_files
+from air_eval.study import revisions, source_files
 from air_eval.study.decomposition_files import IMAGES, PLAN, QUESTIONS, STEPS, read_plan
-from air_eval.study.folder import Change, changing, read_manifest
 from air_eval.study.kept_maps import read_blocks
 from air_eval.study.manifest import Manifest, SourceRecord
 
@@ -35,7 +35,11 @@ class Study:
     In its tables `question` is a row of `questions` and `row` is a row of `steps`, for quick joins.
     """
 
-    def __init__(self, folder: PathLike, temporary: object = None) -> None:
+    def __init__(self, folder: PathLike, temporary: object = None, *, images: PathLike | None = None) -> None:
+        """`images` is the folder of photos, where that is not the one that the study recorded."""
+        if images is not None and not Path(images).is_dir():
+            raise AirError(f"{images}: no such folder of photos. Check --images.")
+        self._images = None if images is None else Path(images).absolute()
         self.folder = Path(folder).absolute()
         self.path = None if temporary else self.folder
         self._temporary = temporary
@@ -44,13 +48,14 @@ class Study:
     def refresh(self) -> None:
         """Catch up with what other commands have done to the folder. Every verb begins with this."""
         before, self.manifest = self.manifest, self._stored_manifest()
-        if (before.digest, before.images) != (self.manifest.digest, self.manifest.images):
+        now = self.manifest
+        if (before.digest, before.stamp, before.images) != (now.digest, now.stamp, now.images):
             for name, member in vars(Study).items():
                 if isinstance(member, cached_property):
                     vars(self).pop(name, None)
 
     def _stored_manifest(self) -> Manifest:
-        if (manifest := read_manifest(self.folder)) is None:
+        if (manifest := revisions.read_manifest(self.folder)) is None:
             raise AirError(f"{self.folder}: is not a study. Make one with `air decompose`.")
         return manifest
 
@@ -72,7 +77,7 @@ class Study:
     def plan(self) -> Plan:
         with files.reading(self.folder / PLAN, "a study's plan"):
             plan = read_plan(self.folder / PLAN)
-        self.require_current(read_manifest(self.folder))
+        self.require_unchanged(self.manifest, ())
         return plan
 
     @cached_property
@@ -144,9 +149,19 @@ class Study:
         return self._with_rows(source_files.no_frames() if table is None else table)
 
     def answers(self, name: str) -> "DataFrame | None":
-        """question, question_id, performance, prediction."""
-        table = self.extra(name, source_files.ANSWERS)
-        return None if table is None else table.to_pandas()
+        """question, question_id, performance, prediction, and `correct`: 1, 0, a share or NaN."""
+        if (table := self.extra(name, source_files.ANSWERS)) is None:
+            return None
+        answers = table.to_pandas()
+        if "correct" in answers:
+            return answers
+        # Version 0.1.0 did not store it.
+        from air_eval.formats.answers import compare_answers
+
+        right = [self.catalog.answers[code] for code in answers["question"].tolist()]
+        compared = compare_answers(table["prediction"].to_pylist(), right)
+        kind = self.source(name).performance
+        return answers.assign(correct=source_files.correctness(kind, answers["performance"], compared))
 
     def extra(self, name: str, key: str) -> pa.Table | None:
         """A table that is kept with a source, such as `fixations`."""
@@ -157,7 +172,17 @@ class Study:
         self, name: str, question_ids: Iterable[str] | None = None, frames: bool = False
     ) -> Iterator[Maps]:
         """The kept maps of a source: the whole ones and, with `frames`, its frames too."""
-        file = source_files.maps_file(name)
+        return self._kept(name, source_files.maps_file(name), question_ids, frames)
+
+    def proposals(self, name: str, question_ids: Iterable[str] | None = None) -> Iterator[Maps]:
+        """A source's boxes with equal weights. They are kept even where its own weights are not."""
+        ids = None if question_ids is None else list(question_ids)
+        for file in (source_files.maps_file(name), source_files.proposals_file(name)):
+            for maps in self._kept(name, file, ids, frames=False):
+                if maps.boxes is not None:
+                    yield replace(maps, values=np.ones(maps.values.shape, np.uint8))
+
+    def _kept(self, name: str, file: str, question_ids: Iterable[str] | None, frames: bool) -> Iterator[Maps]:
         if file not in self.source(name).files:
             return
         wanted = None if question_ids is None else self.catalog.lookup(list(question_ids))
@@ -178,47 +203,21 @@ class Study:
     def _photos(self) -> dict[str, Path]:
         from air_eval.formats.photos import list_photos
 
-        if self.manifest.images is None:
+        if (images := self._images or self.manifest.images) is None:
             return {}
-        if not (photos := self.folder / self.manifest.images).is_dir():
-            log.warning(
-                f"{photos}: the study's photos are gone. Decompose again with --images; scores are kept."
-            )
+        if not (photos := self.folder / images).is_dir():
+            log.warning(f"{photos}: the study's photos are gone. Say where they are with --images.")
             return {}
         return list_photos(photos)
 
-    def publish(self, folder: str, contents: Mapping[str, bytes]) -> None:
-        """Replace the files made earlier in a folder of the study, `""` being its top, with these."""
-        names = [Path(folder, name).as_posix() for name in contents]
-        with changing(self.folder) as change:
-            for name, content in zip(names, contents.values()):
-                change.file(name).write_bytes(content)
-            with change.last_look() as manifest:
-                manifest = self.require_current(manifest)
-                before = manifest.published.get(folder, [])
-                if foreign := [
-                    name for name in names if name not in before and (self.folder / name).exists()
-                ]:
-                    raise AirError(
-                        f"{self.folder / foreign[0]}: was not made by air. Move it, and run again."
-                    )
-                kept = [] if folder else before
-                manifest.published[folder] = sorted({*names, *kept})
-                self.commit(change, manifest, [name for name in before if name not in kept])
-
-    def require_current(self, manifest: Manifest | None) -> Manifest:
-        if manifest is None or manifest.digest != self.manifest.digest:
-            raise AirError(f"{self.folder}: was decomposed again meanwhile. Run again.")
-        return manifest
-
-    def commit(self, change: Change, manifest: Manifest, remove: Iterable[str]) -> None:
-        change.commit(manifest, remove)
-        self.manifest = manifest
+    def require_unchanged(self, seen: Manifest, sources: Iterable[str] | None = None) -> None:
+        """Call this after reading. It stops if the sources, by default all, are no longer as `seen`."""
+        revisions.require_unchanged(self.folder, seen, revisions.read_manifest(self.folder), sources)
 
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """A Parquet file of the decomposition."""
         table = self._read(name, columns)
-        self.require_current(read_manifest(self.folder))
+        self.require_unchanged(self.manifest, ())
         return table
 
     def _read(self, name: str, columns: list[str] | None) -> pa.Table:
@@ -246,9 +245,12 @@ class Study:
 StudyLike = Study | PathLike
 
 
-def open_study(study: StudyLike) -> Study:
+def open_study(study: StudyLike, *, images: PathLike | None = None) -> Study:
+    """`images` is the folder of photos, if they have moved. The study on disk is not changed."""
     if not isinstance(study, Study):
-        return Study(study)
+        return Study(study, images=images)
+    if images is not None:
+        return Study(study.folder, study._temporary, images=images)
     study.refresh()
     return study
 

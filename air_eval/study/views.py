@@ -1,7 +1,6 @@
 """Gathering what there is to see of some questions: steps, regions, photos, maps and answers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -14,7 +13,7 @@ from air_eval.attention.raster import render
 from air_eval.errors import AirError, log
 from air_eval.formats.photos import read_photo
 from air_eval.reporting.overlay import Size, fit
-from air_eval.reporting.result_tables import SYNTHETIC
+from air_eval.reporting.result_tables import SYNTHETIC, warning_notes
 from air_eval.reporting.views import FrameView, QuestionView, SourceView, StepView
 from air_eval.study.baselines import CENTRE_SIGMA
 from air_eval.study.study import Study
@@ -37,20 +36,18 @@ def _photo(study: Study, image_id: str, size: Size) -> Image.Image | None:
         return None
 
 
-def _maps(study: Study, name: str, question_ids: list[str], frames: bool) -> Iterator[Maps]:
+def _maps(study: Study, source: Results, question_ids: list[str], frames: bool) -> Iterator[Maps]:
     """A source's kept maps, or those of a default baseline, which the study does not store."""
-    if name in study.sources:
-        yield from study.maps(name, question_ids, frames)
-    elif name.startswith("center"):
+    if source.name in study.sources:
+        yield from study.maps(source.name, question_ids, frames)
+    elif not source.made_from:
         yield Maps(question_ids, np.ones((len(question_ids), 1, 1)), centre_sigma=CENTRE_SIGMA)
     else:
-        detected = [
-            n for n, record in study.sources.items() if record.uses_boxes and record.info.kind != "baseline"
-        ]
-        owner = name.removeprefix("proposals of ")
-        for source in [owner] if owner in detected else detected:
-            for maps in study.maps(source, question_ids):
-                yield replace(maps, values=np.ones(maps.values.shape))
+        missing = set(question_ids)
+        for name in source.made_from:
+            for maps in study.proposals(name, missing):
+                missing -= set(maps.question_ids)
+                yield maps
 
 
 def _heats(study: Study, source: Results, sizes: Mapping[str, Size], side: int, frames: bool) -> Heats:
@@ -58,25 +55,24 @@ def _heats(study: Study, source: Results, sizes: Mapping[str, Size], side: int, 
         (question_id, maps.frame, maps.step): render(
             maps, i, sizes[question_id], fit(sizes[question_id], side)
         )
-        for maps in _maps(study, source.name, list(sizes), frames)
+        for maps in _maps(study, source, list(sizes), frames)
         for i, question_id in enumerate(maps.question_ids)
     }
 
 
-def _outcome(source: Results, code: int, right: bool | None, prediction: str) -> str:
-    performance = source.performance[code]
-    if right is None:
-        return ""
+def _outcome(source: Results, code: int, prediction: str) -> str:
+    performance, right = source.performance[code], source.right[code]
+    if source.all_were_right is not None:
+        return f"those who were {'right' if right else 'wrong'}"
     if source.performance_kind == "share":
-        return f"{performance:.0%} of all were right"
+        return "" if np.isnan(performance) else f"{performance:.0%} were right"
     verdict = ("right" if right else "wrong") + (f": “{prediction}”" if prediction else "")
-    if source.performance_kind == "correct":
-        return verdict
-    return f"{verdict}, " * bool(prediction) + f"p(right)={performance:.2f}"
+    is_likely = source.performance_kind == "probability" and not np.isnan(performance)
+    return ", ".join([verdict] * (not np.isnan(right)) + [f"p(right)={performance:.2f}"] * is_likely)
 
 
 def _viewer(
-    study: Study, source: Results, right: np.ndarray, codes: np.ndarray, heats: Heats
+    study: Study, source: Results, codes: np.ndarray, heats: Heats
 ) -> Callable[[int, str, np.ndarray], SourceView]:
     """What makes the source's view of a question, given its code, its id and its steps' rows."""
     predictions: dict[int, str] = {}
@@ -92,7 +88,7 @@ def _viewer(
         return FrameView(source.frame_label(frame), heats[question_id, frame, None], per_step)
 
     def view(code: int, question_id: str, rows: np.ndarray) -> SourceView:
-        is_right = None if np.isnan(right[code]) else bool(right[code])
+        is_right = None if np.isnan(source.right[code]) else bool(source.right[code])
         per_step = [heats.get((question_id, WHOLE, step)) for step in range(len(rows))]
         return SourceView(
             source.name,
@@ -102,22 +98,21 @@ def _viewer(
             if any(heat is not None for heat in per_step)
             else [heats.get((question_id, WHOLE, None))],
             [frame_view(question_id, frame, rows) for frame in frames if (question_id, frame, None) in heats],
-            _outcome(source, code, is_right, predictions.get(code, "")),
+            _outcome(source, code, predictions.get(code, "")),
             is_right,
         )
 
     return view
 
 
-def footnote(study: Study) -> str:
-    """What every figure of the study says at its foot."""
-    return f"{SYNTHETIC} " * study.manifest.synthetic + study.signature
+def footnote(study: Study, sources: Sequence[Results]) -> str:
+    """What a figure of these sources says at its foot."""
+    return " ".join([*warning_notes(sources), *[SYNTHETIC] * study.manifest.synthetic, study.signature])
 
 
 def question_views(
     study: Study,
     sources: Sequence[Results],
-    right: Mapping[str, np.ndarray],
     codes: np.ndarray,
     *,
     photo_side: int,
@@ -128,8 +123,7 @@ def question_views(
     questions = study.questions.iloc[codes]
     sizes = {row.question_id: (int(row.width), int(row.height)) for row in questions.itertuples()}
     viewers = [
-        _viewer(study, source, right[source.name], codes, _heats(study, source, sizes, map_side, frames))
-        for source in sources
+        _viewer(study, source, codes, _heats(study, source, sizes, map_side, frames)) for source in sources
     ]
     steps: dict[int, list] = {code: [] for code in codes.tolist()}
     for step in study.steps[study.steps["question"].isin(codes)].itertuples():
@@ -160,6 +154,6 @@ def question_views(
             [
                 view(code, question_id, rows)
                 for source, view in zip(sources, viewers)
-                if source.questions[code]
+                if source.attended[code]
             ],
         )

@@ -40,8 +40,8 @@ def demo(
         print_json({"study": result.study.path, "report": result.report, "sources": rows})
         return
     print_table(
-        rows,
+        [{key: value for key, value in row.items() if key != "performance"} for row in rows],
         "Synthetic scenes that the models have not seen; the observers (H-…) are simulated",
-        "Performance is the share of observers who were right, or a model's probability of the right answer.",
+        "Accuracy is the share of right answers. H-Cor are the observers who were right, H-Inc the rest.",
     )
     print(f"\nThe report: {result.report}")

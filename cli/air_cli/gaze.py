@@ -114,4 +114,6 @@ def similarity(
     if as_json:
         print_json({"source": source, "human": human, "metrics": rows, "notes": result.notes})
     else:
+        # The caption has the warnings in full.
+        rows = [row | {"warnings": "see below"} if "warnings" in row else row for row in rows]
         print_table(rows, f"{source} against {human}", "\n".join(result.notes))

@@ -11,6 +11,8 @@ from air_cli.study import StudyFolder
 
 app = typer.Typer()
 
+Images = Annotated[Path | None, typer.Option(help="The photos, if they are not where the study says.")]
+
 
 @app.command()
 def report(
@@ -20,12 +22,16 @@ def report(
         typer.Option(min=1, help="The most questions that the explorer lists.", show_default="400"),
     ] = None,
     seed: Seed = 0,
+    out: Annotated[
+        Path | None, typer.Option(help="The report's folder.", show_default="STUDY/report")
+    ] = None,
+    images: Images = None,
     as_json: Json = False,
 ) -> None:
-    """Write the tables, the figures and an explorer that works offline to STUDY/report."""
+    """Write the tables, the figures and an explorer that works offline."""
     import air_eval
 
-    made = air_eval.report(study, seed=seed, questions=questions)
+    made = air_eval.report(study, seed=seed, questions=questions, out=out, images=images)
     families = made.contents.to_dict("records")
     if as_json:
         return print_json(
@@ -49,17 +55,26 @@ def show(
         bool, typer.Option("--animate", help="Also write a GIF of attention over time.")
     ] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite a different file at --out.")] = False,
+    images: Images = None,
     as_json: Json = False,
 ) -> None:
     """Print one question's steps and scores, and draw them over its photo."""
     import air_eval
 
-    shown = air_eval.show(study, question_id, sources=source, out=out, animate=animate, replace=replace)
+    shown = air_eval.show(
+        study, question_id, sources=source, out=out, animate=animate, replace=replace, images=images
+    )
     steps = shown.steps.to_dict("records")
     if as_json:
         about = {"question_id": question_id, "question": shown.question, "answer": shown.answer}
         return print_json(
-            about | {"steps": steps, "scores": shown.scores.to_dict("records"), "files": shown.paths}
+            about
+            | {
+                "steps": steps,
+                "scores": shown.scores.to_dict("records"),
+                "files": shown.paths,
+                "warnings": shown.warnings,
+            }
         )
     rows = [
         {key: step[key] for key in ("step", "depth", "operation", "attribute", "category")}
@@ -72,5 +87,5 @@ def show(
         | {f"{step['step']} {step['operation']}": score for step, score in zip(steps, own["air_e"])}
         for (name, marks), own in shown.scores.groupby(["source", "marks"], sort=False)
     ]
-    print_table(scores, "AiR-E")
+    print_table(scores, "AiR-E", "\n".join(shown.warnings))
     print(*(f"Wrote {path}" for path in shown.paths), sep="\n")

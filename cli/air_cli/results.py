@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -25,15 +26,23 @@ def _uncertainty(row: Mapping[Any, Any]) -> dict[str, float | str]:
 
 
 @app.command()
-def correlate(study: StudyFolder, metric: Metric = "air_e", seed: Seed = 0, as_json: Json = False) -> None:
+def correlate(
+    study: StudyFolder,
+    metric: Metric = "air_e",
+    seed: Seed = 0,
+    out: Annotated[
+        Path | None, typer.Option(help="The CSV file.", show_default="STUDY/correlations.csv")
+    ] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite a different file at --out.")] = False,
+    as_json: Json = False,
+) -> None:
     """Correlate attention with task performance, for each source and operation."""
     import air_eval
     from air_eval.analysis.metrics import METRICS
     from air_eval.reporting.result_tables import PERFORMANCE
     from air_eval.reporting.table import marked
-    from air_eval.study.correlate import correlations_file
 
-    table = air_eval.correlate(study, metric=metric, seed=seed)
+    table = air_eval.correlate(study, metric=metric, seed=seed, out=out, replace=replace)
     if as_json:
         return print_json(table.to_dict("records"))
     for (source, marks, kind), own in table.groupby(["source", "marks", "performance"], sort=False):
@@ -44,14 +53,17 @@ def correlate(study: StudyFolder, metric: Metric = "air_e", seed: Seed = 0, as_j
             for row in own.to_dict("records")
         ]
         label = marked(source, marks.split(", ") if marks else ())
-        print_table(rows, f"{label}: {METRICS[metric].label} against performance ({PERFORMANCE[kind]})")
+        print_table(
+            rows, f"{label}: {METRICS[metric].label} against {PERFORMANCE[kind]}", own["warnings"].iloc[0]
+        )
     if len(table):
         print(
-            "n counts questions. p takes them as independent; the interval allows for shared images.\n"
-            "A dash: under 3 questions or no variance; for an interval, too few images that differ."
+            "n counts questions. p and the interval allow for questions that share an image.\n"
+            "A dash: under 3 questions or no variance; for p and the interval, too few images that differ."
         )
         print(table["signature"].iloc[0])
-    print(f"Wrote {study / correlations_file(metric)}")
+    if table.attrs["path"]:
+        print(f"Wrote {table.attrs['path']}")
 
 
 @app.command()
@@ -71,16 +83,17 @@ def compare(
     table = air_eval.compare(study, first, second, metric=metric, seed=seed)
     records = table.to_dict("records")
     if as_json:
-        about = {"first": first, "second": second, "metric": metric, **table.attrs}
-        return print_json(about | {"operations": records})
+        return print_json({"metric": metric, **table.attrs, "operations": records})
     rows = [
         {key: row[key] for key in ("operation", "n", "first", "second", "difference")} | _uncertainty(row)
         for row in records
     ]
-    labels = [marked(name, table.attrs["marks"][name]) for name in (first, second)]
+    labels = [
+        marked(name, table.attrs["marks"][name]) for name in (table.attrs["first"], table.attrs["second"])
+    ]
     print_table(
         rows,
         f"{METRICS[metric].label} of {labels[0]} minus {labels[1]}",
         "n counts steps that both score. A dash: no such step; for a test, under 5 images or all alike.\n"
-        + table.attrs["signature"],
+        + "\n".join([*table.attrs["warnings"], table.attrs["signature"]]),
     )

@@ -72,6 +72,7 @@ def decompose(
     print_table(rows, f"{summary.questions:,} questions decomposed into {study}")
     _print_counts("Steps with no region", summary.no_region)
     _print_counts("Questions left out", summary.left_out)
+    _print_counts("Objects left out, which count as absent", summary.objects_left_out)
     print(made.signature)
 
 
@@ -153,7 +154,7 @@ def export(
 
 @app.command()
 def remove(study: StudyFolder, sources: Annotated[list[str], typer.Argument(help="Their names.")]) -> None:
-    """Delete sources from a study. The files that they came from stay."""
+    """Delete sources, and all that was made from them. The files that they came from stay."""
     import air_eval
 
     air_eval.remove(study, *sources)
@@ -174,8 +175,13 @@ def print_scored(scored: "Scored", as_json: bool) -> None:
         shape = f" as {record.read_as}" if record.read_as else ""
         frames = f", in {record.frames} frames" if record.frames else ""
         print(f"{record.name}: {record.scored:,} questions scored{shape}{frames}.")
-        if (mean := record.mean_performance) is not None:
-            print(f"{record.answered:,} have an answer: mean {mean:.3f} ({record.performance}).")
+        if record.graded and record.all_were_right is None:
+            print(f"Accuracy on the {record.graded:,} that have an answer: {record.accuracy:.3f}.")
+        if record.answered and record.performance == "probability":
+            mean = record.mean_performance
+            print(f"Mean probability of the right answer, on {record.answered:,}: {mean:.3f}.")
+        for warning in record.info.warnings:
+            print(f"Warning: {warning}")
         _print_counts("Left out or without a value", record.left_out)
 
 

@@ -42,13 +42,6 @@ def test_remove_leaves_the_study_as_before_the_source(study, grids):
     assert snapshot(study.folder) == before
 
 
-def test_a_baseline_of_a_replaced_source_is_pointed_out(study, grids, caplog):
-    air_eval.score(study, grids, name="m")
-    air_eval.score_baseline(study, "shuffled")
-    air_eval.score(study, grids, name="m", replace=True)
-    assert "shuffled was made from the earlier m" in caplog.text
-
-
 def test_an_open_study_catches_up(study, grids, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     opened = air_eval.open_study("study")

@@ -12,6 +12,7 @@ import pytest
 
 import air_eval
 from air_eval import AirError
+from air_eval.study.publishing import publish
 from tests.core.samples import COMMAND, QUESTIONS, SCENES, snapshot
 
 KILLED_AT = """
@@ -85,7 +86,7 @@ def test_scores_are_replaced_only_by_a_rerun_or_when_asked(study, two_files):
 
 def test_scores_never_outlive_their_decomposition(study, grids, tmp_path):
     air_eval.score(study, grids, name="m")
-    study.publish("report", {"index.html": b"old"})
+    publish(study, study.manifest, "report", {"index.html": b"old"})
     (study.path / "report/mine.txt").write_text("notes")
     assert list(air_eval.decompose(study.path, QUESTIONS, SCENES).sources) == ["m"]
     with pytest.raises(AirError, match="--replace"):
@@ -95,7 +96,7 @@ def test_scores_never_outlive_their_decomposition(study, grids, tmp_path):
     fresh = air_eval.decompose(study.path, QUESTIONS, SCENES, protocol="released", replace=True)
     assert [path.name for path in study.path.glob("*/*")] == ["mine.txt"]
     with pytest.raises(AirError, match="decomposed again"):
-        study.publish("report", {"index.html": b"late"})
+        publish(study, study.manifest, "report", {"index.html": b"late"})
     air_eval.score(fresh, grids, name="m")
     shutil.copy(tmp_path / "old.parquet", study.path / "scores/m.parquet")
     with pytest.raises(AirError, match="another decomposition"):
@@ -105,7 +106,7 @@ def test_scores_never_outlive_their_decomposition(study, grids, tmp_path):
 def test_a_users_files_are_never_overwritten(study, tmp_path):
     (study.path / "correlations.csv").write_text("mine")
     with pytest.raises(AirError, match="not made by air"):
-        study.publish("", {"correlations.csv": b"ours"})
+        publish(study, study.manifest, "", {"correlations.csv": b"ours"})
     (tmp_path / "steps.parquet").write_text("mine")
     with pytest.raises(AirError, match="not a study"):
         air_eval.decompose(tmp_path, QUESTIONS, SCENES)

@@ -116,6 +116,7 @@ def test_what_is_undefined_or_left_out_is_said(watched):
     assert result.summary["n"].tolist() == [2, 0, 0, 2, 2]
     assert result.notes == [
         "1 of 3 shared questions have an all-zero map.",
+        f"Warning about signed: {study.sources['signed'].info.warnings[0]}",
         "SIM and KL are undefined for signed maps, and 1 questions have one.",
     ]
     assert "NSS and AUC need fixations" in similarity(study, "H-Tot", "signed").notes[-1]

@@ -7,6 +7,7 @@ from PIL import Image
 
 import air_eval
 from air_eval import SourceInfo
+from air_eval.study import report as report_module
 
 
 @pytest.fixture
@@ -22,6 +23,13 @@ def pdflatex():
         return path.with_suffix(".log").read_text(errors="replace")
 
     return compile_file
+
+
+@pytest.fixture
+def tables_of(monkeypatch):
+    """A report whose figures are drawn but not saved, which is most of its time."""
+    monkeypatch.setattr(report_module, "figure_files", lambda stem, _: {f"{stem}.png": b""})
+    return lambda study: air_eval.report(study, questions=3)
 
 
 SCENE = (400, 200)
@@ -64,12 +72,20 @@ def new_study():
 
 @pytest.fixture(scope="session")
 def add_source():
-    """Score seeded random grids on some questions; with `answered`, on random probabilities too."""
+    """Score seeded random grids on some questions; with `answered`, on random probabilities too.
+
+    A model is right where its probability is over 0.3. For people the number is their share.
+    """
 
     def add(study, name, numbers=range(60), *, answered=True, frames=(), **options):
         rng = np.random.default_rng(list(name.encode()))
         maps = {f"{number:03}": rng.random((*frames, 4, 6)) ** 4 for number in numbers}
-        options.setdefault("answers", {key: rng.random() for key in maps} if answered else None)
+        answers = {key: rng.random() for key in maps}
+        if options.get("info") is None or options["info"].kind == "model":
+            answers = {
+                key: {"p_correct": p, "prediction": "yes" if p > 0.3 else "no"} for key, p in answers.items()
+            }
+        options.setdefault("answers", answers if answered else None)
         air_eval.score(study, maps, name=name, **options)
 
     return add

@@ -28,8 +28,8 @@ def test_correlations_equal_scipys_on_one_point_per_question(paper_study, metric
         for operation, own in points(paper_study, name, metric).groupby("operation", observed=True):
             row, xy = table.loc[name, operation], (own[metric], own["performance"])
             assert row["n"] == len(own)
-            assert (row["r"], row["p"]) == pytest.approx(tuple(stats.pearsonr(*xy)))
-            assert (row["rho"], row["rho_p"]) == pytest.approx(tuple(stats.spearmanr(*xy)))
+            assert (row["r"], row["p_independent"]) == pytest.approx(tuple(stats.pearsonr(*xy)))
+            assert row["rho"] == pytest.approx(stats.spearmanr(*xy).statistic)
             assert row["low"] < row["r"] < row["high"]
         assert table.loc[(name, "or"), "n"] == 0
         assert np.isnan(table.loc[(name, "or"), "r"])

@@ -52,7 +52,7 @@ def test_a_selection_says_so_and_holds_the_studys_extremes(visit, paper_study, p
     page = visit(paper_report)
     expect(page.locator("#selection")).to_contain_text("40 of 60 questions")
     own, humans = means(paper_study, "A-x"), means(paper_study, "H-Tot")
-    right = paper_study.answers("A-x").query("performance > 0.5")["question_id"]
+    right = paper_study.answers("A-x").query("performance > 0.3")["question_id"]
     orders = {"worst": own, "best": -own, "lucky": own[own.index.isin(right)], "gap": (own - humans).dropna()}
     for order, keys in orders.items():
         page.select_option("#sort", order)
@@ -65,7 +65,7 @@ def test_search_and_filters_narrow_the_list(visit, paper_study, paper_report):
     page = visit(paper_report)
     page.select_option("#operation", "relate")
     page.select_option("#outcome", "false")
-    wrong = paper_study.answers("A-x").query("performance <= 0.5")["question_id"]
+    wrong = paper_study.answers("A-x").query("performance <= 0.3")["question_id"]
     shown = listed(page)
     assert shown
     assert set(shown) <= {key for key in wrong if int(key) % 4 == 1}
@@ -100,6 +100,27 @@ def test_tables_show_intervals_and_counts_and_can_be_downloaded(visit, paper_rep
     with page.expect_download() as download:
         page.click("#table-1 a[download='table-1.tex']")
     assert download.value.path().read_bytes() == paper_report.files["table-1.tex"]
+
+
+def test_the_people_who_were_wrong_answered_nothing_correctly(visit, new_study, tmp_path):
+    study = new_study(tmp_path / "study")
+    trials = [
+        {"question_id": f"{number:03}", "subject": person, "X": [80], "Y": [70], "subject_answer": said}
+        for number in range(3)
+        for person, said in enumerate(["yes", "yes", "no"])
+    ]
+    air_eval.score_gaze(study, trials)
+    air_eval.score(study, {"000": np.eye(3) - 0.5}, name="logits")
+    page = visit(air_eval.report(study))
+    expect(page.locator("#status")).to_contain_text("Warning: 1 of 1 maps have negative values")
+    page.select_option("#sort", "lucky")
+    for name, status in (
+        ("H-Inc", "No questions"),
+        ("H-Cor", "3 questions"),
+        ("H-Tot", "3 questions that most"),
+    ):
+        page.select_option("#source", name)
+        expect(page.locator("#status")).to_contain_text(status)
 
 
 def test_nothing_overflows_a_phone(visit, paper_report):

@@ -10,17 +10,9 @@ from scipy import stats
 import air_eval
 from air_eval import SourceInfo
 from air_eval.analysis.metrics import METRICS
-from air_eval.study import report as report_module
 
 HUMAN = SourceInfo("human")
 NAMES = ["=cmd|x", "../up/[a]_b", "<img src=x>&50% $a$", "注意-é"]
-
-
-@pytest.fixture
-def tables_of(monkeypatch):
-    """A report whose figures are drawn but not saved, which is most of its time."""
-    monkeypatch.setattr(report_module, "figure_files", lambda stem, _: {f"{stem}.png": b""})
-    return lambda study: air_eval.report(study, questions=3)
 
 
 def block(report, stem, label):
@@ -35,7 +27,7 @@ def steps_of(study, name, numbers=range(60)):
 
 
 def test_each_family_gets_a_score_table_then_a_correlation_table(paper_report):
-    assert paper_report.contents.to_numpy().tolist() == [["A", 1, 2, 6, 36], ["B", 3, 4, 5, 30]]
+    assert paper_report.contents.to_numpy().tolist() == [["A", 1, 2, 6, 27], ["B", 3, 4, 5, 22]]
     assert block(paper_report, "table-1", "AiR-E").index.tolist() == [
         "H-Tot",
         "H-Inc",
@@ -53,14 +45,17 @@ def test_each_family_gets_a_score_table_then_a_correlation_table(paper_report):
 @pytest.mark.parametrize("name", ["H-Tot", "B-x"])
 def test_all_rows_of_a_table_are_on_the_questions_that_they_share(paper_study, paper_report, name):
     steps = steps_of(paper_study, name, range(6, 36))
+    steps = steps.dropna(subset="air_e")
     performance = paper_study.answers(name).set_index("question_id")["performance"]
     correlations = paper_report.tables["table-4"].set_index("Attention")
     for operation, own in steps.groupby("operation", observed=True):
         assert block(paper_report, "table-3", "AiR-E").loc[name, operation] == pytest.approx(
             own["air_e"].mean()
         )
-        accuracy = performance[own["question_id"].unique()].mean()
-        assert block(paper_report, "table-3", "Accuracy").loc[name, operation] == pytest.approx(accuracy)
+        asked = performance[own["question_id"].unique()]
+        rows = {"Accuracy": asked} if name == "H-Tot" else {"Accuracy": asked > 0.3, "Probability": asked}
+        for label, values in rows.items():
+            assert block(paper_report, "table-3", label).loc[name, operation] == pytest.approx(values.mean())
         means = own.groupby("question_id")["air_e"].mean().dropna()
         r = stats.pearsonr(means, performance[means.index]).statistic
         assert correlations.loc[name, operation] == pytest.approx(r, abs=1e-6)
@@ -121,8 +116,8 @@ def test_an_unsure_but_right_answer_counts_as_right(new_study, add_source, table
     add_source(study, "A", answers=answers)
     report = tables_of(study)
     assert report.tables["by-outcome"].loc[0, ["right_n", "wrong_n"]].tolist() == [2, 3]
-    assert b"A has answers to 2 of 60 questions" in report.files["table-1.md"]
-    assert report.tables["all-sources"]["questions"].tolist() == [60, 60, 2, 2]
+    assert b"A has answers to 2 of 45 questions" in report.files["table-1.md"]
+    assert report.tables["all-sources"]["questions"].tolist() == [45, 45, 2, 2, 2]
     assert b"Bold" not in report.files["table-1.md"]
 
 
@@ -135,9 +130,12 @@ def test_groups_of_people_do_not_repeat_everyones_accuracy(new_study, add_source
     for name in ("A-1", "A-2"):
         add_source(study, name, answers=shares)
     report, expected = tables_of(study), ["H-Tot", "H-Other", "A-1", "A-2"]
-    assert block(report, "table-1", "Accuracy").index.tolist() == expected
+    assert block(report, "table-1", "Probability").index.tolist() == expected[2:]
+    assert block(report, "table-1", "Accuracy").index.tolist() == expected[:2]
     assert report.tables["table-2"]["Attention"].tolist() == expected
     assert "H-Inc" in block(report, "all-sources", "Pearson's r").index
+    air_eval.remove(study, "H-Tot")
+    assert block(tables_of(study), "all-sources", "Accuracy").index.tolist() == ["H-Other"]
 
 
 def test_a_metric_says_where_signed_maps_leave_it_undefined(new_study, tables_of, caplog):
@@ -145,7 +143,7 @@ def test_a_metric_says_where_signed_maps_leave_it_undefined(new_study, tables_of
     for name, signed in (("some", 2), ("all", 60)):
         maps = {f"{number:03}": rng.random((4, 4)) - 0.5 * (number < signed) for number in range(60)}
         air_eval.score(study, maps, name=name, metrics=["mass"], answers=dict.fromkeys(maps, 0.5))
-    note = "undefined for signed maps: some has no value for 2 of 60 questions"
+    note = "undefined for signed maps: some has no value for 2 of 45 questions"
     assert note in tables_of(study).files["metric-mass.md"].decode()
     for command in (air_eval.correlate, partial(air_eval.compare, first="some", second="center")):
         caplog.clear()
@@ -176,13 +174,12 @@ def test_a_report_names_files_but_never_their_folders(new_study, tables_of, tmp_
     sources = report.tables["sources"]
     assert sources["from"][:2].tolist() == ["weights.npz", "the proposals baseline of boxes.json"]
     assert sources["settings"][0] == "model: tuned; base: org/model"
-    assert "weights has no full proposals baseline" in report.notes[0]
 
 
 def test_time_bins_are_rows_and_depths_are_columns(paper_study, paper_report):
     frames = paper_study.frame_scores("H-Tot").query("frame == 1 and question < 36")
     expected = frames["air_e"][paper_study.steps["depth"].to_numpy()[frames["row"]] == 2].mean()
-    table = block(paper_report, "spatiotemporal", "A, 36 questions")
+    table = block(paper_report, "spatiotemporal", "A, 27 questions")
     assert table.loc["H-Tot, 1–2 s", "2"] == pytest.approx(expected)
     assert "A-x" in table.index
 
@@ -198,12 +195,12 @@ def test_tables_carry_their_marks_and_signature(paper_study, paper_report):
 @pytest.mark.parametrize(
     ("sources", "contents", "note"),
     [
-        ({"H-Tot": range(20), "H-Inc": range(5)}, [("humans", 5)], ""),
+        ({"H-Tot": range(20), "H-Inc": range(5)}, [("humans", 4)], ""),
         ({"A": range(1)}, [("A", 1)], ""),
-        ({"A": range(3, 4)}, [("A", 1)], ""),
+        ({"A": range(3, 4)}, [("A", 0)], ""),
         ({"A-1": range(30), "A-2": range(30, 60)}, [("A", 0)], "share no question"),
-        ({"H-Tot": range(20), "A": range(11, 60)}, [("A", 49), ("humans", 20)], "share 9 of these"),
-        ({"H-Tot": range(20), "A": range(10, 60)}, [("A", 10)], ""),
+        ({"H-Tot": range(20), "A": range(8, 60)}, [("A", 39), ("humans", 15)], "share 9 of these"),
+        ({"H-Tot": range(20), "A": range(6, 60)}, [("A", 10)], ""),
     ],
     ids=["only humans", "one question", "no scored step", "disjoint", "nine shared", "ten shared"],
 )
@@ -214,8 +211,9 @@ def test_sparse_studies_give_a_report(new_study, add_source, tables_of, sources,
     report = tables_of(study)
     assert list(zip(report.contents["family"], report.contents["questions"])) == contents
     assert note in " ".join(report.notes)
+    scored = [sum(number % 4 != 3 for number in numbers) for numbers in sources.values()]
     assert not re.search(rb"\bnan\b", b" ".join(report.files[f"table-{n}.md"] for n in (1, 2)))
-    assert block(report, "all-sources", "AiR-E")["questions"].tolist() == [*map(len, sources.values()), 60]
+    assert block(report, "all-sources", "AiR-E")["questions"].tolist() == [*scored, 45]
 
 
 def test_a_study_of_baselines_alone(new_study, tables_of):
@@ -234,7 +232,7 @@ def test_an_empty_map_takes_its_question_from_the_table_and_a_baseline_does_not(
         study, {"001": np.ones(2)}, name="B", boxes={"i0": np.array([[0, 0, 90, 90], [50, 50, 380, 190]])}
     )
     report = tables_of(study)
-    assert report.contents["questions"].tolist() == [59, 1]
+    assert report.contents["questions"].tolist() == [44, 1]
     assert b"lack some of these questions: proposals" in report.files["table-1.md"]
     assert block(report, "table-3", "AiR-E").index.tolist() == ["B", "center", "proposals"]
 

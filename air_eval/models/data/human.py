@@ -20,6 +20,11 @@ def human_dataset(study: StudyLike, features: PathLike, source: str = "H-Tot") -
     study, store = open_study(study), open_features(features)
     if source not in study.sources:
         raise AirError(f"{study.path}: has no source {source!r}. Score people's maps or gaze there first.")
+    if (record := study.sources[source]).maps_kept < record.scored:
+        raise AirError(
+            f"{study.path}: kept only {record.maps_kept:,} of the {record.scored:,} maps of {source}. "
+            "Score it again with a larger --keep-maps."
+        )
     catalog = study.catalog
     weights: dict[str, np.ndarray | None] = {}
     for maps in study.maps(source):

@@ -23,7 +23,7 @@ from air_eval.models.experiments.plan import (
     synthetic_inputs,
 )
 from air_eval.models.experiments.runs import Runner
-from air_eval.models.experiments.tables import Tables, runs_frame
+from air_eval.models.experiments.tables import Tables, runs_frame, thin_columns
 from air_eval.models.registry import find_model
 from air_eval.models.training.devices import under_torchrun
 from air_eval.reporting.style import figure_files
@@ -94,7 +94,7 @@ def reproduce(
 
     notes = [SYNTHETIC] * synthetic + _notes(preset, settings, splits)
     simulated = open_study(inputs.human).source("H-Tot").info.simulated
-    tables = Tables(runs, range(seeds), notes, simulated, study.signature).all()
+    tables = Tables(runs, range(seeds), notes, simulated, study.signature, thin_columns(study)).all()
     title = f"Attention under each supervision, seed 0{' (synthetic data)' * synthetic}"
     figure = side_by_side(study, {variant.label: variant.run(0) for variant in FIGURE_2}, title)
     files = {RUNS: frame_to_csv(runs.reset_index()).encode(), "README.md": _page(tables).encode()}

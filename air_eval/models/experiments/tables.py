@@ -1,20 +1,30 @@
 """Tables 5 and 6 from the runs' results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
+from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.models.experiments.plan import BLIND, CONTROLS, TABLE_5, TABLE_6, Variant
 from air_eval.models.experiments.runs import Result
 from air_eval.reasoning.programs import OPERATIONS
 from air_eval.reporting.table import Block, Cell, Row, Table
+from air_eval.study.study import Study
 
 ATTENTION = {"air_e": "AiR-E, whole map", "own_step_air_e": "AiR-E, own step"}
 ATTENTION_NOTE = (
     "AiR-E is the mean over the validation questions' steps: of the whole map, and of the map that the model"
     " made for that step (its last, where it stopped sooner)."
 )
+
+
+def thin_columns(study: Study) -> list[str]:
+    steps = study.steps[study.steps["n_regions"] > 0]
+    if steps["image_id"].nunique() < MIN_IMAGES:
+        return ["val_accuracy", "test_accuracy", *ATTENTION, *OPERATIONS]
+    images = steps.groupby("operation", observed=False)["image_id"].nunique()
+    return images.index[images < MIN_IMAGES].tolist()
 
 
 def runs_frame(results: Mapping[str, Result], seeds: Sequence[int]) -> pd.DataFrame:
@@ -38,6 +48,8 @@ class Tables:
     """What holds for every table."""
     simulated_observers: bool
     signature: str
+    thin: Collection[str] = ()
+    """The columns that rest on too few images to have a best."""
 
     def all(self) -> dict[str, Table]:
         tested = self.runs["test_accuracy"].notna().any()
@@ -85,6 +97,7 @@ class Tables:
         best = pd.DataFrame(
             [runs.mean() for variant, runs in zip(variants, own) if variant not in CONTROLS]
         ).max()
+        best[best.index.isin(self.thin)] = float("nan")
         rows = []
         for variant, runs in zip(variants, own):
             cells = [_cell(runs[name], best[name], 1 if "accuracy" in name else 2) for name in columns]

@@ -3,6 +3,7 @@ const PAGE_LENGTH = 20;
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const photos = new Map(data.photos);
+const warnings = new Map(data.warnings);
 const viewer = byId("viewer");
 let matches = [];
 let position = 0;
@@ -63,8 +64,8 @@ const SORT_KEYS = {
   id: () => 0,
 };
 const SORT_NEEDS = {
-  lucky: " that this source answered correctly",
-  gap: ` on which both this source and ${data.human} have a score`,
+  lucky: () => (data.crowds.includes(byId("source").value) ? " that most of these people" : " that this source") + " answered correctly",
+  gap: () => ` on which both this source and ${data.human} have a score`,
 };
 
 function passes({ question, source }) {
@@ -108,14 +109,16 @@ function refresh() {
   matches = data.questions.map(entryFor).filter((entry) => passes(entry) && key(entry) !== undefined);
   matches.sort((a, b) => key(a) - key(b) || a.question.id.localeCompare(b.question.id, "en", { numeric: true }));
   const count = `${matches.length || "No"} question${matches.length === 1 ? "" : "s"}`;
-  byId("status").textContent = `${count}${SORT_NEEDS[order] ?? ""}, of ${data.questions.length} on this page. The score is the mean over a question's steps.`;
+  byId("status").textContent = `${count}${SORT_NEEDS[order]?.() ?? ""}, of ${data.questions.length} on this page. The score is the mean over a question's steps.`;
+  byId("status").append(...(warnings.get(byId("source").value) ?? []).map((text) => ` Warning: ${text}`));
   byId("list").replaceChildren();
   extendList(PAGE_LENGTH);
 }
 
 function sourceStrip(question, source) {
   const marks = source.marks.flatMap((mark) => [" ", element("span", "mark", mark)]);
-  const label = element("div", "", element("b", "", source.name), ...marks, element("span", `note ${outcomeClass(source)}`, source.outcome));
+  const doubts = (warnings.get(source.name) ?? []).map((text) => element("span", "note", text));
+  const label = element("div", "", element("b", "", source.name), ...marks, element("span", `note ${outcomeClass(source)}`, source.outcome), ...doubts);
   const tiles = question.steps.map((step, index) => {
     const heat = source.heats[source.heats.length > 1 ? index : 0];
     const score = formatted(source.scores[index]) + (heat ? "" : ", no map kept");
