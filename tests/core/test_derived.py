@@ -12,7 +12,7 @@ from tests.core import dense
 from tests.core.samples import dense_scores, random_world
 from tests.core.test_closed_form import random_boxes
 
-QUESTIONS, SCENES = random_world(np.random.default_rng(1), images=8, questions=30)
+QUESTIONS, SCENES = random_world(np.random.default_rng(2), images=8, questions=30)
 ANSWERS = {key: number / 30 for number, key in enumerate(QUESTIONS)}
 
 
