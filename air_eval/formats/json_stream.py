@@ -92,7 +92,7 @@ def _cut_in_place(path: Path, file: IO[bytes], start: int, opening: bytes) -> It
     """Only the places are found here: a worker reads its own piece faster than it could be sent."""
     while True:
         window = file.seek(start + BLOCK_BYTES)
-        if (cut := _guess_cut(file.read(_WINDOW_BYTES), opening, bytes.find)) < 0:
+        if (cut := _guess_cut(file.read(min(BLOCK_BYTES, _WINDOW_BYTES)), opening)) < 0:
             break
         yield _Piece(partial(_read_span, path, start, window + cut), start, True)
         start = window + cut
@@ -124,7 +124,7 @@ def _cut_stream(file: IO[bytes], start: int, opening: bytes | None, head: bytes 
         if len(following) < wanted:
             yield _Piece(_braced(text + b" ").copy, start, False)  # The space keeps a last comma a comma.
             return
-        guess = _guess_cut(text, opening, bytearray.rfind) if opening else -1
+        guess = _guess_cut(text, opening) if opening else -1
         if (cut := guess if guess > 0 else _last_cut(text)) > 0:
             yield _Piece(_braced(text[: cut + 1]).copy, start, guess > 0)
             del text[:cut]
@@ -137,8 +137,8 @@ def _too_long(size: int, start: int) -> Any:
     check_bytes(size, limits.MAX_RECORD_BYTES, f"the record at byte {start:,}")
 
 
-def _guess_cut(text: Any, opening: bytes, find: Callable[[Any, bytes], int]) -> int:
-    return text.rfind(b",", 0, max(find(text, opening), 0))
+def _guess_cut(text: bytes | bytearray, opening: bytes) -> int:
+    return text.rfind(b",", 0, max(text.rfind(opening), 0))
 
 
 def _last_cut(text: bytearray) -> int:

@@ -54,8 +54,9 @@ def test_json_reads_the_same_in_any_encoding(scoring, locale):
 def test_a_closed_pipe_ends_the_command_quietly(scoring, option):
     reader, writer = os.pipe()
     os.close(reader)
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
     with os.fdopen(writer, "wb") as pipe:
-        done = subprocess.run([*COMMAND, *scoring, option], stdout=pipe, stderr=subprocess.PIPE)
+        done = subprocess.run([*COMMAND, *scoring, option], stdout=pipe, stderr=subprocess.PIPE, env=buffered)
     assert b"pipe" not in done.stderr.lower() and b"Traceback" not in done.stderr
 
 

@@ -32,13 +32,17 @@ def _sizes(path: Path, names: list[bytes]) -> list[int]:
 
 
 def _load(path: Path, names: list[bytes]) -> Loaded:
-    arrays = []
+    arrays, latest = [], None
     for dataset in _datasets(path, names):
         if (shape := dataset.shape) is None:
             raise AirError("a dataset holds no array")
         check_size(shape)
-        arrays.append(np.empty(shape, dataset.dtype))
-        dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, arrays[-1])
+        # Translating a type takes longer than reading a small array, so it is done only at a change.
+        if (stored := dataset.get_type()) != latest:
+            latest, dtype = stored, dataset.dtype
+            in_memory = h5py.h5t.py_create(dtype)
+        arrays.append(np.empty(shape, dtype))
+        dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, arrays[-1], in_memory)
     return arrays
 
 

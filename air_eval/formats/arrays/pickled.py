@@ -19,16 +19,19 @@ _SMALL_BYTES = 1024
 def read(path: Path) -> Indexed:
     arrays = _unpickled(path)
     ids, values = list(arrays), list(arrays.values())
+    if set(map(type, values)) != {StoredArray}:
+        return Indexed(ids, values, _load, stored_sizes)
+    raws = [value.raw() for value in values]
     # Not from the file's size: a pickle holds an array once, however many ids share it.
-    sizes = stored_sizes(values)
-    if 0 < sum(sizes) < _SMALL_BYTES * len(ids) and isinstance(stacked := _load(values), np.ndarray):
+    sizes = [len(data) for _, data in raws]
+    if sum(sizes) < _SMALL_BYTES * len(ids) and isinstance(stacked := decode(raws), np.ndarray):
         return Indexed(ids, stacked, np.asarray, sizes[0])
-    return Indexed(ids, values, _load, np.array(sizes, np.float64))
+    return Indexed(ids, raws, decode, np.array(sizes))
 
 
 def stored_sizes(values: list[Any]) -> list[int]:
     """About how many bytes each will take as an array."""
-    return [len(v.raw()[1]) if type(v) is StoredArray else 4 * prod(stored_shape(v)) for v in values]
+    return [4 * prod(stored_shape(value)) for value in values]
 
 
 def stored_shape(value: Any) -> tuple[int, ...]:
@@ -54,8 +57,6 @@ def _unpickled(path: Path) -> dict[Any, Any]:
 
 
 def _load(values: list[Any]) -> Loaded:
-    if set(map(type, values)) == {StoredArray}:
-        return decode([value.raw() for value in values])
     return [restore(value) for value in values]
 
 
