@@ -164,10 +164,12 @@ def correlations(
     rho = np.where(np.isnan(r), np.nan, ratio(rank_sums.sum(axis=1), counts.sum(axis=1)).clip(-1, 1))
 
     tested = np.isfinite(low)
-    # On few, uneven images, their number rejects too often and their effective number too seldom.
-    sizes = ((np.count_nonzero(counts, axis=1) + effective_images(counts)) / 2)[tested]
+    effective = effective_images(counts[tested])
+    # For r on few, uneven images, their number rejects too often and their effective number too seldom.
+    between = (np.count_nonzero(counts[tested], axis=1) + effective) / 2
     p, rho_p = np.full((2, len(r)), np.nan)
-    p[tested], rho_p[tested] = (_clustered_p(counts[tested], s[tested], sizes) for s in (sums[-1], rank_sums))
+    p[tested] = _clustered_p(counts[tested], sums[-1][tested], between)
+    rho_p[tested] = _clustered_p(counts[tested], rank_sums[tested], effective)
     return _sizes(cells.labels, counts).assign(
         r=r, p=p, low=low, high=high, p_holm=holm(p), rho=rho, rho_p=rho_p, p_independent=p_independent
     )

@@ -81,13 +81,14 @@ def step_scores(question, scene, picture, top):
             continue
         regions = set().union(*(state["regions"] for state in above))
         names = above[0]["names"] if above else None
+        scored = [state for state in above if not np.isnan(state["score"])]
         if verb in ("select", "relate") or line["operation"].endswith(" rel"):
             operation = "select" if verb == "select" else "relate"
             ids = re.findall(r"\d+", argument.partition("(")[2])
             names = [things[i]["name"] for i in ids if i in things] or [
                 re.split(r",|\(", argument)[0].strip()
             ]
-            parts = [best(state["regions"], state["score"]) for state in above]
+            parts = [best(state["regions"], state["score"]) for state in scored]
             value = combine(np.mean, [*parts, best(named(names), stand_ins(names))])
             regions |= named(names)
         elif verb in ("and", "or"):
@@ -95,7 +96,7 @@ def step_scores(question, scene, picture, top):
             value = combine(np.mean if verb == "and" else max, [state["score"] for state in above])
         elif verb in ("same", "different", "common") or len(above) == 2:
             operation = "compare"
-            parts = [best(state["regions"], state["score"]) for state in above]
+            parts = [best(state["regions"], state["score"]) for state in scored]
             if len(above) == 1 and named(names):
                 parts = [best(named([name], regions)) for name in set(names)]
             value = combine(np.mean, parts)
