@@ -134,7 +134,7 @@ def _correlation_notes(sources: Sequence[Results]) -> list[str]:
     return [_POINTS, *notes] if notes else []
 
 
-def _origin_notes(sources: Sequence[Results]) -> list[str]:
+def origin_notes(sources: Sequence[Results]) -> list[str]:
     """Whose a baseline is, since it also stands beneath other sources."""
     return [
         f"{s.name} is {s.origin or f'equal weights on the boxes of {_some(s.made_from)}'}."
@@ -210,7 +210,7 @@ class ResultTables:
         caption = f"AiR-E scores and task performance of {family.name}, {self._on(family)}."
         if any(cell.bold for row in scores for cell in row.cells):
             caption += f" Bold marks the best attention on {MIN_IMAGES} images or more, baselines apart."
-        notes = family.notes + family.baseline_notes + outcome_notes + _origin_notes(family.sources)
+        notes = family.notes + family.baseline_notes + outcome_notes + origin_notes(family.sources)
         return self._table(title, caption, columns, [Block("AiR-E", scores), *outcomes], notes)
 
     def correlations(self, family: Family, title: str) -> Table:
@@ -259,13 +259,13 @@ class ResultTables:
             Block("Pearson's r", correlations),
         ]
         caption = f"AiR-E, task performance and their correlation for every source. {_SIGNIFICANT}"
-        notes = [_OWN, *outcome_notes, *_correlation_notes(answered), *_origin_notes(sources)]
+        notes = [_OWN, *outcome_notes, *_correlation_notes(answered), *origin_notes(sources)]
         return self._table("All sources", caption, ["questions", *columns], blocks, notes)
 
     def metric(self, sources: Sequence[Results], metric: str) -> Table:
         label, scored = METRICS[metric].label, [source for source in sources if metric in source.scores]
         rows = self._own_scores(scored, metric)
-        notes = [_OWN, *undefined_notes(self.summaries.index, scored, metric)]
+        notes = [_OWN, *undefined_notes(self.summaries.index, scored, metric), *origin_notes(scored)]
         caption = f"{label[0].upper()}{label[1:]} on each step's regions, for the sources scored with it."
         return self._table(label, caption, ["questions", *self.operations, ALL], [Block("", rows)], notes)
 
@@ -278,7 +278,8 @@ class ResultTables:
             cells = _mean_cells(self.summaries.by(source, source.questions, name, own), columns)
             rows.append(_counted_row(source, self._scored(source, own.codes >= 0), cells))
         caption = f"Mean AiR-E by {about}."
-        return self._table(f"By {name}", caption, ["questions", *columns], [Block("", rows)], [_OWN])
+        notes = [_OWN, *origin_notes(sources)]
+        return self._table(f"By {name}", caption, ["questions", *columns], [Block("", rows)], notes)
 
     def breakdowns(self, sources: Sequence[Results]) -> dict[str, Table]:
         """By file stem. A breakdown for which the study has no data is absent."""
@@ -315,4 +316,5 @@ class ResultTables:
             blocks.append(Block(f"{family.name}, {counted(total, 'question')}", rows))
         caption = "Mean AiR-E by the step's depth (columns) and by time bin or glimpse (rows)."
         note = "Each block is on the questions of its family. A row with n is on so many of them."
-        return self._table("Over time", caption, columns, blocks, [note])
+        origins = dict.fromkeys(text for family in families for text in origin_notes(family.sources))
+        return self._table("Over time", caption, columns, blocks, [note, *origins])

@@ -13,7 +13,7 @@ from air_eval.attention.raster import render
 from air_eval.errors import AirError, log
 from air_eval.formats.photos import read_photo
 from air_eval.reporting.overlay import Size, fit
-from air_eval.reporting.result_tables import SYNTHETIC, warning_notes
+from air_eval.reporting.result_tables import SYNTHETIC, origin_notes, warning_notes
 from air_eval.reporting.views import FrameView, QuestionView, SourceView, StepView
 from air_eval.study.baselines import CENTRE_SIGMA
 from air_eval.study.study import Study
@@ -107,7 +107,10 @@ def _viewer(
 
 def footnote(study: Study, sources: Sequence[Results]) -> str:
     """What a figure of these sources says at its foot."""
-    return " ".join([*warning_notes(sources), *[SYNTHETIC] * study.manifest.synthetic, study.signature])
+    stored = origin_notes([source for source in sources if source.origin])
+    return " ".join(
+        [*warning_notes(sources), *stored, *[SYNTHETIC] * study.manifest.synthetic, study.signature]
+    )
 
 
 def question_views(

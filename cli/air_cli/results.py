@@ -95,5 +95,5 @@ def compare(
         rows,
         f"{METRICS[metric].label} of {labels[0]} minus {labels[1]}",
         "n counts steps that both score. A dash: no such step; for a test, under 5 images or all alike.\n"
-        + "\n".join([*table.attrs["warnings"], table.attrs["signature"]]),
+        + "\n".join([*table.attrs["warnings"], *table.attrs["notes"], table.attrs["signature"]]),
     )
