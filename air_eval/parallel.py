@@ -61,7 +61,8 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     else:
         pool = ThreadPoolExecutor(len(first))
     with watching_workers(), threadpool_limits(1, "blas"), pool:
-        yield from in_order(partial(pool.submit, function), chain(first, items), 2 * len(first), result)
+        items, ahead = chain(first, items), 2 * len(first)
+        yield from in_order(lambda item: pool.submit(function, item), items, ahead, result)
 
 
 def _result_or_break(pool: Any, future: Any) -> Any:

@@ -58,6 +58,8 @@ def run() -> None:
         app()
     except (AirError, OSError) as error:
         failure = str(error)
+    except UnicodeEncodeError as error:
+        failure = f"{error.object[:200]!r} is not text in this locale. Rename it, or set PYTHONUTF8=1."
     except (MemoryError, RuntimeError) as error:
         # torch has no MemoryError.
         if isinstance(error, RuntimeError) and "DefaultCPUAllocator" not in str(error):

@@ -15,9 +15,11 @@ def print_json(result: Any) -> None:
     """Print plain data as JSON. NaN becomes null; paths and NumPy numbers are converted."""
     import msgspec
 
-    encoded = msgspec.json.encode(result, enc_hook=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    plain = msgspec.to_builtins(
+        result, str_keys=True, enc_hook=lambda v: v.tolist() if hasattr(v, "tolist") else str(v)
+    )
     # In ASCII, which reads the same in whichever encoding the other program expects.
-    print(json.dumps(json.loads(encoded), indent=2))
+    print(json.dumps(json.loads(json.dumps(plain), parse_constant=lambda _: None), indent=2))
 
 
 def print_table(rows: Rows, title: str = "", caption: str = "") -> None:

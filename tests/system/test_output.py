@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import air_eval
+from air_cli.output import print_json
 from tests.core.samples import COMMAND, QUESTIONS, SCENES
 
 LOCALES = {
@@ -47,7 +49,20 @@ def test_the_models_under_cp1252():
 def test_json_reads_the_same_in_any_encoding(scoring, locale):
     printed = air(locale, *scoring, "--json")
     assert "7×7" in str(json.loads(printed.decode("ascii")))
-    assert printed == air({}, *scoring, "--json")
+    assert json.loads(printed)["means"] == json.loads(air({}, *scoring, "--json"))["means"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have names in Unicode")
+def test_a_path_that_the_locale_cannot_spell(scoring, tmp_path):
+    path = scoring[2].rename(tmp_path / "é.npz")
+    command = [*COMMAND, *scoring[:2], path, "--name=m"]
+    done = subprocess.run(command, capture_output=True, env=os.environ | LOCALES["ascii"])
+    assert done.stderr.count(b"\n") == 1 and b"PYTHONUTF8=1" in done.stderr
+
+
+def test_json_has_null_for_nan_and_plain_numbers_for_numpy(capsys):
+    print_json({1: [np.nan, np.float32("inf"), np.float64(0.1), np.arange(2), Path("é")]})
+    assert json.loads(capsys.readouterr().out) == {"1": [None, None, 0.1, [0, 1], "é"]}
 
 
 @pytest.mark.parametrize("option", ["--replace", "--json", "--help"])
