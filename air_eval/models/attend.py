@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from air_eval.attention.maps import SourceInfo
-from air_eval.errors import AirError
+from air_eval.errors import AirError, gathering_doubts
 from air_eval.formats.answers import normalise_answer
 from air_eval.formats.bundle import Attended, write_bundle
 from air_eval.formats.features.store import open_features
@@ -47,7 +47,8 @@ def attend_checkpoint(
     """
     if limit is not None and limit < 1:
         raise AirError(f"The limit must be at least 1, not {limit}.")
-    loaded, study = load_checkpoint(checkpoint, device), open_study(study)
+    with gathering_doubts() as doubts:
+        loaded, study = load_checkpoint(checkpoint, device), open_study(study)
     card = loaded.card
     features = features or loaded.find_features()
     if features is None:
@@ -61,9 +62,10 @@ def attend_checkpoint(
     for code, answer in enumerate(card.answers):
         codes[normalise_answer(answer)].append(code)
     predictions = [""] * len(data)
+    with gathering_doubts() as misfits:
+        batches = infer(loaded, data, batch_size)
 
     def records() -> Iterator[Attended]:
-        batches = infer(loaded, data, batch_size)
         for result in batches if quiet else track(batches, "Attending", math.ceil(len(data) / batch_size)):
             if result[2].attention is None:
                 raise AirError(
@@ -78,6 +80,7 @@ def attend_checkpoint(
         frame_kind=loaded.model.frame_kind,
         frame_labels=loaded.model.frame_labels,
         settings={key: str(value) for key, value in settings.items()},
+        warnings=(*doubts, *misfits),
     )
     write_bundle(Path(out), records(), info)
     return Attention(Path(out), len(data), mean_credit(data.credit(predictions)), left_out)

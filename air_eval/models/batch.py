@@ -48,7 +48,9 @@ class Batch:
         return per_image.index_select(0, self.image_of)
 
     def to(self, device: torch.device | str) -> Self:
-        return self._apply(lambda tensor: tensor.to(device, non_blocking=tensor.is_pinned()))
+        """Features that were stored in float16 travel as that, and are widened when they are there."""
+        moved = self._apply(lambda tensor: tensor.to(device, non_blocking=tensor.is_pinned()))
+        return replace(moved, images=moved.images.float()) if self.images.dtype == torch.half else moved
 
     def pin_memory(self) -> Self:
         """DataLoader's hook."""

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from air_eval.errors import AirError, log
+from air_eval.errors import AirError, doubt
 from air_eval.formats.files import PathLike, reading, write_whole
 from air_eval.models.data.dataset import Images
 from air_eval.models.model import Model, Shape
@@ -107,7 +107,7 @@ def load_checkpoint(path: PathLike, device: str | torch.device = "cpu") -> Check
             f"{path}: holds a {card.model!r}, which is not bundled. Register that model first."
         ) from error
     if not card.finished:
-        log.warning(f"{path}: is unfinished: it holds epoch {card.epochs_trained} of {card.recipe.epochs}.")
+        doubt(path, f"The model is unfinished: it holds epoch {card.epochs_trained} of {card.recipe.epochs}.")
     with torch.random.fork_rng(devices=[]):
         model = entry.build(
             entry.configure(next(iter(entry.presets)), entry.used(card.settings)).settings, card.shape

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from air_eval.errors import AirError, log
+from air_eval.errors import AirError, doubt, log
 from air_eval.formats.answers import normalise_answer
 from air_eval.models.batch import Batch, Output
 from air_eval.models.checkpoint import Checkpoint
@@ -32,7 +32,9 @@ def infer(checkpoint: Checkpoint, dataset: Dataset, batch_size: int = BATCH_SIZE
     )
     batcher = Batcher(dataset, Vocabulary(card.words), Vocabulary(card.answers))
     if batcher.unknown_share > _MANY_UNKNOWN:
-        log.warning(f"{checkpoint.path}: does not know {batcher.unknown_share:.0%} of the questions' words.")
+        doubt(
+            checkpoint.path, f"The model does not know {batcher.unknown_share:.0%} of the questions' words."
+        )
     known = set(map(normalise_answer, card.answers))
     if beyond := sum(
         n for answer, n in dataset.answer_counts().items() if normalise_answer(answer) not in known
@@ -99,9 +101,10 @@ def check_features(images: Images, kind: str, channels: int, settings: dict[str,
     for key in (*_NETWORK, "size", "format"):
         here, there = made.get(key, "none"), settings.get(key, "none")
         if Path(here).name != Path(there).name:  # a network's folder stands for its name on the hub
-            problem = (
-                f"{images.path}: was not made like the features of {owner} ({key}: {here}, not {there})."
-            )
+            detail = f"({key}: {here}, not {there})"
             if key in _NETWORK:
-                raise AirError(f"{problem} Make it with the same options.")
-            log.warning(problem)
+                raise AirError(
+                    f"{images.path}: was not made like the features of {owner} {detail}. "
+                    "Make it with the same options."
+                )
+            doubt(images.path, f"The store was not made like the features that the model knows {detail}.")

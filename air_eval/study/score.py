@@ -136,13 +136,13 @@ def proposal_reader(study: Study, boxes: Boxes) -> Callable[[np.ndarray], Propos
     doubts: list[str] = []
 
     def photo_size(image_id: str) -> tuple[int, int]:
-        from PIL import Image
+        from air_eval.formats.photos import open_photo
 
         if (photo := study.photo(image_id)) is None:
             raise AirError(
                 f"--box-size photo needs the photo of image {image_id!r}. Decompose with --images."
             )
-        with Image.open(photo) as image:
+        with open_photo(photo) as image:
             return image.size
 
     def read(images: np.ndarray) -> Proposals:

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -13,6 +14,7 @@ from typer.testing import CliRunner
 import air_eval as air
 from air_cli.main import app
 from air_eval.models import registry
+from air_eval.models.checkpoint import save_checkpoint
 from air_eval.models.inference import infer
 from air_eval.synthetic.world import WorldSize, write_world
 from tests.models.toy import toy_batch
@@ -35,6 +37,26 @@ def checkpoint(world, tmp_path_factory):
 
 def run(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_an_unfinished_model_says_so_beside_its_scores(checkpoint, study, tmp_path):
+    loaded = air.load_checkpoint(checkpoint)
+    save_checkpoint(tmp_path / "early", loaded.model, msgspec.structs.replace(loaded.card, finished=False))
+    for name, path in (("done", checkpoint), ("early", tmp_path / "early")):
+        air.score(study, air.attend(path, study, tmp_path / f"{name}.npz").path)
+        assert ("unfinished" in " ".join(study.sources[name].info.warnings)) == (name == "early")
+
+
+def test_half_precision_features_reach_the_model_as_the_store_gives_them(checkpoint, validation):
+    ((rows, batch, _),) = infer(air.load_checkpoint(checkpoint), validation)
+    ids = [validation.image_ids[row] for row in rows]
+    assert validation.images.read(ids, as_stored=True).features.dtype == np.float16
+    torch.testing.assert_close(
+        batch.per_question(batch.images),
+        torch.from_numpy(validation.images.read(ids).features),
+        rtol=0,
+        atol=0,
+    )
 
 
 def test_a_version_1_checkpoint_still_gives_its_outputs():

@@ -37,7 +37,7 @@ class FeatureBatch:
     """n images, padded with zeros to the R regions of the fullest. Grids are flattened row by row."""
 
     features: np.ndarray
-    """(n, R, C) float32."""
+    """(n, R, C), by default float32."""
     counts: np.ndarray
     """(n,) regions that are not padding."""
     boxes: np.ndarray
@@ -96,12 +96,13 @@ class FeatureStore:
         tensors = self._tensors()
         return ((i, self._boxes_in(tensors, self._span(i)).copy()) for i in self.image_ids)
 
-    def read(self, image_ids: Sequence[str]) -> FeatureBatch:
+    def read(self, image_ids: Sequence[str], *, as_stored: bool = False) -> FeatureBatch:
+        """`as_stored` leaves float16 features as they are. NumPy takes longer to widen them than to read."""
         spans = [self._span(image_id) for image_id in image_ids]
         counts = np.array([span.stop - span.start for span in spans], dtype=np.int64)
         shape = len(spans), counts.max(initial=0)
-        features, boxes = np.zeros((*shape, self.channels), np.float32), np.zeros((*shape, 4), np.float32)
-        tensors = self._tensors()
+        tensors, boxes = self._tensors(), np.zeros((*shape, 4), np.float32)
+        features = np.zeros((*shape, self.channels), tensors["features"].dtype if as_stored else np.float32)
         for row, (span, count) in enumerate(zip(spans, counts)):
             features[row, :count] = tensors["features"][span]
             boxes[row, :count] = self._boxes_in(tensors, span)

@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from air_eval.formats.cells import as_key
-from air_eval.formats.files import is_stray, list_folder, reading
+from air_eval.formats.files import check_bytes, is_stray, list_folder, reading
 from air_eval.formats.gaze.recording import Recording, from_scanpaths, match_trials
 from air_eval.formats.ids import UNKNOWN, Catalog
+from air_eval.limits import MAX_TABLE_BYTES
 from air_eval.parallel import in_parallel
 from air_eval.progress import track
 
@@ -57,6 +58,9 @@ def read(path: Path, catalog: Catalog) -> Recording:
         else:
             archive = stack.enter_context(zipfile.ZipFile(path))
             names, load = sorted(filter(_is_zipped_trial, archive.namelist())), archive.read
+            check_bytes(
+                sum(archive.getinfo(name).file_size for name in names), MAX_TABLE_BYTES, "its content"
+            )
         question_ids = [name.split("/")[-2] for name in names]
         questions = match_trials(question_ids, catalog, path)
         contents = (b"" if code == UNKNOWN else load(name) for name, code in zip(names, questions.tolist()))

@@ -12,6 +12,7 @@ import torch
 from torch.utils import data
 
 from air_eval.errors import AirError
+from air_eval.formats.features.store import FeatureStore
 from air_eval.models.batch import Batch
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.padding import padded, take_rows
@@ -91,7 +92,8 @@ class Batcher(data.Dataset):
 
     def _inputs(self, rows: np.ndarray) -> Batch:
         distinct, image_of = np.unique(self._image_of[rows], return_inverse=True)
-        images = self.dataset.images.read(self._image_ids[distinct].tolist())
+        store, ids = self.dataset.images, self._image_ids[distinct].tolist()
+        images = store.read(ids, as_stored=True) if isinstance(store, FeatureStore) else store.read(ids)
         words, is_word = take_rows(self._word_offsets, self._text_of[rows])
         return Batch(
             images=torch.from_numpy(images.features),
