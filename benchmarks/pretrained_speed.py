@@ -59,7 +59,7 @@ def usual(adapter: Any, photo: Image, question: str) -> tuple[np.ndarray, str]:
         rows = torch.cat([layer[:, :, -1:] for layer in output.attentions[0]])
         answer = output.sequences[0, inputs["input_ids"].shape[1] :]
     said = adapter.tokenizer.decode(answer, skip_special_tokens=True)
-    return rows.mean(dim=(0, 1, 2)).numpy(), normalise_answer(said)
+    return rows.mean(dim=(0, 1, 2)).float().cpu().numpy(), normalise_answer(said)
 
 
 def run(gqa: Path, model: str, resolution: int | None, is_usual: bool) -> Run:
