@@ -7,6 +7,7 @@ from contextvars import ContextVar
 
 log = logging.getLogger("air_eval")
 _doubts: ContextVar[list[str]] = ContextVar("doubts")
+_quiet = ContextVar("quiet", default=False)
 
 
 class AirError(ValueError):
@@ -15,7 +16,8 @@ class AirError(ValueError):
 
 def doubt(origin: object, text: str) -> None:
     """Warn that a source's numbers may not be what they seem. `text` is stored, and shown beside them."""
-    log.warning("%s: %s", origin, text)
+    if not _quiet.get():
+        log.warning("%s: %s", origin, text)
     keep_doubts([text])
 
 
@@ -25,10 +27,11 @@ def keep_doubts(texts: list[str]) -> None:
 
 
 @contextmanager
-def gathering_doubts() -> Iterator[list[str]]:
-    """Collect the text of every `doubt` that this thread raises within the block."""
-    token = _doubts.set([])
+def gathering_doubts(*, quiet: bool = False) -> Iterator[list[str]]:
+    """Collect the text of every `doubt` that this thread raises within the block. `quiet` logs none."""
+    tokens = _doubts.set([]), _quiet.set(quiet)
     try:
         yield _doubts.get()
     finally:
-        _doubts.reset(token)
+        _doubts.reset(tokens[0])
+        _quiet.reset(tokens[1])

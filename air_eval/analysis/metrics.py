@@ -34,13 +34,16 @@ class _Registry(MutableMapping[str, Metric]):
         """Make the metrics so far the built-in ones."""
         self._built_in = {_key(text) for name, metric in self.items() for text in (name, metric.label)}
 
+    def is_built_in(self, name: str) -> bool:
+        return _key(name) in self._built_in
+
     def require_free(self, name: str, label: str = "") -> None:
         if not name.isidentifier() or name.casefold() in _COLUMNS:
             raise AirError(
                 f"{name!r} cannot name a metric. Choose one word, other than {', '.join(_COLUMNS)}."
             )
         for text in (name, label):
-            if _key(text) in self._built_in:
+            if self.is_built_in(text):
                 raise AirError(f"{text!r} is a built-in metric. Give yours a name and a label of its own.")
 
     def __setitem__(self, name: str, metric: Metric) -> None:
@@ -68,7 +71,7 @@ def _key(text: str) -> str:
 METRICS = _Registry()
 _COLUMNS = (
     *("row", "source", "question", "question_id", "image_id", "step", "frame", "depth", "operation"),
-    *("attribute", "category", "no_region", "performance", "correct", "prediction"),
+    *("attribute", "category", "no_region", "performance", "correct", "prediction", "warnings"),
 )
 """A metric's name becomes a column beside these."""
 

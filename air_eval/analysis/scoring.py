@@ -61,7 +61,20 @@ def score_block(
                     f"{metric.label} gave values of shape {np.shape(measured)} for {len(steps)} steps."
                 )
             values[steps, column] = np.where(undefined, np.nan, measured)
+    if len(questions) and is_signed.all():
+        _refuse_log_probabilities(maps)
     return BlockScores(values, is_empty, is_signed)
+
+
+def _refuse_log_probabilities(maps: Maps) -> None:
+    """Other signed maps may be meant, as gradients are."""
+    if maps.values[0].size > 1 and maps.values.max() <= 0:
+        totals = np.exp(maps.values.reshape(len(maps.values), -1), dtype=float).sum(axis=1)
+        if np.allclose(totals, 1, atol=0.02):
+            raise AirError(
+                f"the maps are logarithms of attention: exp() of that of {maps.question_ids[0]!r} sums to 1. "
+                "Take exp() of each, and score those."
+            )
 
 
 def require_finite(maps: Maps) -> None:

@@ -9,6 +9,8 @@ import numpy as np
 _BFLOAT16, _FLOAT16, _FLOAT32, _FLOAT64 = 8, 11, 24, 53
 """Significant bits."""
 _SMALLEST_FLOAT16 = 2.0**-24
+_FRAMES_ALLOWED_FOR = 256
+"""`relative_noise` covers a sum of so many. The error of a longer one grows with the root of its length."""
 
 COARSEST = 2.0**-6
 """The largest share of a value that `relative_noise` gives."""
@@ -39,7 +41,7 @@ def relative_noise(arrays: np.ndarray) -> np.ndarray:
     Half-precision sums are made in float32 and rounded once. Wider ones are rounded at every term.
     """
     bits = significant_bits(arrays)
-    return np.ldexp(np.where(bits <= _FLOAT16, 2.0, 8.0), 1 - bits)
+    return np.ldexp(np.where(bits <= _FLOAT16, 2.0, 32.0), 1 - bits)
 
 
 def levelled(values: np.ndarray, frames: np.ndarray | None = None) -> np.ndarray:
@@ -66,7 +68,7 @@ def levelled(values: np.ndarray, frames: np.ndarray | None = None) -> np.ndarray
     if not close.any():
         return values
     rows, low, high, sizes = rows[close], low[close], high[close], sizes[close]
-    noise = relative_noise(terms[rows]) * sizes
+    noise = relative_noise(terms[rows]) * sizes * max(1, (terms.shape[1] / _FRAMES_ALLOWED_FOR) ** 0.5)
     is_half = (terms[rows].astype(np.float64) % _SMALLEST_FLOAT16 == 0).all(axis=(1, 2))
     flat = high - low <= np.maximum(noise, is_half * _subnormal_noise(sizes))
     cells = cells.copy()

@@ -23,16 +23,27 @@ def check_flags(flags: np.ndarray, matches: np.ndarray, origin: object) -> None:
         )
 
 
-def check_missing(said: Sequence[str | None], flags: np.ndarray | None, origin: object) -> None:
-    """Missing answers are seldom a random part, and a flag computed from one is usually false."""
-    missing = np.array([text is None for text in said], bool)
-    if flags is not None:
-        if failed := int((flags[missing] == 0).sum()):
-            doubt(origin, f"{failed:,} missing answers count as wrong, because their `correct` flag says so.")
-    elif missing.mean() > 0.1:
-        doubt(
-            origin, f"{missing.sum():,} of {len(said):,} answers are missing, and accuracy leaves them out."
-        )
+def with_flags(
+    said: Sequence[str | None], matches: np.ndarray, flags: np.ndarray, origin: object
+) -> np.ndarray:
+    """The flags, and the answers' words where a flag is blank: people often mark only the right ones."""
+    check_flags(flags, matches, origin)
+    if blank := int((np.isnan(flags) & ~np.isnan(matches)).sum()):
+        doubt(origin, f"{blank:,} answers have no `correct` flag, and were graded by their words.")
+    check_failed(said, flags, origin)
+    return np.where(np.isnan(flags), matches, flags)
+
+
+def check_failed(said: Sequence[str | None], flags: np.ndarray, origin: object) -> None:
+    """A flag computed from a missing answer is usually false."""
+    if failed := int((flags[np.array([text is None for text in said], bool)] == 0).sum()):
+        doubt(origin, f"{failed:,} missing answers count as wrong, because their `correct` flag says so.")
+
+
+def check_missing(missing: int, total: int, origin: object) -> None:
+    """Missing answers are seldom a random part."""
+    if missing > total / 10:
+        doubt(origin, f"{missing:,} of {total:,} answers are missing, and accuracy leaves them out.")
 
 
 def check_confidences(

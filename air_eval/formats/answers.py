@@ -205,6 +205,7 @@ def _grade(
     has_no_truth = np.array([not answer for answer in _right_answers(codes, catalog)], bool)
     left_out["answers to questions with no right answer"] = int((lacking & has_no_truth).sum())
     left_out["missing answers"] = int((lacking & ~has_no_truth).sum())
+    answer_checks.check_missing(left_out["missing answers"], len(rows), origin)
     kept = np.flatnonzero(has_value | is_graded)
     if not len(kept):
         raise AirError(f"{origin}: no question of the study has both a value here and a right answer.")
@@ -265,10 +266,8 @@ def _judge(
 ) -> np.ndarray:
     """Whether each answer is right: as the flags say, or else by its words."""
     matches = compare_answers(said, right)
-    answer_checks.check_missing(said, flags, origin)
     if flags is not None:
-        answer_checks.check_flags(flags, matches, origin)
-        return flags
+        return answer_checks.with_flags(said, matches, flags, origin)
     answer_checks.check_predictions(said, right, matches, origin, column)
     joined = [row for row in np.flatnonzero(matches == 0).tolist() if "_" in (said[row] or "")]
     spaced = [(said[row] or "").replace("_", " ") for row in joined]

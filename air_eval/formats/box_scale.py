@@ -6,6 +6,8 @@ from air_eval.attention.field import areas
 from air_eval.errors import AirError, doubt
 from air_eval.ragged import owners_of, reduce_rows
 
+ODD_BOXES = "The boxes of"
+"""How the doubt about their scale begins. It also holds for baselines on those boxes."""
 _ENOUGH = 20
 """Fewer boxes than this say little about their scale."""
 
@@ -68,7 +70,7 @@ def check_scale(
     if odd.any():
         doubt(
             origin,
-            f"The boxes of {odd.sum():,} of {len(odd):,} images, such as {names[odd.argmax()]!r}, run over "
+            f"{ODD_BOXES} {odd.sum():,} of {len(odd):,} images, such as {names[odd.argmax()]!r}, run over "
             "the scene's edge (and are clipped) or stop short of it, so they may be on another scale "
             "(--box-size).",
         )

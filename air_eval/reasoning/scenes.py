@@ -1,7 +1,7 @@
 """Scene graphs, indexed for the questions that steps ask of them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 
 import msgspec
 import numpy as np
@@ -9,9 +9,10 @@ import numpy as np
 from air_eval.errors import AirError
 from air_eval.limits import MAX_IMAGE_SIDE
 
-_OUTSIDE, _NO_AREA = "outside the scene's width and height", "a box with no area"
-_A_FEW, _USUAL_SHARE = 2, 0.02
-"""More objects than this outside their scenes are a wrong scale, and no slips of the annotators."""
+_OUTSIDE, _NO_AREA = "a box outside the scene", "a box with no area"
+_A_FEW = 2
+_MOST_LOST = {_OUTSIDE: 0.02, _NO_AREA: 0.25}
+"""Shares of the objects. GQA has about one of each in 10,000."""
 
 
 class SceneObject(msgspec.Struct, gc=False):
@@ -49,18 +50,26 @@ class Scenes:
         """With `wraps`, a negative coordinate counts from the far edge, as it does in the authors' script."""
         self.by_image: dict[str, Scene] = {}
         self.objects: list[SceneObject] = []
-        self.left_out: Counter[str] = Counter()
-        """Objects that cover no pixel, by reason."""
-        self._first_outside = ""
+        self._lost: list[tuple[int, str, str]] = []
+        """Objects that cover no pixel: their scene's number, why, and where they are."""
         boxes = [self._add(chunk, wraps) for chunk in chunks]
-        if (outside := self.left_out[_OUTSIDE]) > _A_FEW + _USUAL_SHARE * len(self.objects):
-            raise AirError(
-                f"{outside:,} of {len(self.objects):,} objects lie wholly outside their scene, as in "
-                f"{self._first_outside}.\nGive the boxes in the pixels of each scene's own width and height."
-            )
         self.boxes = np.concatenate([np.zeros((0, 4), np.int32), *boxes])
         """Each object's x0, y0, x1, y1, clipped to its image."""
         self.sizes = np.array([(s.width, s.height) for s in self.by_image.values()], np.int32).reshape(-1, 2)
+
+    def count_lost(self, numbers: Set[int]) -> dict[str, int]:
+        """The objects of some scenes that cover no pixel, by reason. Many are no slips, and are refused."""
+        lost = [(reason, where) for number, reason, where in self._lost if number in numbers]
+        total = len(lost) + sum(len(s.name_of) for s in self.by_image.values() if s.number in numbers)
+        counts = Counter(reason for reason, _ in lost)
+        for reason, count in counts.items():
+            if count > _A_FEW + _MOST_LOST[reason] * total:
+                first = next(where for why, where in lost if why == reason)
+                raise AirError(
+                    f"{count:,} of the {total:,} objects in the questions' scenes have {reason}, "
+                    f"as in {first}.\nGive x, y, w and h in the pixels of each scene's own width and height."
+                )
+        return dict(counts)
 
     def _add(self, graphs: Mapping[str, SceneGraph], wraps: bool) -> np.ndarray:
         objects = [o for graph in graphs.values() for o in graph.objects.values()]
@@ -94,12 +103,13 @@ class Scenes:
                     name_of[object_id] = thing.name
                     named[thing.name] = (*named.get(thing.name, ()), number)
                 else:
-                    self.left_out[_OUTSIDE if number in outside else _NO_AREA] += 1
-                    if number in outside and not self._first_outside:
-                        self._first_outside = (
-                            f"{image_id!r}, which is {graph.width}×{graph.height} and has object "
-                            f"{object_id!r} at {thing.x:g}, {thing.y:g}"
-                        )
+                    where = (
+                        f"{image_id!r}, which is {graph.width}×{graph.height} and has object {object_id!r} "
+                        f"at {thing.x:g}, {thing.y:g} with a size of {thing.w:g}×{thing.h:g}"
+                    )
+                    self._lost.append(
+                        (len(self.by_image), _OUTSIDE if number in outside else _NO_AREA, where)
+                    )
                 number += 1
             incomplete = len(name_of) < len(graph.objects)
             self.by_image[image_id] = Scene(

@@ -8,7 +8,6 @@ from dataclasses import replace as with_fields
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
-import msgspec
 import numpy as np
 
 from air_eval.analysis.metrics import metric_names
@@ -16,6 +15,7 @@ from air_eval.attention.field import areas
 from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.attention.unions import disjoint
 from air_eval.errors import AirError, doubt, gathering_doubts
+from air_eval.formats.box_scale import ODD_BOXES
 from air_eval.formats.source import Shard, Source
 from air_eval.ragged import offsets_of, ranges
 from air_eval.study.manifest import SourceRecord
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 Baseline = Literal["uniform", "center", "proposals", "shuffled", "oracle"]
 CENTRE_SIGMA = 0.25
 _SHARD = 16_384
+_PARTLY_KEPT = "It rests on only the first"
 
 
 def score_baseline(
@@ -70,7 +71,7 @@ def score_baseline(
     with gathering_doubts() as doubts:
         if "source" in settings:
             blocks = _made_from_source(study, settings)
-            for warning in _partly_kept(study, baseline, settings["source"]):
+            for warning in _handed_on(study, baseline, settings["source"]):
                 doubt(name or baseline, warning)
         elif boxes is not None:
             blocks = _proposals_in(study, boxes)
@@ -117,25 +118,38 @@ def default_baselines(study: Study, metrics: Sequence[str] = ()) -> list[Default
     def described(kind: str, tally: Tally, users: list[str]) -> DefaultBaseline:
         rows = study.plan.step_rows(np.flatnonzero(tally.has_map))
         scores = pd.DataFrame({"row": rows} | dict(zip(names, tally.values[rows].T)))
-        warnings = tuple(warning for user in users for warning in _partly_kept(study, kind, user))
+        warnings = tuple(dict.fromkeys(text for user in users for text in _handed_on(study, kind, user)))
         return DefaultBaseline(kind, SourceInfo("baseline", warnings=warnings), tuple(users), scores)
 
     center = described("center", _tally(study, _fixed(study, "center"), names), [])
     return [center, *(described("proposals", *detector) for detector in detectors)]
 
 
-def checked_info(study: Study, record: SourceRecord) -> SourceInfo:
-    """A source's description. Version 0.1.0 kept baselines that were outdated, so those are made again."""
-    if record.stamp or record.made_from is None or record.made_from not in study.sources:
-        return record.info
-    settings, basis, stored = record.info.settings, study.sources[record.made_from], study.scores(record.name)
-    fits = basis.uses_boxes or settings["baseline"] == "shuffled"
-    again = _tally(study, _made_from_source(study, settings) if fits else [], ["air_e"])
-    if not np.allclose(again.values[stored["row"], 0], stored["air_e"], atol=1e-6, equal_nan=True):
-        raise AirError(f"{record.name} was made from an earlier {basis.name}. Score it again, or remove it.")
-    return msgspec.structs.replace(
-        record.info, warnings=_partly_kept(study, settings["baseline"], basis.name)
-    )
+def _handed_on(study: Study, baseline: str, source: str) -> list[str]:
+    """The warnings that a baseline takes from its source. Those about answers do not concern it."""
+    record = study.source(source)
+    warnings = [text for text in record.info.warnings if text.startswith((_PARTLY_KEPT, ODD_BOXES))]
+    if record.maps_kept < record.scored and (
+        baseline == "shuffled" or proposals_file(source) not in record.files
+    ):
+        warnings.append(
+            f"{_PARTLY_KEPT} {record.maps_kept:,} of the {record.scored:,} maps of {source}, as no more were "
+            f"kept. Score {source} again with a larger --keep-maps."
+        )
+    return warnings
+
+
+def check_unstamped(study: Study, record: SourceRecord, basis: str) -> list[str]:
+    """Version 0.1.0 kept outdated baselines, so one of those is made again. Returns its warnings."""
+    settings, stored = record.info.settings, study.scores(record.name)
+    fits = study.sources[basis].uses_boxes or settings["baseline"] == "shuffled"
+    again = _tally(study, _made_from_source(study, settings) if fits else [], ["air_e"]).values[
+        stored["row"], 0
+    ]
+    # That version scored the rounding of a flat map.
+    if not (np.isclose(again, stored["air_e"], atol=1e-6, equal_nan=True) | (again == 0)).all():
+        raise AirError(f"{record.name} was made from an earlier {basis}. Score it again, or remove it.")
+    return _handed_on(study, settings["baseline"], basis)
 
 
 def _tally(study: Study, blocks: Iterable[Maps], metrics: list[str]) -> Tally:
@@ -154,18 +168,6 @@ def _made_from_source(study: Study, settings: dict[str, str]) -> Iterator[Maps]:
     if not study.source(source).uses_boxes:
         raise AirError(f"{source} has no boxes. Name a source of weights on boxes, or give --boxes.")
     return study.proposals(source)
-
-
-def _partly_kept(study: Study, baseline: str, source: str) -> tuple[str, ...]:
-    record = study.source(source)
-    if record.maps_kept == record.scored or (
-        baseline == "proposals" and proposals_file(source) in record.files
-    ):
-        return ()
-    return (
-        f"It rests on only the first {record.maps_kept:,} of the {record.scored:,} maps of {source}, as no "
-        f"more were kept. Score {source} again with a larger --keep-maps.",
-    )
 
 
 def _shards(blocks: Iterable[Maps]) -> list[Shard]:

@@ -6,13 +6,11 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack
-from inspect import iscode
 from operator import length_hint
 from pathlib import Path
 from typing import Any
 
 from air_eval import __version__
-from air_eval.analysis.metrics import Metric
 from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.formats.source import Shard
@@ -48,7 +46,13 @@ class Cluster(ExitStack):
     ) -> Iterator[ScoredBlock]:
         """As `shards.score_here`. A lost worker's shards are run again by the scheduler."""
         folder = self._study.folder / FINISHED / _hash(origin)
-        setting = __version__, self._study.manifest.digest, [*map(_code, scorer.metrics)], _stamps(origin)
+        setting = (
+            __version__,
+            self._study.manifest.digest,
+            [m.label for m in scorer.metrics],
+            scorer.probes(),
+            _stamps(origin),
+        )
         setting_hash = _hash(setting)
         used: list[Path] = []
         skipped = 0
@@ -97,13 +101,6 @@ class _Opaque:
 
     def open(self) -> Any:
         return self._content
-
-
-def _code(metric: Metric) -> object:
-    """A user's metric may have been edited since its shards were finished."""
-    code = getattr(metric.measure, "__code__", None)
-    constants = code and [constant for constant in code.co_consts if not iscode(constant)]
-    return metric.label, code and (code.co_code, code.co_names, repr(constants))
 
 
 def _result(future: Any) -> bytes:

@@ -26,7 +26,8 @@ def compare(
     pair = load_named(study, summaries.index, names)
     study.require_unchanged(seen)
     for source in pair:
-        require_metric(study, metric, [source.name])
+        if metric not in source.scores:
+            require_metric(study, metric, [source.name])
     undefined = undefined_notes(summaries.index, pair, metric)
     table = summaries.difference(pair[0], pair[1], metric)
     if not table.loc[ALL, "n"]:

@@ -11,7 +11,7 @@ from air_eval.formats.files import PathLike, write_files
 from air_eval.reporting.escape import file_stem
 from air_eval.reporting.result_tables import undefined_notes, warning_notes
 from air_eval.reporting.text import frame_to_csv
-from air_eval.study.publishing import publish, require_outside, takes_results
+from air_eval.study.publishing import name_within, publish, require_outside, takes_results
 from air_eval.study.results import load_index, load_source, require_metric, require_sources
 from air_eval.study.study import Study, StudyLike, open_study
 
@@ -74,7 +74,7 @@ def correlate(
     table = pd.DataFrame(rows, columns=list(COLUMNS))
     study.require_unchanged(seen)
     path, content = None, frame_to_csv(table).encode()
-    if out is not None:
+    if out is not None and name_within(study, Path(out)) != correlations_file(metric):
         require_outside(study, path := Path(out))
         write_files({path: content}, replace)
     elif takes_results(study):

@@ -74,11 +74,15 @@ def decompose(
 
     temporary = None if study is not None else TemporaryDirectory(prefix="air-study-")
     root = Path(temporary.name if temporary else study)  # type: ignore[arg-type]
+    asked_about: set[int] = set()
     with changing(root) as change:
         with DecompositionWriter(change.file, scenes) as writer:
             chunks = gqa.map_questions(inputs["questions"], partial(_ground, scenes=scenes, rules=rules))
-            for chunk in track(chunks, "Decomposing"):
+            for chunk, own_scenes in track(chunks, "Decomposing"):
                 writer.add(chunk)
+                asked_about |= own_scenes
+        with files.naming(_describe(inputs["scene_graphs"])):
+            lost = scenes.count_lost(asked_about)
         if not writer.questions:
             raise _nothing_to_score(inputs["questions"], writer.left_out, scenes)
         writer.require_distinct_ids(_describe(inputs["questions"]))
@@ -90,7 +94,7 @@ def decompose(
             digest=writer.digest(protocol),
             cooccurrence=f"{origin} ({counts.scene_count} scenes)",
             inputs={role: _identify(source) for role, source in inputs.items()},
-            summary=msgspec.structs.replace(writer.summary(), objects_left_out=dict(+scenes.left_out)),
+            summary=msgspec.structs.replace(writer.summary(), objects_left_out=lost),
             images=_photo_folder(images, root),
             synthetic=synthetic,
             stamp=uuid.uuid4().hex,
@@ -101,8 +105,8 @@ def decompose(
     return Study(root, temporary)
 
 
-def _ground(questions: dict[str, Question], scenes: Scenes, rules: Corrected) -> Chunk:
-    """The steps of some questions, and a count of those that have none."""
+def _ground(questions: dict[str, Question], scenes: Scenes, rules: Corrected) -> tuple[Chunk, set[int]]:
+    """The steps of some questions with a count of those that have none, and the numbers of their scenes."""
     kept, programs = {}, []
     left_out: Counter[str] = Counter()
     for question_id, question in questions.items():
@@ -117,7 +121,8 @@ def _ground(questions: dict[str, Question], scenes: Scenes, rules: Corrected) ->
             except AirError as error:
                 raise AirError(f"question {question_id!r}: {error}. Mend or remove it.") from error
             kept[question_id] = question
-    return tabulate(kept, programs, scenes, left_out)
+    images = {question.image_id for question in questions.values()} & scenes.by_image.keys()
+    return tabulate(kept, programs, scenes, left_out), {scenes.by_image[image].number for image in images}
 
 
 def _nothing_to_score(questions: gqa.Located, left_out: Counter[str], scenes: Scenes) -> AirError:

@@ -11,7 +11,7 @@ from air_eval.formats import files
 from air_eval.formats.files import PathLike
 from air_eval.reporting.table import warning_about
 from air_eval.reporting.text import frame_to_csv
-from air_eval.study.baselines import checked_info
+from air_eval.study.checks import checked_info
 from air_eval.study.publishing import require_outside
 from air_eval.study.study import StudyLike, open_study
 
@@ -32,7 +32,8 @@ def export(
         raise AirError(f"{format!r} is not a format. Choose att-score or csv.")
     study = open_study(study)
     seen, scores = study.manifest, study.scores(source)
-    for text in checked_info(study, study.source(source)).warnings:
+    warnings = checked_info(study, source).warnings
+    for text in warnings:
         log.warning(warning_about(source, text))
     described = [
         "question_id",
@@ -49,6 +50,8 @@ def export(
     if (answers := study.answers(source)) is not None:
         for column in ("performance", "correct"):
             steps[column] = scores["question"].map(answers.set_index("question")[column])
+    if warnings:
+        steps["warnings"] = " ".join(warnings)
     study.require_unchanged(seen, [source])
     if out is not None:
         require_outside(study, Path(out))

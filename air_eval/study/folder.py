@@ -75,6 +75,12 @@ class Change:
                 raise AirError(
                     f"{target}: cannot be written, since something else is in its place. Move that."
                 )
+        if linked := [
+            name for name in removals if (self.root / name).exists() and not _is_within(self.root, name)
+        ]:
+            raise AirError(
+                f"{self.root / linked[0]}: is outdated, but outside this folder. Delete it or the link."
+            )
         self.file(_REMOVALS).write_bytes(msgspec.json.encode(removals))
         commit = self._staging.rename(self.root / _COMMIT)
         try:
@@ -120,9 +126,7 @@ def _finish_commit(root: Path) -> None:
     commit = root / _COMMIT
     if (commit / _REMOVALS).exists():
         listed = msgspec.json.decode((commit / _REMOVALS).read_bytes(), type=list[str])
-        # The names come from a record, which may have come from anywhere.
-        removals = [name for name in listed if (root / name).parent.resolve().is_relative_to(root.resolve())]
-        _move_into_place(root, removals, _files_in(commit))
+        _move_into_place(root, [name for name in listed if _is_within(root, name)], _files_in(commit))
     if commit.exists():
         shutil.rmtree(commit)
 
@@ -163,6 +167,11 @@ def _move_into_place(root: Path, removals: list[str], arrivals: list[str]) -> No
         for folder in sorted(folders, reverse=True):
             with suppress(OSError):
                 (root / folder).rmdir()
+
+
+def _is_within(root: Path, name: str) -> bool:
+    """The names of files to remove come from a record, which may have come from anywhere."""
+    return (root / name).parent.resolve().is_relative_to(root.resolve())
 
 
 def _files_in(folder: Path) -> list[str]:

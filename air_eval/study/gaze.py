@@ -15,6 +15,7 @@ from air_eval.attention.fixations import NO_BIN, fixation_maps, time_bins
 from air_eval.attention.maps import SourceInfo
 from air_eval.columns import labels, to_arrow
 from air_eval.errors import AirError, doubt, gathering_doubts, log
+from air_eval.formats.answer_checks import check_missing
 from air_eval.formats.attention.air_d import group_names
 from air_eval.formats.gaze.layout import TableLayout
 from air_eval.formats.gaze.readers import describe, read_gaze
@@ -168,6 +169,10 @@ def _groups(recording: Recording, origin: str) -> dict[str, tuple[np.ndarray, Co
     questions, used = recording.questions, recording.questions != UNKNOWN
     right, wrong = used & (recording.correct == 1), used & (recording.correct == 0)
     groups = {"Tot": (used, recording.left_out.copy())}
+    unanswered = int((used & ~right & ~wrong).sum())
+    if unanswered < used.sum():
+        groups["Tot"][1]["answers: missing answers"] = unanswered
+        check_missing(unanswered, int(used.sum()), origin)
     mixed = np.intersect1d(questions[right], questions[wrong])
     if not len(mixed):
         answered = (right | wrong).any()
@@ -179,7 +184,7 @@ def _groups(recording: Recording, origin: str) -> dict[str, tuple[np.ndarray, Co
         return groups
     left_out = recording.left_out + Counter(
         {
-            "trials with no answer": int((used & ~right & ~wrong).sum()),
+            "trials with no answer": unanswered,
             "questions without both kinds of answer": len(np.unique(questions[used])) - len(mixed),
         }
     )

@@ -64,6 +64,8 @@ class SourceRecord(msgspec.Struct):
     """Questions whose whole map is kept in the study."""
     files: tuple[str, ...] = ()
     """All that belongs to it, relative to the study."""
+    probes: dict[str, float] = {}
+    """For each of a user's own metrics, its value on fixed maps, which tells one definition from another."""
     stamp: str = ""
     """Tells this scoring from any other. Version 0.1.0 left it empty."""
 

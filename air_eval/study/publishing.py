@@ -1,6 +1,7 @@
 """Writing what is made of a study's scores: into the study, or to a place of the user's choice."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatch
 from pathlib import Path
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.study import revisions
+from air_eval.study.decomposition_files import FILES
 from air_eval.study.folder import LISTING, Change, changing, is_writable
 from air_eval.study.manifest import MANIFEST, Manifest
 from air_eval.study.study import Study
@@ -41,10 +43,17 @@ def publish_to(out: Path, contents: Mapping[str, bytes]) -> None:
         change.commit(LISTING, sorted(contents), earlier)
 
 
-def require_outside(study: Study, out: Path) -> None:
-    """Within the study's own folders, a file would be taken for one that the study keeps up to date."""
+def name_within(study: Study, out: Path) -> str:
+    """The name that a path has in the study; empty if it lies outside."""
     place, root = out.resolve(), study.folder.resolve()
-    if place == root or place in {root / name for name in (MANIFEST, *study.manifest.files, "report")}:
+    return place.relative_to(root).as_posix() if place.is_relative_to(root) else ""
+
+
+def require_outside(study: Study, out: Path) -> None:
+    """Under the study's own names, a file would be taken for one that the study keeps up to date."""
+    name = name_within(study, out)
+    is_own = name in (".", "report", "show", MANIFEST, *FILES, *study.manifest.files)
+    if is_own or name.startswith(("scores/", "sources/")) or fnmatch(name, "correlations*.csv"):
         raise AirError(f"{out}: belongs to the study. Leave out --out, or give another.")
 
 

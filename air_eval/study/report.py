@@ -30,7 +30,7 @@ from air_eval.reporting.table import Table
 from air_eval.reporting.text import latex_document, table_files, to_frame
 from air_eval.study.folder import is_writable
 from air_eval.study.inventory import left_out_table, sources_table
-from air_eval.study.publishing import publish, publish_to, require_outside
+from air_eval.study.publishing import name_within, publish, publish_to, require_outside
 from air_eval.study.results import load_all, load_index, require_sources
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.study.views import footnote, question_views
@@ -133,6 +133,8 @@ def report(
     study = open_study(study, images=images)
     seen, folder = study.manifest, study.path and study.path / FOLDER
     require_sources(study)
+    if out is not None and name_within(study, Path(out)) == FOLDER:
+        out = None
     if out is not None:
         require_outside(study, folder := Path(out))
     elif not is_writable(study.folder):

@@ -15,7 +15,8 @@ from air_eval.formats.ids import few
 from air_eval.ragged import owners_of
 from air_eval.reasoning.programs import OPERATIONS
 from air_eval.reporting.escape import without_folders
-from air_eval.study.baselines import checked_info, default_baselines
+from air_eval.study.baselines import default_baselines
+from air_eval.study.checks import checked_info
 from air_eval.study.decomposition_files import QUESTIONS, STEPS
 from air_eval.study.study import Study
 
@@ -48,7 +49,7 @@ def _unanswered(index: StepIndex, name: str, info: SourceInfo, scores: pd.DataFr
 def load_source(study: Study, index: StepIndex, name: str) -> Results:
     record, answers = study.sources[name], study.answers(name)
     source = replace(
-        _unanswered(index, name, checked_info(study, record), study.scores(name)),
+        _unanswered(index, name, checked_info(study, name), study.scores(name)),
         all_were_right=record.all_were_right,
         made_from=(record.made_from,) if record.made_from else (),
         origin=without_folders(record.origin),
@@ -80,9 +81,17 @@ def _default_baselines(study: Study, index: StepIndex) -> dict[str, Results]:
             stored = load_source(study, index, kind)
             steps = source.attended[index.question]
             if np.allclose(stored.scores["air_e"][steps], source.scores["air_e"][steps], equal_nan=True):
-                source = replace(stored, made_from=made_from)
+                source = replace(stored, made_from=made_from, scores={**source.scores, **stored.scores})
         sources[name] = source
     return sources
+
+
+def _first_origin(study: Study, name: str) -> str:
+    """The source whose boxes this one has, if it is a baseline made from another."""
+    for _ in study.sources:
+        if name in study.sources:
+            name = study.sources[name].made_from or name
+    return name
 
 
 def load_named(study: Study, index: StepIndex, names: Sequence[str]) -> list[Results]:
@@ -94,7 +103,8 @@ def load_named(study: Study, index: StepIndex, names: Sequence[str]) -> list[Res
     defaults = _default_baselines(study, index) if means_boxes or set(names) - set(stored) else {}
     chosen = {name: source for name, source in defaults.items() if name in names}
     if means_boxes:
-        own = {name: source for name, source in defaults.items() if set(source.made_from) & set(names)}
+        beside = {_first_origin(study, name) for name in names if name != "proposals"}
+        own = {name: source for name, source in defaults.items() if beside.intersection(source.made_from)}
         if len(own) > 1:
             raise AirError(f"These sources have different boxes. For `proposals`, name: {', '.join(own)}.")
         chosen |= dict(zip(["proposals"], own.values()))

@@ -10,7 +10,6 @@ import numpy as np
 from air_eval.analysis.metrics import Metric
 from air_eval.analysis.scoring import score_block
 from air_eval.attention.maps import WHOLE, Maps
-from air_eval.errors import AirError
 from air_eval.formats import files
 from air_eval.formats.ids import UNKNOWN, Catalog
 from air_eval.formats.source import Shard
@@ -43,6 +42,23 @@ class Scorer:
     metrics: tuple[Metric, ...]
     empty_is_flat: bool
 
+    def probes(self) -> list[float | None]:
+        """Each metric's sum on a few fixed maps. None for one that gives other values each time."""
+        questions = np.flatnonzero(self.plan.box_counts)[:8]
+        values = np.arange(35.0 * len(questions)).reshape(-1, 5, 7) ** 2 % 31
+        maps = Maps([self.catalog.ids[question] for question in questions.tolist()], values)
+        first, second = (
+            score_block(
+                maps, questions, self.plan, self.catalog.sizes, self.metrics, empty_is_flat=False
+            ).values
+            for _ in range(2)
+        )
+        sums = np.where(np.isfinite(first), first, 0).sum(axis=0).tolist()
+        return [
+            total if np.array_equal(a, b, equal_nan=True) else None
+            for total, a, b in zip(sums, first.T, second.T)
+        ]
+
     def __call__(self, shard: Shard, origin: str, keep_maps: bool) -> bytes:
         """A shard's blocks, packed for the way back."""
         blocks = []
@@ -61,7 +77,6 @@ class Scorer:
                     self.metrics,
                     empty_is_flat=self.empty_is_flat,
                 )
-                _refuse_log_probabilities(maps, scores.is_signed)
             # The proposals baseline needs every question's boxes.
             is_kept = keep_maps or (maps.boxes is not None and maps.frame == WHOLE)
             blocks.append(
@@ -78,17 +93,6 @@ class Scorer:
                 )
             )
         return msgspec.msgpack.encode(blocks)
-
-
-def _refuse_log_probabilities(maps: Maps, is_signed: np.ndarray) -> None:
-    """Other signed maps may be meant, as gradients are."""
-    if len(is_signed) and is_signed.all() and maps.values[0].size > 1 and maps.values.max() <= 0:
-        totals = np.exp(maps.values.reshape(len(is_signed), -1), dtype=float).sum(axis=1)
-        if np.allclose(totals, 1, atol=0.02):
-            raise AirError(
-                f"the maps are logarithms of attention: exp() of that of {maps.question_ids[0]!r} sums to 1. "
-                "Take exp() of each, and score those."
-            )
 
 
 def score_here(

@@ -17,7 +17,7 @@ from air_eval.reporting.steps_figure import steps_animation, steps_figure
 from air_eval.reporting.style import figure_bytes
 from air_eval.reporting.views import QuestionView
 from air_eval.study.manifest import Manifest
-from air_eval.study.publishing import publish, require_outside, takes_results
+from air_eval.study.publishing import name_within, publish, require_outside, takes_results
 from air_eval.study.results import load_all, load_index, load_named
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.study.views import footnote, question_views
@@ -112,6 +112,11 @@ def show(
             contents[".gif"] = steps_animation(view, foot)
         if out is None:
             paths = _write_into_study(study, seen, view.question_id, contents)
+        elif name_within(study, Path(out)).startswith("show/"):
+            paths = [Path(out).with_suffix(ending) for ending in contents]
+            publish(
+                study, seen, "", {name_within(study, p): data for p, data in zip(paths, contents.values())}
+            )
         else:
             require_outside(study, Path(out))
             paths = [Path(out).with_suffix(ending) for ending in contents]

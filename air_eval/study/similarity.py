@@ -24,7 +24,7 @@ from air_eval.errors import AirError
 from air_eval.parallel import in_parallel
 from air_eval.progress import track
 from air_eval.reporting.table import warning_about
-from air_eval.study.baselines import checked_info
+from air_eval.study.checks import checked_info
 from air_eval.study.gaze import FIXATIONS, SIZE
 from air_eval.study.study import Study, StudyLike, open_study
 
@@ -50,7 +50,7 @@ class Similarity:
 def similarity(study: StudyLike, source: str, human: str = "H-Tot", *, seed: int = 0) -> Similarity:
     """Compare two sources' whole maps at 256×256: CC, SIM and KL, and NSS and AUC on people's fixations."""
     study = open_study(study)
-    seen, infos = study.manifest, {name: checked_info(study, study.source(name)) for name in (source, human)}
+    seen, infos = study.manifest, {name: checked_info(study, name) for name in (source, human)}
     scored = [study.scores(name)["question"].unique() for name in (source, human)]
     shared = [study.catalog.ids[code] for code in np.intersect1d(*scored).tolist()]
     if not shared:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from math import prod
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 from urllib.parse import quote
 
 import msgspec
@@ -66,13 +66,6 @@ def maps_file(name: str) -> str:
 def proposals_file(name: str) -> str:
     """The boxes of the maps that are not kept."""
     return f"sources/{_file_name(name)}/proposals.msgpack"
-
-
-def correctness(kind: str | None, performance: Any, graded: Any) -> Any:
-    """What accuracy is the mean of."""
-    if kind != "probability":
-        return performance
-    return np.full(len(performance), np.nan) if graded is None else graded
 
 
 def counted_once(left_out: Mapping[str, int], without_map: int) -> dict[str, int]:
@@ -149,7 +142,9 @@ class SourceWriter(ExitStack):
         self.tally = Tally(plan, catalog, len(metrics), source.origin)
         self._writers: dict[str, pq.ParquetWriter] = {}
         self._kept: dict[str, IO[bytes]] = {}
-        self._has_kept_map, self._has_frame = np.zeros((2, len(plan.step_counts)), bool)
+        self._has_kept_map, self._has_frame, self.has_signed_frame = np.zeros(
+            (3, len(plan.step_counts)), bool
+        )
         self._frames: Counter[int] = Counter()
         self._shapes: set[tuple[int, ...]] = set()
 
@@ -165,6 +160,7 @@ class SourceWriter(ExitStack):
         elif len(questions):
             self._frames[block.frame] += len(questions)
             self._has_frame[questions] = True
+            self.has_signed_frame[questions] |= block.is_signed.unpack()
             columns = self._step_columns(questions)
             columns["frame"] = to_arrow(np.full(len(columns["step"]), block.frame, np.int16))
             self._write(
@@ -231,7 +227,8 @@ class SourceWriter(ExitStack):
         """Returns what is known of the performance and the correctness on the questions that have a map."""
         questions = self._catalog.lookup(answers.question_ids).astype(np.int32)
         performance = np.asarray(answers.performance, np.float64)
-        correct = np.asarray(correctness(answers.kind, performance, answers.correct), float)
+        correct = performance if answers.kind != "probability" else answers.correct
+        correct = np.full(len(questions), np.nan) if correct is None else np.asarray(correct, np.float64)
         columns = {
             "question": to_arrow(questions),
             "question_id": self._ids.take(to_arrow(questions)),

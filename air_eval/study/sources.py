@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from air_eval.analysis.metrics import find_metric, metric_names
+from air_eval.analysis.metrics import METRICS, find_metric, metric_names
 from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError, doubt, gathering_doubts, log
 from air_eval.formats.source import Source
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from air_eval.study.cluster import Cluster
 
 KEEP_MAPS_MB = 512
+SIGNED = (
+    "maps have negative values, and were scored as they are. If they are logits, apply the softmax first."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,13 +187,14 @@ def _score(
                 left_out[f"signed maps, for which {metric.label} is undefined"] = int(tally.is_signed.sum())
         record = writer.finish(left_out)
     with gathering_doubts() as doubts:
-        if signed := int(tally.is_signed.sum()):
-            doubt(
-                source.name,
-                f"{signed:,} of {record.scored:,} maps have negative values, and were scored as they are. "
-                "If they are logits, apply the softmax first.",
-            )
+        if signed := int((tally.is_signed | writer.has_signed_frame & tally.has_map).sum()):
+            doubt(source.name, f"{signed:,} of {record.scored:,} {SIGNED}")
     record.info = _warned(record.info, doubts)
+    record.probes = {
+        name: value
+        for name, value in zip(metrics, scorer.probes())
+        if not METRICS.is_built_in(name) and value is not None
+    }
     if keep_maps and record.maps_kept < record.scored:
         log.warning(
             f"{source.name}: every question was scored, but only {record.maps_kept:,} maps were kept for "

@@ -155,13 +155,12 @@ class Study:
         answers = table.to_pandas()
         if "correct" in answers:
             return answers
-        # Version 0.1.0 did not store it.
-        from air_eval.formats.answers import compare_answers
+        from air_eval.study.unstamped import regraded
 
         right = [self.catalog.answers[code] for code in answers["question"].tolist()]
-        compared = compare_answers(table["prediction"].to_pylist(), right)
-        kind = self.source(name).performance
-        return answers.assign(correct=source_files.correctness(kind, answers["performance"], compared))
+        answers, warnings = regraded(answers, right, self.source(name).performance)
+        answers.attrs["warnings"] = warnings
+        return answers
 
     def extra(self, name: str, key: str) -> pa.Table | None:
         """A table that is kept with a source, such as `fixations`."""

@@ -3,10 +3,12 @@
 import json
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import air_eval
 from air_eval import AirError
+from air_eval.analysis.metrics import METRICS, Metric, air_e
 from air_eval.study import baselines, report
 from tests.core import dense
 from tests.core.samples import dense_scores, random_world
@@ -138,6 +140,62 @@ def test_an_outdated_baseline_in_a_study_without_stamps_is_noticed(study):
         air_eval.compare(study, "M", "shuffled")
 
 
+def stored_without_grades(study, name, performance, predictions, kind):
+    """Put answers into a source as the first release wrote them."""
+    path = study.folder / f"sources/{name}/answers.parquet"
+    table = pq.read_table(path).drop_columns("correct")
+    table = table.set_column(2, "performance", [np.array(performance, float)])
+    pq.write_table(table.set_column(3, "prediction", [predictions]), path)
+    record = as_first_released(study)["sources"][name]
+    as_first_released(study, **{name: record | {"performance": kind}})
+
+
+def test_answers_without_grades_are_graded_and_checked_as_new_ones_are(study):
+    for name in ("NA", "Judged", "Confident"):
+        score(study, name)
+    stored_without_grades(study, "NA", [1, 0, 0] * 10, ["yes", "no", "NA"] * 10, "correct")
+    stored_without_grades(study, "Judged", [0.4] * 30, ["yes, it is"] * 30, "probability")
+    stored_without_grades(study, "Confident", [0.9] * 30, ["yes", "no"] * 15, "probability")
+    made = air_eval.report(study, questions=1)
+    accuracy = made.tables["all-sources"].query("block == 'Accuracy'").set_index("Attention")
+    assert accuracy[["questions", "all"]].T.to_dict("list") == {"NA": [20, 0.5], "Confident": [30, 0.5]}
+    assert [note.split(":")[0] for note in made.notes] == ["Warning about Judged", "Warning about Confident"]
+
+
+def test_scores_of_a_metric_do_not_meet_another_definition_of_it(study, monkeypatch):
+    def define(factor):
+        monkeypatch.setitem(METRICS, "mine", Metric("Mine", lambda *given: factor * air_e(*given), True))
+
+    define(2)
+    score(study, metrics=["mine"])
+    define(2)
+    ours, usual = (air_eval.compare(study, "M", "center", metric=name) for name in ("mine", "air_e"))
+    np.testing.assert_allclose(ours["difference"], 2 * usual["difference"])
+    define(3)
+    with pytest.raises(AirError, match="another definition of mine"):
+        air_eval.compare(study, "M", "center", metric="mine")
+
+
+def test_results_under_the_studys_own_names_are_the_studys(study):
+    score(study)
+    paths = [study.folder / name for name in ("correlations.csv", "show/mine.svg", "report/index.html")]
+    air_eval.correlate(study, out=paths[0])
+    air_eval.show(study, "00", out=paths[1])
+    air_eval.report(study, questions=1, out=paths[2].parent)
+    assert all(path.exists() for path in paths)
+    air_eval.remove(study, "M")
+    assert not any(path.exists() for path in paths)
+
+
+def test_outdated_files_behind_a_link_stop_the_change(study, tmp_path):
+    score(study)
+    air_eval.show(study, "00")
+    (study.folder / "show").symlink_to((study.folder / "show").rename(tmp_path / "elsewhere"))
+    with pytest.raises(AirError, match="outside this folder"):
+        air_eval.remove(study, "M")
+    assert list(air_eval.open_study(study.folder).sources) == ["M"]
+
+
 def test_proposals_are_those_of_the_source_beside_them(study):
     (first, first_mean), (second, second_mean) = detector(1), detector(2)
     score(study, "A", shape=5, boxes=air_eval.BoxFile(first, size="scene"))
@@ -147,6 +205,8 @@ def test_proposals_are_those_of_the_source_beside_them(study):
             air_eval.score_baseline(study, "proposals", source="A")
         for name, mean in (("A", first_mean), ("B", second_mean)):
             assert air_eval.compare(study, name, "proposals")["second"].iloc[-1] == pytest.approx(mean)
+    air_eval.score_baseline(study, "shuffled", source="B")
+    assert air_eval.compare(study, "shuffled", "proposals").attrs["second"] == "proposals of B"
     air_eval.remove(study, "proposals", "A")
     air_eval.score_baseline(study, "proposals", boxes=air_eval.BoxFile(first, size="scene"))
     table = air_eval.compare(study, "B", "proposals")

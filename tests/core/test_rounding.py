@@ -70,6 +70,15 @@ def test_the_mean_of_frames_that_sum_to_a_constant(study, dtype, count):
     assert_flat(study, frames_of_a_constant(rng, count, 12, dtype), **on(TILES))
 
 
+@pytest.mark.parametrize("count", [96, 144, 256, 1024])
+def test_frames_of_every_layer_and_head_summed_one_by_one(study, count):
+    frames = np.random.default_rng(count).random((count, 24, 24), np.float32)
+    frames /= frames.sum(0)
+    assert_flat(study, frames)
+    if count <= 256:
+        assert_flat(study, frames.mean(0))
+
+
 @pytest.mark.parametrize("dtype", TYPES[:3])
 def test_unequal_weights_that_paint_a_flat_map(study, dtype):
     rng = np.random.default_rng(0)
@@ -101,7 +110,7 @@ def test_widening_hides_no_rounding(study, tmp_path, dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "depth"),
-    [(torch.bfloat16, 0.05), (torch.float16, 0.005), (torch.float32, 3e-6), (torch.float64, 1e-9)],
+    [(torch.bfloat16, 0.05), (torch.float16, 0.005), (torch.float32, 1e-5), (torch.float64, 1e-9)],
 )
 def test_a_faint_pattern_is_scored(study, tmp_path, dtype, depth):
     pattern = torch.tensor(1 + depth * np.random.default_rng(0).random((3, 4))).to(dtype)

@@ -113,6 +113,7 @@ def test_a_warning_stands_beside_its_sources_numbers_everywhere(new_study, add_s
     assert set(zip(rows["Attention"], rows["marks"])) == {("A-logits", "see warning")}
     for command in (["compare", "A-logits", "center"], ["correlate"], ["show", "000"]):
         assert text in air(command[0], study.folder, *command[1:]).stdout, command
+    assert text in air_eval.export(study, "A-logits")["warnings"][0]
     assert text in (study.folder / "correlations.csv").read_text(encoding="utf-8")
     assert text in air_eval.show(study, "000").figure.texts[1].get_text().replace("\n", " ")
 
@@ -131,12 +132,47 @@ def test_a_readers_doubts_go_to_the_sources_that_they_concern(new_study, tmp_pat
     assert "scene's edge" in second
     assert "answers are right" in first
     assert "answers are right" not in second
+    air_eval.score_baseline(study, "shuffled", source="a")
+    warnings = air_eval.compare(study, "shuffled", "proposals").attrs["warnings"]
+    assert ["scene's edge" in text for text in warnings] == [True, True]
+
+
+def test_a_signed_frame_of_a_positive_map_is_a_warning(new_study):
+    (record,) = air_eval.score(new_study(), {"000": np.stack([np.eye(3) - 0.5, np.eye(3) + 2])}).sources
+    assert "1 of 1 maps have negative values" in record.info.warnings[0]
+
+
+def test_blank_flags_do_not_raise_the_accuracy(new_study, add_source):
+    study, ids = new_study(), [f"{n:03}" for n in range(60)]
+    flags = pd.DataFrame({"question_id": ids, "correct": [1, None, None] * 20})
+    add_source(study, "words", answers=flags.assign(prediction=["yes", "no", "no"] * 20))
+    add_source(study, "alone", answers=flags)
+    assert study.sources["words"].accuracy == pytest.approx(1 / 3)
+    assert "40 of 60 answers are missing" in study.sources["alone"].info.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("columns", "accuracy", "warning"),
+    [
+        ({}, 0.5, "1 of 3 answers are missing"),
+        ({"correct": [1, 0, 0]}, 1 / 3, "1 missing answers count as wrong"),
+    ],
+)
+def test_peoples_missing_answers_are_said_beside_their_accuracy(new_study, columns, accuracy, warning):
+    table = pd.DataFrame({"question_id": "000", "subject": ["a", "b", "c"], "x": 80, "y": 70} | columns)
+    everyone = air_eval.score_gaze(
+        new_study(), table.assign(answer=["yes", "no", "NA"]), layout=air_eval.TableLayout("pixels")
+    ).sources[0]
+    assert everyone.accuracy == pytest.approx(accuracy)
+    assert warning in " ".join(everyone.info.warnings)
 
 
 def test_log_probabilities_are_refused(new_study):
     weights = np.random.default_rng(0).dirichlet(np.ones(16)).reshape(4, 4)
     with pytest.raises(AirError, match="logarithms of attention"):
         air_eval.score(new_study(), {"000": np.log(weights)})
+    with pytest.raises(AirError, match="logarithms of attention"):
+        air_eval.score_maps(new_study(), ["000"], np.log(weights)[None])
 
 
 @pytest.mark.parametrize("protocol", ["corrected", "released"])
@@ -146,7 +182,8 @@ def test_a_few_objects_outside_their_scene_are_counted_and_many_refused(protocol
     asked = {"q": question("1", ("select", "cat (1)")), "r": question("2", ("select", "dog (21)"))}
     scenes = SCENES | {"1": {"width": 100, "height": 60, "objects": objects | lost}}
     summary = air_eval.decompose(None, asked, scenes, protocol=protocol).manifest.summary
-    assert summary.objects_left_out == {"outside the scene's width and height": 1, "a box with no area": 1}
+    assert summary.objects_left_out == {"a box outside the scene": 1, "a box with no area": 1}
     scenes["1"] = {"width": 50, "height": 30, "objects": objects}
-    with pytest.raises(AirError, match=r"9 of 21 objects lie wholly outside.*50×30"):
+    scenes |= {f"unasked {n}": SCENES["2"] for n in range(500)}
+    with pytest.raises(AirError, match=r"9 of the 21 objects.*a box outside the scene.*50×30"):
         air_eval.decompose(None, asked, scenes, protocol=protocol)

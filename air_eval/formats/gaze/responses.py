@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.answer_checks import check_flags, check_missing
+from air_eval.formats.answer_checks import check_failed, with_flags
 from air_eval.formats.answers import compare_answers, is_consolidated, read_answers, without_missing
 from air_eval.formats.cells import Table, as_key, is_missing, is_null
 from air_eval.formats.files import archive_of, zip_members
@@ -117,8 +117,8 @@ def correctness(table: Table, questions: np.ndarray, catalog: Catalog) -> np.nda
         return matches
     # Beside flags, a column named `answer` is often the right answer, not the person's.
     if header_key(table.names["answer"]) != "answer":
-        check_flags(flags, matches, table.origin)
-        check_missing(said, flags, table.origin)
+        return with_flags(said, matches, flags, table.origin)
+    check_failed(said, flags, table.origin)
     return flags
 
 
