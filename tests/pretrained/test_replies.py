@@ -92,6 +92,20 @@ def test_the_causal_check_counts_them_on_every_version_of_the_photo(study):
     np.testing.assert_allclose(steps[["intact", "regions_hidden", "elsewhere_hidden"]], 0.7, atol=1e-4)
 
 
+def test_the_intact_spelling_still_counts_once_hiding_has_changed_the_answer(study):
+    adapter = speaker({":": {"RED": 0.6, "Blue": 0.4}})
+    read = adapter.read
+
+    def read_and_change_mind(*arguments):
+        readings = read(*arguments)
+        adapter.model.lm_head = speaker({":": {"RED": 0.4, "Blue": 0.6}}).model.lm_head
+        return readings
+
+    adapter.read = read_and_change_mind
+    step = causal_check(adapter, study, limit=1).steps.iloc[0]
+    assert (step["intact"], step["regions_hidden"]) == pytest.approx((0.6, 0.4), abs=1e-4)
+
+
 def test_ten_tokens_are_an_answer_and_eleven_are_none():
     assert ask(speaker(saying(*ELEVEN[:10]))).answer == " ".join(ELEVEN[:10])
     reading = ask(speaker(saying(*ELEVEN) | {":": {"is": 0.8, "red": 0.2}}))

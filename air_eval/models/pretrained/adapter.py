@@ -56,6 +56,8 @@ class Reading:
     """(layers, tokens): the rollout from each layer down."""
     no_answer: str | None = None
     """Why `answer` is None."""
+    tokens: tuple[int, ...] = ()
+    """The reply's."""
 
 
 class Adapter(ABC, Generic[Seen, Asked]):
@@ -127,11 +129,13 @@ class Adapter(ABC, Generic[Seen, Asked]):
             return self._read(image, questions, right_answers, extras)
 
     @torch.no_grad()
-    def probability(self, image: Encoded[Seen], question: str, answer: str | None) -> float:
-        """`Reading.probability` alone."""
+    def probability(
+        self, image: Encoded[Seen], question: str, answer: str | None, earlier: Sequence[int] = ()
+    ) -> float:
+        """`Reading.probability` alone. The tokens of an `earlier` reply count as the model's own do."""
         with self._computing(LESS_MEMORY):
             asked = self._ask(image.seen, [question], ())[0]
-            return self._probabilities(asked, self._replies(asked), [answer])[0]
+            return self._probabilities(asked, self._replies(asked), [answer], earlier)[0]
 
     @contextmanager
     def _computing(self, advice: str) -> Iterator[None]:
@@ -173,6 +177,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
                 probabilities[row],
                 generic=image.generic,
                 no_answer=reply.no_answer,
+                tokens=tuple(reply.tokens),
                 **{name: array[row] for name, array in arrays.items()},
             )
             for row, reply in enumerate(replies)
@@ -185,13 +190,16 @@ class Adapter(ABC, Generic[Seen, Asked]):
         return parse_reply(tokens, self.tokenizer)
 
     def _probabilities(
-        self, asked: Asked, replies: list[Reply], answers: Sequence[str | None]
+        self, asked: Asked, replies: list[Reply], answers: Sequence[str | None], earlier: Sequence[int] = ()
     ) -> list[float]:
         """The probability of saying each answer, in any of its ways, and then stopping."""
         spelled, totals = [], np.full(len(replies), np.nan)
         for row, (reply, answer) in enumerate(zip(replies, answers, strict=True)):
             if answer and reply.no_answer != THINKING:
-                spelled += [(row, tokens) for tokens in self._ways_to_say(answer, reply)]
+                ways = self._ways_to_say(answer, reply)
+                if earlier:
+                    ways |= self._ways_to_say(answer, self._parse(list(earlier)))
+                spelled += [(row, list(tokens)) for tokens in sorted(ways)]
                 totals[row] = 0
         if spelled:
             rows, tokens = map(list, zip(*spelled))
@@ -201,8 +209,8 @@ class Adapter(ABC, Generic[Seen, Asked]):
             np.add.at(totals, rows, chances)
         return totals.clip(max=1).tolist()
 
-    def _ways_to_say(self, answer: str, reply: Reply) -> list[list[int]]:
-        """Each once: the usual spellings, those in the manner of the reply, and the reply if it is right."""
+    def _ways_to_say(self, answer: str, reply: Reply) -> set[tuple[int, ...]]:
+        """The usual spellings, those in the manner of the reply, and the reply if it is right."""
         ways = self._spellings(answer)
         if reply.lead or reply.tail:
             # Also around a wrong reply, or the probability would leap where the greedy answer changes.
@@ -211,7 +219,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
             ways += [tokens for tokens in alike if self._parse(tokens).answer == normalise_answer(answer)]
         if compare_answers([reply.answer], [answer])[0] == 1:
             ways.append(reply.tokens)
-        return [list(tokens) for tokens in sorted(set(map(tuple, ways)))]
+        return set(map(tuple, ways))
 
     def _log_probabilities(
         self, asked: Asked, rows: list[int], answers: list[list[int]]

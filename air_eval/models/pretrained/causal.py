@@ -185,7 +185,10 @@ class _Trials:
 
         def probability(mask: np.ndarray) -> float:
             image = self.adapter.encode(hidden(picture, mask))
-            return self.adapter.probability(image, photo.questions[index], photo.answers[index])
+            # The intact reply's spelling must still count where another answer has overtaken it.
+            return self.adapter.probability(
+                image, photo.questions[index], photo.answers[index], intact.tokens
+            )
 
         tried: dict[bytes, tuple[float, float]] = {}
         for step, mask, score in zip(steps, masks, scores.tolist()):

@@ -34,9 +34,7 @@ def sweep_figure(heads: pd.DataFrame, best_heads: pd.DataFrame, model: str) -> F
             axis.set_major_locator(MaxNLocator(5, integer=True))
     beyond = "both" if heads["air_e"].abs().max() > reach else "neither"
     figure.colorbar(picture, ax=figure.axes, label="Mean AiR-E of n steps", extend=beyond, aspect=30)
-    figure.suptitle(
-        f"{shortened(model, 60)}: every head, the best one marked where there are {MIN_IMAGES} photos"
-    )
+    figure.suptitle(f"{shortened(model, 60)}: every head, the best marked given {MIN_IMAGES} photos or more")
     figure.supxlabel("Head")
     figure.supylabel("Layer")
     return figure

@@ -14,7 +14,7 @@ from air_eval import __version__
 from air_eval.errors import AirError, log
 
 T = TypeVar("T")
-MADE_BY = {"air-eval": __version__, "revision": "2"}
+MADE_BY = {"air-eval": __version__, "revision": "3"}
 """Raise the revision with every change to what is stored, or to how it is computed."""
 
 
