@@ -1,13 +1,15 @@
-"""Remake reports/pretrained: every method, the head sweep and the causal check of two real models.
+"""Remake reports/pretrained: two real models on new photos, every method, the sweep and the causal check.
 
-    python benchmarks/pretrained.py GQA_FOLDER reports/pretrained
+    python benchmarks/pretrained.py GQA_FOLDER reports/pretrained --new NEW_FOLDER
 
-GQA_FOLDER holds questions.json, scene_graphs.json, val_scene_graphs.json.gz (for co-occurrence) and
-images/. `--only` remakes one part. The models are downloaded from the Hugging Face hub. An interrupted
-run resumes.
+GQA_FOLDER holds the sample that the default method was chosen on: questions.json, scene_graphs.json,
+val_scene_graphs.json.gz (for co-occurrence) and images/. NEW_FOLDER holds other questions.json,
+scene_graphs.json and images/; its photos that the sample has too are left out. `--only` remakes one part.
+The models are downloaded from the Hugging Face hub. An interrupted run of a model resumes.
 """
 
 import argparse
+import json
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -19,14 +21,16 @@ from matplotlib.figure import Figure
 
 from air_eval.analysis.statistics import mean_intervals, paired_differences
 from air_eval.formats.answers import compare_answers
+from air_eval.formats.photos import list_photos
 from air_eval.models.pretrained.adapter import Reading
+from air_eval.models.pretrained.attend import attend
 from air_eval.models.pretrained.causal import causal_check
 from air_eval.models.pretrained.heads import HeadRanking
 from air_eval.models.pretrained.journal import open_journal
 from air_eval.models.pretrained.loading import load_pretrained
 from air_eval.models.pretrained.methods import METHODS
 from air_eval.models.pretrained.photos import gather_photos, step_scores, with_regions
-from air_eval.models.pretrained.results import describe, write_into
+from air_eval.models.pretrained.results import count_steps, describe, write_into
 from air_eval.models.pretrained.sweep import Sweep, head_scores, summarise
 from air_eval.progress import track
 from air_eval.reporting.style import GREY, MARKERS, PAGE_WIDTH, figure_bytes, paper_style
@@ -34,10 +38,12 @@ from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import to_csv, to_markdown
 from air_eval.study.baselines import score_baseline
 from air_eval.study.decompose import decompose
+from air_eval.study.score import score
 from air_eval.study.study import Study
 
 MODELS = {"blip": "Salesforce/blip-vqa-base", "smolvlm": "HuggingFaceTB/SmolVLM-256M-Instruct"}
 TITLES = {"blip": "BLIP", "smolvlm": "SmolVLM"}
+FOR_NEW: dict[str, dict[str, Any]] = {"blip": {}, "smolvlm": {"resolution": 1024}}
 FOR_METHODS: dict[str, dict[str, Any]] = {"blip": {}, "smolvlm": {"resolution": 1024, "precision": "mixed"}}
 # The causal check encodes each photo several times, so it gets cheaper settings.
 FOR_CAUSAL: dict[str, dict[str, Any]] = {
@@ -75,8 +81,13 @@ def measure(key: str, study: Study, out: Path, journals: ExitStack) -> tuple[pd.
                 ]
     said = [reading.answer for _, readings in read for reading in readings]
     right = compare_answers(said, [answer for photo in photos for answer in photo.answers])
-    note = f"{TITLES[key]} answers {right.sum():.0f} of {len(right)} correctly; {describe(adapter.settings)}"
+    graded = f"{np.nansum(right):.0f} of {np.isfinite(right).sum()}"
+    note = f"{TITLES[key]} answers {graded} correctly; {describe(adapter.settings)}"
     return pd.DataFrame(rows, columns=["method", "layer", "question_id", "image_id", "air_e"]), note
+
+
+def estimate_cell(estimate: pd.DataFrame) -> Cell:
+    return Cell(*estimate.iloc[0, 2:5], details={"n": int(estimate["n"].iloc[0])})
 
 
 def methods_table(
@@ -89,7 +100,7 @@ def methods_table(
             mean_intervals(unseen["air_e"], unseen["image_id"]),
             paired_differences(rows["air_e"], center[rows["question_id"]], rows["image_id"]),
         ]
-        return [Cell(*one.iloc[0, 2:5], details={"n": int(one["n"].iloc[0])}) for one in estimates]
+        return list(map(estimate_cell, estimates))
 
     blocks = []
     for key, frame in scores.items():
@@ -111,10 +122,11 @@ def methods_table(
         "AiR-E by method: the mean over questions of their mean step score, with 95% intervals that "
         "resample photos.",
         "Method",
-        [f"All {everything} questions", f"The {unseen} unseen", "All, minus center"],
+        [f"All {everything} questions", f"The {unseen} on odd ids", "All, minus center"],
         blocks,
         notes=[
-            "The methods were developed on the photos with even ids; those with odd ids are unseen.",
+            "The methods were developed and chosen on the photos with even ids, which the first and last "
+            "columns include.",
             *notes,
         ],
         signature=study.signature,
@@ -158,13 +170,77 @@ def report_methods(study: Study, out: Path) -> None:
     write_into(out, {name: text.encode() for name, text in texts.items()} | {"methods.png": figure})
 
 
+def new_table(study: Study) -> Table:
+    def by_step(name: str) -> pd.DataFrame:
+        steps = study.steps[["question_id", "image_id", "step"]]
+        return steps.merge(study.scores(name)[["question_id", "step", "air_e"]].dropna())
+
+    def by_question(name: str) -> pd.Series:
+        return by_step(name).groupby(["question_id", "image_id"])["air_e"].mean()
+
+    def cells(name: str) -> list[Cell]:
+        steps, means = by_step(name), by_question(name)
+        images = means.index.get_level_values("image_id")
+        gain = paired_differences(means, by_question("center")[means.index], images)
+        return [
+            estimate_cell(mean_intervals(means, images)),
+            Cell(None) if name == "center" else estimate_cell(gain),
+            estimate_cell(mean_intervals(steps["air_e"], steps["image_id"])),
+        ]
+
+    (scored,) = {count_steps(by_step(name)) for name in (*MODELS, "center")}
+    rows = [Row(TITLES[key], cells(key)) for key in MODELS]
+    return Table(
+        f"AiR-E of the default method on photos that played no part in choosing it: {scored}.",
+        "Source",
+        ["Mean over questions", "Minus center", "Mean over steps"],
+        [Block("", [*rows, Row("center", cells("center"), apart=True)])],
+        notes=[
+            "A question's score is the mean of its steps'. The 95% intervals resample photos.",
+            *(describe(study.sources[key].info.settings) for key in MODELS),
+        ],
+        signature=study.signature,
+        digits=2,
+    )
+
+
+def write_new(study: Study, out: Path) -> None:
+    table = new_table(study)
+    texts = {"new-photos.md": to_markdown(table, intervals=True), "new-photos.csv": to_csv(table)}
+    write_into(out, {name: text.encode() for name, text in texts.items()})
+
+
+def report_new(gqa: Path, new: Path, out: Path) -> None:
+    """As `air attend` and `air score` would. No accuracy, as the questions are no fair sample."""
+    photos = list_photos(new / "images").keys() - list_photos(gqa / "images").keys()
+    questions = json.loads((new / "questions.json").read_bytes())
+    study = decompose(
+        None,
+        {key: one for key, one in questions.items() if one["imageId"] in photos},
+        new / "scene_graphs.json",
+        cooccurrence=gqa / "val_scene_graphs.json.gz",
+        images=new / "images",
+    )
+    for key, model in MODELS.items():
+        maps = attend(model, study, out / f"{key}.npz", **FOR_NEW[key]).path
+        score(study, maps)
+        maps.unlink()
+    score_baseline(study, "center")
+    write_new(study, out)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("gqa", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--only", choices=["methods", *(f"causal-{key}" for key in MODELS)])
+    parser.add_argument("--new", type=Path)
+    parser.add_argument("--only", choices=["new", "methods", *(f"causal-{key}" for key in MODELS)])
     arguments = parser.parse_args()
     gqa, out, only = arguments.gqa, arguments.out, arguments.only
+    if only == "new" and not arguments.new:
+        parser.error("--only new needs --new.")
+    if arguments.new and only in (None, "new"):
+        report_new(gqa, arguments.new, out)
     study = decompose(
         None,
         gqa / "questions.json",
