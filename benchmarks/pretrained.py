@@ -46,10 +46,7 @@ TITLES = {"blip": "BLIP", "smolvlm": "SmolVLM"}
 FOR_NEW: dict[str, dict[str, Any]] = {"blip": {}, "smolvlm": {"resolution": 1024}}
 FOR_METHODS: dict[str, dict[str, Any]] = {"blip": {}, "smolvlm": {"resolution": 1024, "precision": "mixed"}}
 # The causal check encodes each photo several times, so it gets cheaper settings.
-FOR_CAUSAL: dict[str, dict[str, Any]] = {
-    "blip": {"precision": "mixed"},
-    "smolvlm": {"resolution": 512, "precision": "mixed"},
-}
+FOR_CAUSAL: dict[str, dict[str, Any]] = {"blip": {}, "smolvlm": {"resolution": 512}}
 HEAD_COUNTS = {f"heads, best {count}": count for count in (1, 3)}
 EXTRAS = {extra for method in METHODS.values() for extra in method.extras}
 WHOLE = -1

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from air_cli.output import Json, print_json, print_table
+from air_cli.pages import Images
 from air_cli.study import StudyFolder
 
 app = typer.Typer()
@@ -74,15 +75,17 @@ def attend(
     device: Device = None,
     batch_size: BatchSize = None,
     limit: Limit = None,
+    images: Images = None,
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Write a checkpoint's or a pretrained model's attention and answers, for `air score`."""
     from air_eval.models.pretrained.attend import attend
+    from air_eval.study.study import open_study
 
     result = attend(
         model,
-        study,
+        open_study(study, images=images),
         out,
         method=method,
         heads=heads,
@@ -116,15 +119,17 @@ def sweep(
     device: Device = None,
     batch_size: BatchSize = None,
     limit: Limit = None,
+    images: Images = None,
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Score every head of every layer of a pretrained model, per operation."""
     from air_eval.models.pretrained.sweep import sweep_heads
+    from air_eval.study.study import open_study
 
     result = sweep_heads(
         model,
-        study,
+        open_study(study, images=images),
         out,
         resolution=resolution,
         instruction=instruction,
@@ -162,16 +167,18 @@ def causal(
     device: Device = None,
     batch_size: BatchSize = None,
     limit: Limit = None,
+    images: Images = None,
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Hide each step's regions, and as much area elsewhere: does a pretrained model use them?"""
     from air_eval.models.pretrained.causal import causal_check
     from air_eval.models.pretrained.results import count_steps
+    from air_eval.study.study import open_study
 
     result = causal_check(
         model,
-        study,
+        open_study(study, images=images),
         out,
         method=method,
         seed=seed,

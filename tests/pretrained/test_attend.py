@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -56,6 +57,17 @@ def counting(adapter, stop_at=None):
 
     adapter.encode = noting
     return encoded
+
+
+def test_photos_that_have_moved_can_be_named(study, tmp_path):
+    moved = shutil.copytree(study.photo("i1").parent, tmp_path / "moved")
+    for photo in moved.iterdir():
+        if photo.stem != "i1":
+            photo.unlink()
+    result = air(
+        "attend", saved("blip", tmp_path / "m"), study.path, "--out", tmp_path / "a.npz", "--images", moved
+    )
+    assert result["questions"] == len(study.questions.query("image_id == 'i1' and question != ''"))
 
 
 @pytest.mark.parametrize("name", tiny.BUILDERS)

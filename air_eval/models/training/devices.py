@@ -14,7 +14,7 @@ from torch import distributed
 from air_eval.errors import AirError
 
 T = TypeVar("T")
-_NO_MEMORY = re.compile("out of memory|can't allocate memory|_ALLOC_FAILED")
+_NO_MEMORY = re.compile("out of memory|[Cc]an(?:'t|not) allocate memory|_ALLOC_FAILED")
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
