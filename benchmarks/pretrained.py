@@ -20,7 +20,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from air_eval.analysis.statistics import mean_intervals, paired_differences
-from air_eval.formats.answers import compare_answers
 from air_eval.formats.photos import list_photos
 from air_eval.models.pretrained.adapter import Reading
 from air_eval.models.pretrained.attend import attend
@@ -76,10 +75,7 @@ def measure(key: str, study: Study, out: Path, journals: ExitStack) -> tuple[pd.
                     (name, layer, question_id, photo.image_id, value)
                     for layer, value in enumerate(steps.mean(axis=1), WHOLE)
                 ]
-    said = [reading.answer for _, readings in read for reading in readings]
-    right = compare_answers(said, [answer for photo in photos for answer in photo.answers])
-    graded = f"{np.nansum(right):.0f} of {np.isfinite(right).sum()}"
-    note = f"{TITLES[key]} answers {graded} correctly; {describe(adapter.settings)}"
+    note = f"{TITLES[key]} is {describe(adapter.settings)}"
     return pd.DataFrame(rows, columns=["method", "layer", "question_id", "image_id", "air_e"]), note
 
 
