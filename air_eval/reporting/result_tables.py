@@ -10,27 +10,26 @@ import pandas as pd
 from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.analysis.families import Family, names
 from air_eval.analysis.metrics import METRICS
-from air_eval.analysis.results import Results, StepIndex
+from air_eval.analysis.results import Results
 from air_eval.analysis.statistics import ALL
 from air_eval.analysis.summaries import Summaries, by_depth, by_outcome, by_region_size, by_type
-from air_eval.reporting.table import Block, Cell, Row, Table, warning_about
+from air_eval.reporting.notes import (
+    SYNTHETIC,
+    correlation_notes,
+    counted,
+    lacking_notes,
+    origin_notes,
+    unanswered_notes,
+    undefined_notes,
+)
+from air_eval.reporting.table import Block, Cell, Row, Table
 
 SIGNIFICANCE = 0.05
-PERFORMANCE = {
-    "share": "the share of all answers to a question that were right",
-    "probability": "the probability given to the right answer",
-    "correct": "1 for a right answer and 0 for a wrong one",
-}
 MARKS = {
     "baseline": "Baselines are for reference: an AiR-E of 0 is not chance.",
     "simulated": "Simulated sources are computed, not recorded.",
     "supervised": "Supervised maps were chosen or weighted by looking at regions.",
 }
-SYNTHETIC = "Synthetic data: generated scenes and questions, not GQA's."
-_POINTS = (
-    f"r has one point per question. p is clustered by image, and there is none on under {MIN_IMAGES} images. "
-    "A dash means under three points or no variance."
-)
 _SIGNIFICANT = f"Bold marks significant positive correlations (p < {SIGNIFICANCE}, clustered by image)."
 ACCURACY, PROBABILITY = "Accuracy", "Probability"
 _OUTCOMES = {
@@ -38,10 +37,6 @@ _OUTCOMES = {
     PROBABILITY: "Probability is the mean probability given to the right answer.",
 }
 _OWN = "Each source is on all of its own questions, so rows with different questions are not comparable."
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _mean_cells(means: pd.DataFrame, columns: Sequence[str]) -> list[Cell]:
@@ -92,61 +87,6 @@ def _with_best_in_bold(rows: Sequence[Row]) -> list[Row]:
     ]
 
 
-def undefined_notes(index: StepIndex, sources: Iterable[Results], metric: str) -> list[str]:
-    """Who has questions with an AiR-E but no value of a metric that refuses signed maps."""
-    notes = []
-    for source in () if METRICS[metric].takes_signed else sources:
-        lacks = index.has_region & np.isfinite(source.scores["air_e"]) & np.isnan(source.scores[metric])
-        if count := index.questions_with(lacks).sum():
-            notes.append(
-                f"{METRICS[metric].label} is undefined for signed maps: {source.name} has no value for "
-                f"{count:,} of {counted(source.questions.sum(), 'question')}."
-            )
-    return notes
-
-
-def warning_notes(sources: Iterable[Results]) -> list[str]:
-    return [warning_about(source.name, text) for source in sources for text in source.info.warnings]
-
-
-def _lacking(source: Results, values: np.ndarray, questions: np.ndarray, what: str) -> list[str]:
-    """A note, if a row is on fewer questions than its table."""
-    known, total = int(np.isfinite(values[questions]).sum()), int(questions.sum())
-    return [f"{source.name} has {what} {known:,} of {counted(total, 'question')}."] * (known < total)
-
-
-def _unanswered_notes(sources: Sequence[Results]) -> list[str]:
-    if not any(source.has_own_answers for source in sources):
-        return ["No source here has answers of its own."]
-    silent = [source for source in sources if source.info.kind == "model" and not source.performance_kind]
-    return [f"No answers were given for {names(silent)}."] * bool(silent)
-
-
-def _correlation_notes(sources: Sequence[Results]) -> list[str]:
-    """What each source's attention is correlated with."""
-    notes = [
-        f"For {names(alike)}, r is with {meaning}."
-        for kind, meaning in PERFORMANCE.items()
-        if (alike := [s for s in sources if s.performance_kind == kind and s.has_own_answers])
-    ]
-    if groups := [s for s in sources if s.performance_kind and not s.has_own_answers]:
-        notes.append(f"For {names(groups)}, r is with the share of all people who were right.")
-    return [_POINTS, *notes] if notes else []
-
-
-def origin_notes(sources: Sequence[Results]) -> list[str]:
-    """Whose a baseline is, since it also stands beneath other sources."""
-    return [
-        f"{s.name} is {s.origin or f'equal weights on the boxes of {_some(s.made_from)}'}."
-        for s in sources
-        if s.made_from or (s.is_baseline and " of " in s.origin)
-    ]
-
-
-def _some(sources: Sequence[str]) -> str:
-    return ", ".join(sources) if len(sources) <= 4 else f"{sources[0]} and {len(sources) - 1} other sources"
-
-
 @dataclass(frozen=True)
 class ResultTables:
     """Makes each table of one study."""
@@ -195,11 +135,11 @@ class ResultTables:
                 rows.append(
                     _counted_row(source, known, cells) if shared is None else source_row(source, cells)
                 )
-                notes += _lacking(source, values, questions, what)
+                notes += lacking_notes(source, values, questions, what)
             blocks.append(Block(label, rows))
         if ungraded := [source for source in likely if np.isnan(source.correct).all()]:
             notes.append(f"There is no accuracy for {names(ungraded)}, as only probabilities were given.")
-        return blocks, notes + _unanswered_notes(sources)
+        return blocks, notes + unanswered_notes(sources)
 
     def scores(self, family: Family, title: str) -> Table:
         summaries, questions, columns = self.summaries, family.questions, self.operations
@@ -226,9 +166,9 @@ class ResultTables:
             for s in shown
         ]
         caption = f"Pearson's r between AiR-E and task performance of {family.name}, {self._on(family)}."
-        notes = [*_correlation_notes(shown), *family.notes, *_unanswered_notes(family.sources)]
+        notes = [*correlation_notes(shown), *family.notes, *unanswered_notes(family.sources)]
         for source in answered:
-            notes += _lacking(source, source.performance, questions, "a performance on")
+            notes += lacking_notes(source, source.performance, questions, "a performance on")
         return self._table(title, f"{caption} {_SIGNIFICANT}", self.operations, [Block("", rows)], notes)
 
     def _scored(self, source: Results, steps: np.ndarray | bool = True, metric: str = "air_e") -> np.ndarray:
@@ -259,7 +199,7 @@ class ResultTables:
             Block("Pearson's r", correlations),
         ]
         caption = f"AiR-E, task performance and their correlation for every source. {_SIGNIFICANT}"
-        notes = [_OWN, *outcome_notes, *_correlation_notes(answered), *origin_notes(sources)]
+        notes = [_OWN, *outcome_notes, *correlation_notes(answered), *origin_notes(sources)]
         return self._table("All sources", caption, ["questions", *columns], blocks, notes)
 
     def metric(self, sources: Sequence[Results], metric: str) -> Table:

@@ -5,7 +5,7 @@ import pandas as pd
 from air_eval.analysis.statistics import ALL
 from air_eval.analysis.summaries import Summaries
 from air_eval.errors import AirError, log
-from air_eval.reporting.result_tables import origin_notes, undefined_notes, warning_notes
+from air_eval.reporting.notes import origin_notes, undefined_notes, warning_notes
 from air_eval.study.results import load_index, load_named, require_metric
 from air_eval.study.study import StudyLike, open_study
 

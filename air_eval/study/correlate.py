@@ -9,7 +9,7 @@ from air_eval.analysis.summaries import Summaries
 from air_eval.errors import log
 from air_eval.formats.files import PathLike, write_files
 from air_eval.reporting.escape import file_stem
-from air_eval.reporting.result_tables import undefined_notes, warning_notes
+from air_eval.reporting.notes import undefined_notes, warning_notes
 from air_eval.reporting.text import frame_to_csv
 from air_eval.study.publishing import name_within, publish, require_outside, takes_results
 from air_eval.study.results import load_index, load_source, require_metric, require_sources

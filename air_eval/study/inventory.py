@@ -6,7 +6,8 @@ import numpy as np
 
 from air_eval.analysis.results import Results, StepIndex
 from air_eval.reporting.escape import without_folders
-from air_eval.reporting.result_tables import PERFORMANCE, counted, source_row
+from air_eval.reporting.notes import PERFORMANCE, counted
+from air_eval.reporting.result_tables import source_row
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.study.source_files import counted_once
 from air_eval.study.study import Study

@@ -24,7 +24,8 @@ from air_eval.reporting.explorer import (
     render_page,
 )
 from air_eval.reporting.figures import operations_figure, spatiotemporal_figure
-from air_eval.reporting.result_tables import SYNTHETIC, ResultTables, counted, warning_notes
+from air_eval.reporting.notes import SYNTHETIC, counted, warning_notes
+from air_eval.reporting.result_tables import ResultTables
 from air_eval.reporting.style import figure_files
 from air_eval.reporting.table import Table
 from air_eval.reporting.text import latex_document, table_files, to_frame

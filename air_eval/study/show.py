@@ -12,7 +12,7 @@ from air_eval.errors import AirError
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
 from air_eval.reporting.escape import file_stem
-from air_eval.reporting.result_tables import warning_notes
+from air_eval.reporting.notes import warning_notes
 from air_eval.reporting.steps_figure import steps_animation, steps_figure
 from air_eval.reporting.style import figure_bytes
 from air_eval.reporting.views import QuestionView

@@ -12,8 +12,8 @@ from air_eval.attention.maps import WHOLE, Maps
 from air_eval.attention.raster import render
 from air_eval.errors import AirError, log
 from air_eval.formats.photos import read_photo
+from air_eval.reporting.notes import SYNTHETIC, origin_notes, warning_notes
 from air_eval.reporting.overlay import Size, fit
-from air_eval.reporting.result_tables import SYNTHETIC, origin_notes, warning_notes
 from air_eval.reporting.views import FrameView, QuestionView, SourceView, StepView
 from air_eval.study.baselines import CENTRE_SIGMA
 from air_eval.study.study import Study

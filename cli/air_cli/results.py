@@ -39,7 +39,7 @@ def correlate(
     """Correlate attention with task performance, for each source and operation."""
     import air_eval
     from air_eval.analysis.metrics import METRICS
-    from air_eval.reporting.result_tables import PERFORMANCE
+    from air_eval.reporting.notes import PERFORMANCE
     from air_eval.reporting.table import marked
 
     table = air_eval.correlate(study, metric=metric, seed=seed, out=out, replace=replace)

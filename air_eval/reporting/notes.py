@@ -1,0 +1,81 @@
+"""The sentences that stand beside numbers: what they are, who lacks them, and why to doubt them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from air_eval.analysis.bootstrap import MIN_IMAGES
+from air_eval.analysis.families import names
+from air_eval.analysis.metrics import METRICS
+from air_eval.analysis.results import Results, StepIndex
+from air_eval.reporting.table import warning_about
+
+PERFORMANCE = {
+    "share": "the share of all answers to a question that were right",
+    "probability": "the probability given to the right answer",
+    "correct": "1 for a right answer and 0 for a wrong one",
+}
+SYNTHETIC = "Synthetic data: generated scenes and questions, not GQA's."
+_POINTS = (
+    f"r has one point per question. p is clustered by image, and there is none on under {MIN_IMAGES} images. "
+    "A dash means under three points or no variance."
+)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def undefined_notes(index: StepIndex, sources: Iterable[Results], metric: str) -> list[str]:
+    """Who has questions with an AiR-E but no value of a metric that refuses signed maps."""
+    notes = []
+    for source in () if METRICS[metric].takes_signed else sources:
+        lacks = index.has_region & np.isfinite(source.scores["air_e"]) & np.isnan(source.scores[metric])
+        if count := index.questions_with(lacks).sum():
+            notes.append(
+                f"{METRICS[metric].label} is undefined for signed maps: {source.name} has no value for "
+                f"{count:,} of {counted(source.questions.sum(), 'question')}."
+            )
+    return notes
+
+
+def warning_notes(sources: Iterable[Results]) -> list[str]:
+    return [warning_about(source.name, text) for source in sources for text in source.info.warnings]
+
+
+def lacking_notes(source: Results, values: np.ndarray, questions: np.ndarray, what: str) -> list[str]:
+    """A note, if a row is on fewer questions than its table."""
+    known, total = int(np.isfinite(values[questions]).sum()), int(questions.sum())
+    return [f"{source.name} has {what} {known:,} of {counted(total, 'question')}."] * (known < total)
+
+
+def unanswered_notes(sources: Sequence[Results]) -> list[str]:
+    if not any(source.has_own_answers for source in sources):
+        return ["No source here has answers of its own."]
+    silent = [source for source in sources if source.info.kind == "model" and not source.performance_kind]
+    return [f"No answers were given for {names(silent)}."] * bool(silent)
+
+
+def correlation_notes(sources: Sequence[Results]) -> list[str]:
+    """What each source's attention is correlated with."""
+    notes = [
+        f"For {names(alike)}, r is with {meaning}."
+        for kind, meaning in PERFORMANCE.items()
+        if (alike := [s for s in sources if s.performance_kind == kind and s.has_own_answers])
+    ]
+    if groups := [s for s in sources if s.performance_kind and not s.has_own_answers]:
+        notes.append(f"For {names(groups)}, r is with the share of all people who were right.")
+    return [_POINTS, *notes] if notes else []
+
+
+def origin_notes(sources: Sequence[Results]) -> list[str]:
+    """Whose a baseline is, since it also stands beneath other sources."""
+    return [
+        f"{s.name} is {s.origin or f'equal weights on the boxes of {_some(s.made_from)}'}."
+        for s in sources
+        if s.made_from or (s.is_baseline and " of " in s.origin)
+    ]
+
+
+def _some(sources: Sequence[str]) -> str:
+    return ", ".join(sources) if len(sources) <= 4 else f"{sources[0]} and {len(sources) - 1} other sources"
