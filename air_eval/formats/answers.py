@@ -187,8 +187,9 @@ def _grade(
 
     kind: PerformanceKind = next(iter(marks)) if marks else "correct"
     correct = marks.get("correct")
+    right = _right_answers(codes, catalog)
     if said is not None:
-        correct = _judge(said, _right_answers(codes, catalog), correct, origin, vague.get("prediction"))
+        correct = _judge(said, right, correct, origin, vague.get("prediction"))
     if kind == "correct" and correct is not None:
         performance = correct
     else:
@@ -202,7 +203,7 @@ def _grade(
         left_out["answers with no probability"] = int((is_graded & ~has_value).sum())
     # Each row is counted once. Probabilities that come alone lack nothing.
     lacking = ~has_value if kind == "share" or (predictions is None and correct is None) else ~is_graded
-    has_no_truth = np.array([not answer for answer in _right_answers(codes, catalog)], bool)
+    has_no_truth = np.array([not answer for answer in right], bool)
     left_out["answers to questions with no right answer"] = int((lacking & has_no_truth).sum())
     left_out["missing answers"] = int((lacking & ~has_no_truth).sum())
     answer_checks.check_missing(left_out["missing answers"], len(rows), origin)

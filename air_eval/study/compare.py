@@ -33,7 +33,8 @@ def compare(
     if not table.loc[ALL, "n"]:
         why = " ".join(undefined) or "Score both on the same questions."
         raise AirError(f"{first!r} and {second!r} share no step with a score. {why}")
-    for note in undefined + warning_notes(pair):
+    warnings = warning_notes(pair)
+    for note in undefined + warnings:
         log.warning(note)
     table = table.rename_axis("operation").reset_index()
     table.attrs = {
@@ -41,7 +42,7 @@ def compare(
         "second": pair[1].name,
         "signature": study.signature,
         "marks": {name: source.marks for source, asked in zip(pair, names) for name in (asked, source.name)},
-        "warnings": warning_notes(pair),
+        "warnings": warnings,
         "notes": origin_notes(pair),
     }
     return table

@@ -112,15 +112,14 @@ def show(
             contents[".gif"] = steps_animation(view, foot)
         if out is None:
             paths = _write_into_study(study, seen, view.question_id, contents)
-        elif name_within(study, Path(out)).startswith("show/"):
-            paths = [Path(out).with_suffix(ending) for ending in contents]
-            publish(
-                study, seen, "", {name_within(study, p): data for p, data in zip(paths, contents.values())}
-            )
         else:
-            require_outside(study, Path(out))
-            paths = [Path(out).with_suffix(ending) for ending in contents]
-            files.write_files(dict(zip(paths, contents.values())), replace)
+            by_path = {Path(out).with_suffix(ending): data for ending, data in contents.items()}
+            paths = list(by_path)
+            if name_within(study, Path(out)).startswith("show/"):
+                publish(study, seen, "", {name_within(study, path): data for path, data in by_path.items()})
+            else:
+                require_outside(study, Path(out))
+                files.write_files(by_path, replace)
     elif animate:
         raise AirError("The animation cannot be saved in this study. Give --out.")
     return Shown(view.text, view.answer, _steps(view), _scores(view), paths, figure, warning_notes(chosen))

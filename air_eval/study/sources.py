@@ -190,11 +190,9 @@ def _score(
         if signed := int((tally.is_signed | writer.has_signed_frame & tally.has_map).sum()):
             doubt(source.name, f"{signed:,} of {record.scored:,} {SIGNED}")
     record.info = _warned(record.info, doubts)
-    record.probes = {
-        name: value
-        for name, value in zip(metrics, scorer.probes())
-        if not METRICS.is_built_in(name) and value is not None
-    }
+    if own := [name for name in metrics if not METRICS.is_built_in(name)]:
+        probes = zip(own, scorer_of(study, own).probes())
+        record.probes = {name: value for name, value in probes if value is not None}
     if keep_maps and record.maps_kept < record.scored:
         log.warning(
             f"{source.name}: every question was scored, but only {record.maps_kept:,} maps were kept for "

@@ -26,7 +26,8 @@ def _sizes(path: Path, names: list[bytes]) -> list[int]:
     """Opening a dataset is a third of the work of reading it, and so is shared out too."""
 
     def measure(start: int) -> list[int]:
-        return [4 * prod(dataset.shape or ()) for dataset in _datasets(path, names[start:][:BATCH_ITEMS])]
+        datasets = _datasets(path, names[start : start + BATCH_ITEMS])
+        return [4 * prod(dataset.shape or ()) for dataset in datasets]
 
     return list(chain.from_iterable(in_parallel(measure, range(0, len(names), BATCH_ITEMS))))
 

@@ -16,6 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from air_eval.errors import AirError
 from air_eval.formats.answers import compare_answers, normalise_answer
+from air_eval.models.layers.precision import in_float32
 from air_eval.models.pretrained.geometry import Layout
 from air_eval.models.pretrained.recorder import Extra, Recorder
 from air_eval.models.pretrained.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply
@@ -140,7 +141,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
     @contextmanager
     def _computing(self, advice: str) -> Iterator[None]:
         # A caller's autocast would round the attention, under settings that say float32.
-        with computing(f"Try {advice}."), torch.autocast(self.device.type, enabled=False):
+        with computing(f"Try {advice}."), in_float32(self.device):
             yield
 
     def _read(

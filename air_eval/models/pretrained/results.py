@@ -7,6 +7,7 @@ import pandas as pd
 
 from air_eval.errors import AirError
 from air_eval.formats.files import require_free, write_files
+from air_eval.reporting.notes import counted
 
 
 def refuse_existing(paths: Iterable[Path], replace: bool) -> None:
@@ -24,8 +25,7 @@ def write_into(folder: Path, files: Mapping[str, bytes]) -> None:
 def count_steps(steps: pd.DataFrame) -> str:
     """What a table is based on, for its caption."""
     counts = len(steps), steps["question_id"].nunique(), steps["image_id"].nunique()
-    words = [f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in zip(counts, ("step", "question", "photo"))]
-    return "{} of {} on {}".format(*words)
+    return "{} of {} on {}".format(*map(counted, counts, ("step", "question", "photo")))
 
 
 def describe(settings: Mapping[str, str]) -> str:
