@@ -18,13 +18,13 @@ from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike, list_folder, read_json, write_whole
 from air_eval.parallel import watching_workers
 from air_eval.progress import track
-from air_eval.study.correlate import correlate
-from air_eval.study.decompose import decompose
-from air_eval.study.gaze import score_gaze
-from air_eval.study.report import report
-from air_eval.study.score import score
 from air_eval.study.study import Study, open_study
 from air_eval.synthetic.world import World, WorldSize, write_world
+from air_eval.workflow.correlate import correlate
+from air_eval.workflow.decompose import decompose
+from air_eval.workflow.gaze import score_gaze
+from air_eval.workflow.report import report
+from air_eval.workflow.score import score
 
 MODELS = tuple(
     f"{family}-{regions}-{attention}"

@@ -11,7 +11,11 @@ _quiet = ContextVar("quiet", default=False)
 
 
 class AirError(ValueError):
-    """A user's mistake. The message, one or two lines, names the file, the record and the mend."""
+    """A user's mistake. The message, one or two lines, names the file, the record and the mend.
+
+    Messages and warnings speak in Python's terms: `out=`, `replace=True`, `air_eval.score()`. The command
+    line rewrites those forms into its own.
+    """
 
 
 def doubt(origin: object, text: str) -> None:

@@ -15,8 +15,8 @@ from air_eval.analysis.statistics import correlations, mean_intervals, paired_di
 from air_eval.ragged import offsets_of, owners_of, ranges
 from air_eval.reporting.table import table_from_frame
 from air_eval.reporting.text import to_markdown
-from air_eval.study.results import load_index, load_named
 from air_eval.study.study import open_study
+from air_eval.workflow.loading import load_index, load_named
 
 TRUE_R = 0.4
 SKEW = 0.6

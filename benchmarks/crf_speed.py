@@ -18,7 +18,7 @@ from torch.nn import functional
 from air_cli.output import print_table
 from air_eval.models.structured.crf import BeliefPropagation, GridInference, MeanField
 from air_eval.models.structured.potentials import PairwisePotentials, UnaryPotentials
-from air_eval.models.training.devices import autocast, pick_device
+from air_eval.runtime.devices import autocast, pick_device
 
 SIDE, CHANNELS, QUESTION_SIZE, WIDTH, ITERATIONS = 14, 2048, 2400, 1200, 3
 

@@ -16,9 +16,9 @@ import typer
 from PIL import Image
 
 from air_cli.output import print_table
-from air_eval.models.pretrained.adapter import Adapter
-from air_eval.models.pretrained.loading import adapt, images_only
-from air_eval.models.training.devices import pick_device
+from air_eval.runtime.devices import pick_device
+from air_eval.vlm.adapter import Adapter
+from air_eval.vlm.loading import adapt, images_only
 from benchmarks.pretrained_speed import QUESTIONS_PER_IMAGE, usual
 from tests.pretrained import tiny
 

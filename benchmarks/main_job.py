@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from timing import Cost, air, measure
 
 import air_eval
-from air_eval.formats import gqa
+from air_eval.datasets.gqa import files as gqa
 from air_eval.synthetic.workload import write_attention, write_workload
 
 ATTENTION = {"7×7 grids": "spatial.npy", "36 boxes": "object.npy", "256×256 PNGs": "human"}

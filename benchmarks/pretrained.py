@@ -20,25 +20,25 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from air_eval.analysis.statistics import mean_intervals, paired_differences
+from air_eval.attending import attend
+from air_eval.formats.journal import open_journal
 from air_eval.formats.photos import list_photos
-from air_eval.models.pretrained.adapter import Reading
-from air_eval.models.pretrained.attend import attend
-from air_eval.models.pretrained.causal import causal_check
-from air_eval.models.pretrained.heads import HeadRanking
-from air_eval.models.pretrained.journal import open_journal
-from air_eval.models.pretrained.loading import load_pretrained
-from air_eval.models.pretrained.methods import METHODS
-from air_eval.models.pretrained.photos import gather_photos, step_scores, with_regions
-from air_eval.models.pretrained.results import count_steps, describe, write_into
-from air_eval.models.pretrained.sweep import Sweep, head_scores, summarise
 from air_eval.progress import track
 from air_eval.reporting.style import GREY, MARKERS, PAGE_WIDTH, figure_bytes, paper_style
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import to_csv, to_markdown
-from air_eval.study.baselines import score_baseline
-from air_eval.study.decompose import decompose
-from air_eval.study.score import score
 from air_eval.study.study import Study
+from air_eval.vlm.adapter import Reading
+from air_eval.vlm.causal import causal_check
+from air_eval.vlm.heads import HeadRanking
+from air_eval.vlm.loading import load_pretrained
+from air_eval.vlm.methods import METHODS
+from air_eval.vlm.outputs import count_steps, describe, write_into
+from air_eval.vlm.photos import gather_photos, step_scores, with_regions
+from air_eval.vlm.sweep import Sweep, head_scores, summarise
+from air_eval.workflow.baselines import score_baseline
+from air_eval.workflow.decompose import decompose
+from air_eval.workflow.score import score
 
 MODELS = {"blip": "Salesforce/blip-vqa-base", "smolvlm": "HuggingFaceTB/SmolVLM-256M-Instruct"}
 TITLES = {"blip": "BLIP", "smolvlm": "SmolVLM"}

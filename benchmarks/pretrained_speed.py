@@ -20,14 +20,14 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from air_eval.formats.answers import normalise_answer
+from air_eval.attending import attend
 from air_eval.formats.photos import list_photos, read_photo
-from air_eval.models.pretrained.attend import attend
-from air_eval.models.pretrained.blip import Blip
-from air_eval.models.pretrained.loading import load_pretrained
-from air_eval.models.pretrained.replies import MAX_REPLY_TOKENS
-from air_eval.study.decompose import decompose
-from air_eval.study.score import score
+from air_eval.grading.answers import normalise_answer
+from air_eval.vlm.blip import Blip
+from air_eval.vlm.loading import load_pretrained
+from air_eval.vlm.replies import MAX_REPLY_TOKENS
+from air_eval.workflow.decompose import decompose
+from air_eval.workflow.score import score
 
 QUESTIONS_PER_IMAGE = 13
 

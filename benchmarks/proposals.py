@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 
 from air_cli.output import print_table
+from air_eval.datasets.gqa.files import SceneGraph, read_scene_graphs
 from air_eval.formats.features.store import FeatureStore, open_features
-from air_eval.formats.gqa import SceneGraph, read_scene_graphs
 from air_eval.models.layers.counter import overlap
 
 

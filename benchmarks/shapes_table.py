@@ -16,7 +16,7 @@ import typer
 from matplotlib.figure import Figure
 from shapes import Data, Experiment, Size, evaluate, find_data
 
-from air_eval.formats.shapes import ShapesSplit, read_shapes, symbols
+from air_eval.datasets.shapes.files import ShapesSplit, read_shapes, symbols
 from air_eval.models.checkpoint import load_checkpoint
 from air_eval.models.data.shapes import shapes_dataset
 from air_eval.models.inference import infer

@@ -27,8 +27,8 @@ from air_eval.models.data.vocabulary import Vocabulary
 from air_eval.models.inference import BATCH_SIZE, run
 from air_eval.models.model import Progress, Shape
 from air_eval.models.registry import create_model, find_model
-from air_eval.models.training.devices import Team, computing, pick_device
 from air_eval.models.training.loop import Optimiser, fit
+from air_eval.runtime.devices import Team, computing, pick_device
 
 MODELS = ["updown-o-soft", "mutan-o-soft", "mfb-o-soft", "ban", "mf-sig"]
 IMAGES, QUESTIONS_PER_IMAGE, CHANNELS, WARM_UP = 1000, 13, 2048, 3

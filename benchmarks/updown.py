@@ -31,8 +31,8 @@ from air_eval.models.layers.pooling import first, normalised
 from air_eval.models.model import Progress, Shape
 from air_eval.models.registry import create_model, find_model
 from air_eval.models.supervision.air_m import operation_loss
-from air_eval.models.training.devices import Team, autocast, computing, pick_device
 from air_eval.models.training.loop import Optimiser
+from air_eval.runtime.devices import Team, autocast, computing, pick_device
 
 SHAPE = Shape(words=3000, answers=1500, channels=2048, steps=4)
 RECIPE = find_model("updown-air-m").presets["paper"].recipe

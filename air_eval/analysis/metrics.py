@@ -10,7 +10,7 @@ from air_eval.attention.field import Field, areas, ratio
 from air_eval.attention.unions import disjoint
 from air_eval.errors import AirError
 from air_eval.ragged import reduce_rows
-from air_eval.reasoning.plan import Plan
+from air_eval.steps.plan import Plan
 
 Measure = Callable[[Field, Plan], np.ndarray]
 """Takes n maps and the plan of their n questions; gives a value for each step, NaN where there is none."""

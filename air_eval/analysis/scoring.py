@@ -11,7 +11,7 @@ from air_eval.attention.maps import Maps
 from air_eval.attention.raster import lay_over
 from air_eval.errors import AirError
 from air_eval.ragged import offsets_of, ranges
-from air_eval.reasoning.plan import Plan
+from air_eval.steps.plan import Plan
 
 _NUMBERS_AT_ONCE = 1 << 19
 """Enough to make NumPy's calls worthwhile, and few enough to stay in the processor's cache."""

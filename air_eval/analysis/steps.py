@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from air_eval.datasets.gqa.programs import OPERATIONS
+from air_eval.datasets.gqa.regions import CONSTANT, MAX, STEP
 from air_eval.ragged import offsets_of, reduce_rows
-from air_eval.reasoning.plan import Plan
-from air_eval.reasoning.programs import OPERATIONS
-from air_eval.reasoning.regions import CONSTANT, MAX, STEP
+from air_eval.steps.plan import Plan
 
 
 def aggregate(plan: Plan, box_scores: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ _FLOATS = (float, np.floating)
 
 
 @dataclass(frozen=True)
-class Table:
+class Columns:
     """The wanted columns of a table, by role. Cells are as the file has them: text, in a CSV."""
 
     origin: str
@@ -60,7 +60,7 @@ class Table:
     def lacks(self, names: Sequence[str]) -> AirError:
         return no_column(self.origin, names, self.header)
 
-    def take(self, rows: Sequence[int]) -> "Table":
+    def take(self, rows: Sequence[int]) -> "Columns":
         columns: dict[str, Sequence[Any]] = {
             role: list(map(cells.__getitem__, rows)) for role, cells in self.columns.items()
         }

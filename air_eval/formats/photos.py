@@ -1,13 +1,16 @@
-"""Folders of photos, each named after its image id."""
+"""Finding and opening photos."""
 
+import os
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from air_eval.errors import AirError, log
-from air_eval.formats.files import PathLike, list_folder, reading
+from air_eval.formats.files import PathLike, is_stray, list_folder, reading
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
@@ -28,10 +31,70 @@ def list_photos(folder: PathLike) -> dict[str, Path]:
     return photos
 
 
-def read_photo(path: PathLike) -> Image.Image:
-    """The pixels as stored, in RGB. EXIF rotation is not applied, as the data sets' boxes ignore it."""
+class Photos:
+    """The photos in a folder and its subfolders. With `turn`, each is turned as its EXIF tag says."""
+
+    def __init__(self, folder: PathLike, *, turn: bool = True) -> None:
+        self.folder, self.turn = Path(folder).absolute(), turn
+
+    def find(self, name: str, *, search: bool = True) -> Path | None:
+        """The one photo whose path ends in `name`, which may lack its ending. Without `search`, only the
+        folder itself is taken for the start of that path."""
+        name = name.replace("\\", "/")
+        has_ending = name.lower().endswith(PHOTO_SUFFIXES)
+        if has_ending and os.path.isfile(self.folder / name):  # noqa: PTH113 (it takes any name)
+            return self.folder / name
+        tail = "/" + posixpath.normpath(name)
+        candidates = self._by_stem.get(without_ending(name).rpartition("/")[2], []) if search else []
+        found = [path for path in candidates if (path if has_ending else without_ending(path)).endswith(tail)]
+        on_top = [path for path in found if without_ending(path) == self.folder.as_posix() + tail]
+        if len(found := on_top or found) > 1:
+            raise AirError(
+                f"{found[0]} and {found[1]} could both be the photo {name!r}. Remove one, or say which."
+            )
+        return Path(found[0]) if found else None
+
+    def size(self, path: Path) -> tuple[int, int]:
+        """Width and height."""
+        with open_photo(path) as image:
+            return image.size[::-1] if self.turn and is_on_its_side(image) else image.size
+
+    def read(self, path: Path) -> Image.Image:
+        return read_photo(path, turn=self.turn)
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        seen = set()
+        for folder, folders, names in os.walk(self.folder, followlinks=True):
+            is_new = (real := os.path.realpath(folder)) not in seen
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if is_new and not is_stray(name))
+            start = Path(folder).as_posix()
+            for name in sorted(names) if is_new else ():
+                if name.lower().endswith(PHOTO_SUFFIXES) and not is_stray(name):
+                    found.setdefault(without_ending(name), []).append(f"{start}/{name}")
+        return found
+
+
+def without_ending(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(PHOTO_SUFFIXES) else name
+
+
+def is_on_its_side(image: Image.Image) -> bool:
+    return _orientation(image) in (5, 6, 7, 8)
+
+
+def _orientation(image: Image.Image) -> int:
+    # A PNG's own method would decode it, to look for a tag behind the pixels that viewers ignore.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def read_photo(path: PathLike, *, turn: bool = False) -> Image.Image:
+    """The pixels in RGB: as stored, as most data sets' boxes have them, or as a viewer shows them."""
     with open_photo(path) as image:
-        return image.convert("RGB")
+        shown = ImageOps.exif_transpose(image) if turn and _orientation(image) != 1 else image
+        return shown.convert("RGB")
 
 
 @contextmanager

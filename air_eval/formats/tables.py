@@ -17,7 +17,7 @@ import numpy as np
 
 from air_eval import limits
 from air_eval.errors import AirError
-from air_eval.formats.cells import Table, all_are, no_column
+from air_eval.formats.cells import Columns, all_are, no_column
 from air_eval.formats.files import check_rows, numbered_lines, read_bytes, reading, suffix
 
 Wanted = Mapping[str, Sequence[str]]
@@ -58,7 +58,7 @@ def _choose(header: Sequence[Any], wanted: Wanted, required: Iterable[str], orig
     return found
 
 
-def read_table(source: Any, wanted: Wanted, required: Sequence[str], origin: str = "") -> Table:
+def read_table(source: Any, wanted: Wanted, required: Sequence[str], origin: str = "") -> Columns:
     """Read the wanted columns of a file, a DataFrame, a list of records or a mapping of columns."""
     source, origin = load_json(source, origin)
     if not isinstance(source, Path):
@@ -124,7 +124,7 @@ def _as_text(content: bytes) -> IO[str]:
     return io.TextIOWrapper(io.BytesIO(content), {"utf_8": "utf_8_sig"}.get(match.encoding, match.encoding))
 
 
-def _from_memory(source: Any, wanted: Wanted, required: Sequence[str], origin: str) -> Table:
+def _from_memory(source: Any, wanted: Wanted, required: Sequence[str], origin: str) -> Columns:
     column: Callable[[Any], Sequence[Any]]
     if hasattr(source, "reset_index"):
         frame = source.reset_index() if any(n and n not in source for n in source.index.names) else source
@@ -134,7 +134,7 @@ def _from_memory(source: Any, wanted: Wanted, required: Sequence[str], origin: s
         header = list(dict.fromkeys(chain.from_iterable(records)))
         column = lambda name: [record.get(name) for record in records]  # noqa: E731
     names = {role: header[i] for role, i in _choose(header, wanted, required, origin).items()}
-    return Table(origin, names, {role: column(name) for role, name in names.items()}, header=header)
+    return Columns(origin, names, {role: column(name) for role, name in names.items()}, header=header)
 
 
 def _records(source: Any, origin: str) -> Sequence[dict[Any, Any]]:
@@ -151,7 +151,7 @@ def _records(source: Any, origin: str) -> Sequence[dict[Any, Any]]:
     return source
 
 
-def _from_parquet(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
+def _from_parquet(path: Path, wanted: Wanted, required: Sequence[str]) -> Columns:
     import pyarrow.parquet as pq
 
     file = pq.ParquetFile(io.BytesIO(read_bytes(path, limits.MAX_TABLE_BYTES)))
@@ -160,7 +160,7 @@ def _from_parquet(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
     names = {role: header[i] for role, i in _choose(header, wanted, required, str(path)).items()}
     table = file.read(list(set(names.values())))
     columns = {role: table[name].to_pylist() for role, name in names.items()}
-    return Table(str(path), names, columns, unit="row", header=header)
+    return Columns(str(path), names, columns, unit="row", header=header)
 
 
 def _find_header(text: str, wanted: Wanted) -> tuple[int, str, list[str]]:
@@ -178,7 +178,7 @@ def _find_header(text: str, wanted: Wanted) -> tuple[int, str, list[str]]:
     )
 
 
-def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
+def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Columns:
     content = read_bytes(path, limits.MAX_TABLE_BYTES)
     check_rows(content.count(b"\n") or content.count(b"\r"))
     text = _as_text(content)
@@ -211,4 +211,4 @@ def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Table:
     except csv.Error as error:
         raise AirError(f"{path}: cannot be read as a table ({error}). Is a quote left open?") from error
     columns: dict[str, Sequence[Any]] = {role: kept[i :: len(found)] for i, role in enumerate(found)}
-    return Table(str(path), dict(zip(found, names)), columns, numbers, "line", header)
+    return Columns(str(path), dict(zip(found, names)), columns, numbers, "line", header)

@@ -3,31 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError, gathering_doubts
-from air_eval.formats.answers import normalise_answer
-from air_eval.formats.bundle import Attended, write_bundle
 from air_eval.formats.features.store import open_features
 from air_eval.formats.files import PathLike
+from air_eval.grading.answers import normalise_answer
+from air_eval.grading.performance import mean_credit
 from air_eval.models.checkpoint import load_checkpoint
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.gqa import study_dataset
-from air_eval.models.inference import BATCH_SIZE, Inferred, infer, mean_credit, probabilities
+from air_eval.models.inference import BATCH_SIZE, Inferred, infer, probabilities
 from air_eval.progress import track
+from air_eval.sources.bundle import Attended, WrittenBundle, write_bundle
 from air_eval.study.study import StudyLike, open_study
-
-
-@dataclass(frozen=True)
-class Attention:
-    path: Path
-    questions: int
-    accuracy: float | None
-    left_out: dict[str, int]
 
 
 def attend_checkpoint(
@@ -40,7 +32,7 @@ def attend_checkpoint(
     batch_size: int = BATCH_SIZE,
     limit: int | None = None,
     quiet: bool = False,
-) -> Attention:
+) -> WrittenBundle:
     """Write the maps, their frames and geometry, the answers, and the right answer's probability to `out`.
 
     `features` defaults to the store that the model was trained on. `limit` takes the first questions only.
@@ -83,7 +75,7 @@ def attend_checkpoint(
         warnings=(*doubts, *misfits),
     )
     write_bundle(Path(out), records(), info)
-    return Attention(Path(out), len(data), mean_credit(data.credit(predictions)), left_out)
+    return WrittenBundle(Path(out), len(data), mean_credit(data.credit(predictions)), left_out)
 
 
 def _records(

@@ -18,7 +18,7 @@ from air_eval.models.data.dataset import Images
 from air_eval.models.model import Model, Shape
 from air_eval.models.recipe import Recipe
 from air_eval.models.registry import find_model
-from air_eval.models.training.devices import pick_device
+from air_eval.runtime.devices import pick_device
 
 FORMAT_VERSION = 1
 CHECKPOINT = "model.safetensors"

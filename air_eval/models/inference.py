@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from air_eval.errors import AirError, doubt, log
-from air_eval.formats.answers import normalise_answer
+from air_eval.grading.answers import normalise_answer
 from air_eval.models.batch import Batch, Output
 from air_eval.models.checkpoint import Checkpoint
 from air_eval.models.data.batching import Batcher, Order
 from air_eval.models.data.dataset import Dataset, Images
 from air_eval.models.data.vocabulary import Vocabulary
 from air_eval.models.model import Model
-from air_eval.models.training.devices import autocast, computing
+from air_eval.runtime.devices import autocast, computing
 
 BATCH_SIZE = 256
 _MANY_UNKNOWN = 0.05
@@ -83,11 +83,6 @@ def decide(
             else:
                 decided[row] = answers.entries[best], float(chance[best])
     return decided
-
-
-def mean_credit(credit: np.ndarray) -> float | None:
-    """The accuracy over the questions whose answer is known; None without any."""
-    return None if np.isnan(credit).all() else float(np.nanmean(credit))
 
 
 def check_features(images: Images, kind: str, channels: int, settings: dict[str, str], owner: object) -> None:

@@ -12,11 +12,12 @@ import pandas as pd
 
 from air_eval.errors import AirError
 from air_eval.formats.files import PathLike, require_free, write_whole
+from air_eval.grading.performance import mean_credit
 from air_eval.models.checkpoint import Checkpoint, load_checkpoint
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.loading import Files, as_paths, load_dataset
 from air_eval.models.data.vocabulary import Vocabulary
-from air_eval.models.inference import BATCH_SIZE, decide, infer, mean_credit, probabilities
+from air_eval.models.inference import BATCH_SIZE, decide, infer, probabilities
 from air_eval.progress import track
 
 

@@ -13,14 +13,15 @@ from filelock import FileLock, Timeout
 
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike
+from air_eval.grading.performance import mean_credit
 from air_eval.models.checkpoint import CHECKPOINT, Card, mark_finished, save_checkpoint
 from air_eval.models.data.batching import Batcher, watching_loaders
 from air_eval.models.data.dataset import Dataset
-from air_eval.models.inference import decide, mean_credit, probabilities, run
-from air_eval.models.training.devices import Team, computing, joined, pick_device
+from air_eval.models.inference import decide, probabilities, run
 from air_eval.models.training.folder import Position, State, find_state, save_state
 from air_eval.models.training.loop import Optimiser, Row, fit
 from air_eval.models.training.setup import Setup, set_up
+from air_eval.runtime.devices import Team, computing, joined, pick_device
 
 
 @dataclass(frozen=True)

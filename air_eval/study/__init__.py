@@ -1,1 +1,1 @@
-"""The study folder, and the verbs that join the parts."""
+"""The study's folder: opening, reading, committing and migrating it."""

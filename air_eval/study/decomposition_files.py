@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from air_eval.columns import as_table, labels, lists, texts, to_arrow, to_numpy
+from air_eval.datasets.gqa.programs import OPERATIONS, Question
+from air_eval.datasets.gqa.regions import Grounded
+from air_eval.datasets.gqa.scenes import Scenes
 from air_eval.errors import AirError
 from air_eval.ragged import owners_of, ranges, reduce_rows
-from air_eval.reasoning.plan import LEVELS, Plan
-from air_eval.reasoning.programs import OPERATIONS, Question
-from air_eval.reasoning.regions import Grounded
-from air_eval.reasoning.scenes import Scenes
+from air_eval.steps.plan import LEVELS, Plan
 from air_eval.study.manifest import OperationCounts, Summary
 
 QUESTIONS, STEPS, IMAGES, PLAN = FILES = "questions.parquet", "steps.parquet", "images.parquet", "plan.arrow"

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from air_eval.attention.maps import SourceInfo
-from air_eval.formats.source import PerformanceKind
+from air_eval.grading.performance import PerformanceKind
 
 FORMAT_VERSION = 1
 MANIFEST = "study.json"

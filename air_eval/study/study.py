@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 from air_eval import __version__
 from air_eval.attention.maps import WHOLE, Maps
 from air_eval.columns import to_numpy
+from air_eval.datasets.gqa.programs import OPERATIONS
 from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
-from air_eval.formats.ids import UNKNOWN, Catalog, few
 from air_eval.ragged import owners_of
-from air_eval.reasoning.plan import Plan
-from air_eval.reasoning.programs import OPERATIONS
+from air_eval.steps.ids import UNKNOWN, Catalog, few
+from air_eval.steps.plan import Plan
 from air_eval.study import revisions, source_files
 from air_eval.study.decomposition_files import IMAGES, PLAN, QUESTIONS, STEPS, read_plan
 from air_eval.study.kept_maps import read_blocks

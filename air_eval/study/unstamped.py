@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from air_eval.errors import AirError, gathering_doubts
-from air_eval.formats import answer_checks
-from air_eval.formats.answers import compare_answers, without_missing
+from air_eval.grading import answer_checks
+from air_eval.grading.answers import compare_answers, without_missing
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
+from air_eval.datasets.shapes.files import ShapesSplit, symbols
 from air_eval.errors import AirError
-from air_eval.formats.shapes import ShapesSplit, symbols
 
 COLOURS = ("red", "green", "blue")
 SHAPES = ("circle", "square", "triangle")

@@ -80,7 +80,7 @@ def attend(
     as_json: Json = False,
 ) -> None:
     """Write a checkpoint's or a pretrained model's attention and answers, for `air score`."""
-    from air_eval.models.pretrained.attend import attend
+    from air_eval.attending import attend
     from air_eval.study.study import open_study
 
     result = attend(
@@ -124,8 +124,8 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Score every head of every layer of a pretrained model, per operation."""
-    from air_eval.models.pretrained.sweep import sweep_heads
     from air_eval.study.study import open_study
+    from air_eval.vlm.sweep import sweep_heads
 
     result = sweep_heads(
         model,
@@ -172,9 +172,9 @@ def causal(
     as_json: Json = False,
 ) -> None:
     """Hide each step's regions, and as much area elsewhere: does a pretrained model use them?"""
-    from air_eval.models.pretrained.causal import causal_check
-    from air_eval.models.pretrained.results import count_steps
     from air_eval.study.study import open_study
+    from air_eval.vlm.causal import causal_check
+    from air_eval.vlm.outputs import count_steps
 
     result = causal_check(
         model,

@@ -60,8 +60,8 @@ def gaze(
     as_json: Json = False,
 ) -> None:
     """Make human attention maps from raw fixations, and score them."""
-    from air_eval.formats.gaze.layout import TableLayout
-    from air_eval.study.gaze import score_gaze
+    from air_eval.gaze.layout import TableLayout
+    from air_eval.workflow.gaze import score_gaze
 
     layout = None
     if any(option is not None for option in (placement, column, trials, onset, time_unit, duration_unit)):
@@ -107,7 +107,7 @@ def similarity(
     as_json: Json = False,
 ) -> None:
     """How like people's attention a source is: CC, SIM, KL, NSS and AUC."""
-    from air_eval.study.similarity import similarity as measure
+    from air_eval.workflow.similarity import similarity as measure
 
     result = measure(study, source, human, seed=seed)
     rows = result.summary.to_dict("records")

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from air_cli import attend, demo, erf, features, fetch, gaze, models, pages, results, study
+from air_cli import attend, demo, erf, features, fetch, gaze, models, pages, statistics, study
+from air_cli.terms import in_our_terms
 from air_eval import __version__
 from air_eval.errors import AirError, log
 
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # Rich would treble the time of `air --help`.
 )
-for commands in (demo, study, results, pages, gaze, fetch, attend, features, models, erf):
+for commands in (demo, study, statistics, pages, gaze, fetch, attend, features, models, erf):
     app.add_typer(commands.app)
 
 
@@ -41,7 +42,7 @@ class _StandardError(logging.Handler):
     """Looks `sys.stderr` up for each line, since a progress bar redirects it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr)
+        print(in_our_terms(self.format(record)), file=sys.stderr)
 
 
 def run() -> None:
@@ -70,4 +71,4 @@ def run() -> None:
     finally:
         gc.freeze()
     # Only here is the error gone, and with it the frames that may hold all the memory.
-    sys.exit(f"error: {failure}")
+    sys.exit(f"error: {in_our_terms(failure)}")

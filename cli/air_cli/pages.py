@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from air_cli.output import Json, print_json, print_table
-from air_cli.results import Seed
+from air_cli.statistics import Seed
 from air_cli.study import StudyFolder
 
 app = typer.Typer()

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from air_cli.output import Json, print_json, print_table
+from air_cli.terms import in_our_terms
 
 if TYPE_CHECKING:
-    from air_eval.study.sources import Scored
+    from air_eval.workflow.adding import Scored
 
 app = typer.Typer()
 
@@ -181,7 +182,7 @@ def print_scored(scored: "Scored", as_json: bool) -> None:
             mean = record.mean_performance
             print(f"Mean probability of the right answer, on {record.answered:,}: {mean:.3f}.")
         for warning in record.info.warnings:
-            print(f"Warning: {warning}")
+            print(f"Warning: {in_our_terms(warning)}")
         _print_counts("Left out or without a value", record.left_out)
 
 

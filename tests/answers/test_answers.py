@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from air_eval.errors import AirError
-from air_eval.formats.answers import grade, normalise_answer, read_answers
-from air_eval.formats.ids import Catalog
+from air_eval.grading.answers import grade, normalise_answer, read_answers
+from air_eval.steps.ids import Catalog
 
 
 def catalog_of(answers):
@@ -168,7 +168,7 @@ def test_json_needs_no_pandas(tmp_path):
     path = saved(tmp_path, "a.json", json.dumps(RECORDS))
     script = f"""
 import sys, numpy as np
-from air_eval.formats.answers import Catalog, read_answers
+from air_eval.grading.answers import Catalog, read_answers
 catalog = Catalog(["7"], None, None, None, None)
 catalog.__dict__["answers"] = ["none"]
 assert read_answers({str(path)!r}, catalog).performance.tolist() == [1] and "pandas" not in sys.modules

@@ -8,7 +8,7 @@ import pytest
 
 import air_eval
 from air_eval.errors import AirError, gathering_doubts
-from air_eval.formats.answers import grade, read_answers
+from air_eval.grading.answers import grade, read_answers
 from tests.answers.test_answers import CATALOG, catalog_of, performance
 
 WORDS = ["NA", "NaN", "nan", "NULL", "null", "#N/A", "N/A", "<NA>", r"\N", " na ", "#VALUE!", "NaT"]

@@ -12,9 +12,9 @@ from PIL import Image
 import air_eval
 from air_eval import AirError, BoxFile
 from air_eval.errors import gathering_doubts
-from air_eval.formats.boxes import place, read_proposals
 from air_eval.formats.features.store import ImageFeatures
 from air_eval.formats.features.writer import write_features
+from air_eval.sources.boxes import place, read_proposals
 from tests.core import dense
 from tests.core.samples import QUESTIONS, SCENES, dense_scores, random_world, write_json
 

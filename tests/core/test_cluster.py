@@ -12,10 +12,10 @@ from distributed import LocalCluster
 
 import air_eval
 from air_eval.formats.arrays import base
-from air_eval.formats.attention.keyed import Request
-from air_eval.formats.attention.readers import read_attention
-from air_eval.study.cluster import Cluster
-from air_eval.study.sources import add_sources
+from air_eval.sources.keyed import Request
+from air_eval.workflow.adding import add_sources
+from air_eval.workflow.attention_files import read_attention
+from air_eval.workflow.cluster import Cluster
 from tests.core.samples import random_world
 
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import air_eval
 from air_eval import AirError
+from air_eval.datasets.gqa.cooccurrence import Cooccurrence, NameCounts
+from air_eval.datasets.gqa.programs import OPERATIONS, Instruction, interpret, parse
 from air_eval.formats import json_stream
-from air_eval.reasoning.cooccurrence import Cooccurrence, NameCounts
-from air_eval.reasoning.programs import OPERATIONS, Instruction, interpret, parse
 from tests.core import dense
 from tests.core.samples import QUESTIONS, SCENES, question, random_world, thing, write_json
 

@@ -9,7 +9,7 @@ import pytest
 import air_eval
 from air_eval import AirError
 from air_eval.analysis.metrics import METRICS, Metric, air_e
-from air_eval.study import baselines, report
+from air_eval.workflow import baselines, report
 from tests.core import dense
 from tests.core.samples import dense_scores, random_world
 from tests.core.test_closed_form import random_boxes

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import air_eval
-from air_eval.formats.gqa import read_questions
-from air_eval.reasoning.programs import OPERATIONS, parse
+from air_eval.datasets.gqa.files import read_questions
+from air_eval.datasets.gqa.programs import OPERATIONS, parse
 from tests.core import dense
 from tests.core.samples import dense_scores
 

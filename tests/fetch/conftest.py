@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from air_eval.formats.fetch import archives, transfer
+from air_eval.downloads import archives, transfer
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -11,9 +11,10 @@ from typer.testing import CliRunner
 
 from air_cli.main import app
 from air_eval import open_study
+from air_eval.datasets import downloads as datasets
+from air_eval.datasets.downloads import fetch_air_d, fetch_gqa, fetch_shapes
+from air_eval.downloads import transfer
 from air_eval.errors import AirError
-from air_eval.formats.fetch import datasets, transfer
-from air_eval.formats.fetch.datasets import fetch_air_d, fetch_gqa, fetch_shapes
 from tests.core import samples
 
 QUESTIONS, SCENES, VAL = "questions1.2.zip", "sceneGraphs.zip", "val_balanced_questions.json"

@@ -8,8 +8,8 @@ from PIL import Image
 
 import air_eval
 from air_eval import AirError
-from air_eval.formats.attention.keyed import Request
-from air_eval.formats.attention.readers import read_attention
+from air_eval.sources.keyed import Request
+from air_eval.workflow.attention_files import read_attention
 from tests.core.samples import QUESTIONS, SCENES
 from tests.core.test_attention_files import WRITERS
 

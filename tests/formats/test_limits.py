@@ -19,9 +19,10 @@ from PIL import Image
 
 import air_eval
 from air_eval import AirError, limits
-from air_eval.formats import files, gqa, json_stream
+from air_eval.datasets.clevr.questions import read_clevr
+from air_eval.datasets.gqa import files as gqa
+from air_eval.formats import files, json_stream
 from air_eval.formats.arrays import base, json_lists, parquet, read_arrays
-from air_eval.formats.clevr import read_clevr
 from air_eval.formats.features.published import read_published
 from air_eval.formats.glove import read_glove
 from air_eval.formats.photos import read_photo

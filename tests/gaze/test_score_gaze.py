@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from air_cli.main import app
 from air_eval import open_study
 from air_eval.errors import AirError
-from air_eval.study.gaze import score_gaze
+from air_eval.workflow.gaze import score_gaze
 
 
 def trial(question_id, subject, said, *fixations):
@@ -63,7 +63,7 @@ def test_three_sources_with_bins_accuracy_and_fixations(study):
 
 def test_many_shards_give_what_one_gives(study, monkeypatch):
     score_gaze(study, TRIALS, name="one", size=32)
-    monkeypatch.setattr("air_eval.study.gaze.SHARD_CELLS", 4096)
+    monkeypatch.setattr("air_eval.workflow.gaze.SHARD_CELLS", 4096)
     score_gaze(study, TRIALS, name="many", size=32)
     np.testing.assert_allclose(study.scores("one-Tot")["air_e"], study.scores("many-Tot")["air_e"], atol=1e-6)
     np.testing.assert_allclose(

@@ -6,8 +6,8 @@ from scipy.ndimage import gaussian_filter, zoom
 from air_eval import score
 from air_eval.analysis.similarity import fixation_similarity, map_similarity
 from air_eval.errors import AirError
-from air_eval.study.gaze import score_gaze
-from air_eval.study.similarity import similarity
+from air_eval.workflow.gaze import score_gaze
+from air_eval.workflow.similarity import similarity
 from tests.core import dense
 
 Y, X = np.mgrid[:24, :32]
@@ -77,7 +77,7 @@ def watched(make_study):
 
 
 def test_a_study_gives_what_scipy_gives_on_stretched_grids(watched, monkeypatch):
-    monkeypatch.setattr("air_eval.study.similarity.BATCH", 3)
+    monkeypatch.setattr("air_eval.workflow.similarity.BATCH", 3)
     study, cells = watched
     grids = dict(zip(cells, np.random.default_rng(1).random((8, 4, 8)) + 0.1))
     score(study, grids, name="model")

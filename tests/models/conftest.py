@@ -1,8 +1,8 @@
 import pytest
 
 from air_eval.models.data.loading import load_dataset
-from air_eval.study.decompose import decompose
 from air_eval.synthetic.world import WorldSize, write_world
+from air_eval.workflow.decompose import decompose
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 from air_eval.models.checkpoint import Card, load_checkpoint, save_checkpoint
 from air_eval.models.model import Progress
 from air_eval.models.registry import create_model, find_model, list_models
-from air_eval.models.training.devices import Team, autocast, computing, pick_device
 from air_eval.models.training.loop import Optimiser
+from air_eval.runtime.devices import Team, autocast, computing, pick_device
 from tests.models.toy import SHAPE, alone, toy_batch
 
 NAMES = list(list_models().query("features != 'pixels'")["name"])

@@ -25,8 +25,8 @@ from air_eval.models.data.loading import load_dataset
 from air_eval.models.data.vocabulary import Vocabulary
 from air_eval.models.predict import predict
 from air_eval.models.train import Session, train
-from air_eval.models.training.devices import computing, pick_device
-from air_eval.study.gaze import score_gaze
+from air_eval.runtime.devices import computing, pick_device
+from air_eval.workflow.gaze import score_gaze
 from tests.models.toy import iou
 
 

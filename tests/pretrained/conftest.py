@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from air_eval.study.decompose import decompose
+from air_eval.workflow.decompose import decompose
 
 pytest.importorskip("transformers")
 

@@ -10,20 +10,21 @@ from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
 from air_cli.main import app
+from air_eval.attending import attend
 from air_eval.errors import AirError
+from air_eval.formats import journal
 from air_eval.formats.features.store import ImageFeatures
 from air_eval.formats.features.writer import write_features
 from air_eval.formats.photos import read_photo
 from air_eval.models.data.loading import load_dataset
-from air_eval.models.pretrained import extraction, journal
-from air_eval.models.pretrained.adapter import Reading
-from air_eval.models.pretrained.attend import attend
-from air_eval.models.pretrained.geometry import Layout, View, token_grid
-from air_eval.models.pretrained.loading import adapt, load_pretrained
-from air_eval.models.pretrained.methods import DEFAULT_METHOD, METHODS
 from air_eval.models.train import train
-from air_eval.study.score import score, score_maps
 from air_eval.study.study import open_study
+from air_eval.vlm import extraction
+from air_eval.vlm.adapter import Reading
+from air_eval.vlm.geometry import Layout, View, token_grid
+from air_eval.vlm.loading import adapt, load_pretrained
+from air_eval.vlm.methods import DEFAULT_METHOD, METHODS
+from air_eval.workflow.score import score, score_maps
 from tests.pretrained import tiny
 
 

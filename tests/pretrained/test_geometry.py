@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from air_eval.models.pretrained.geometry import Layout, View, token_grid
-from air_eval.models.pretrained.loading import adapt
+from air_eval.vlm.geometry import Layout, View, token_grid
+from air_eval.vlm.loading import adapt
 from tests.pretrained import tiny
 
 MIXING = ("self_attn.projection", "self_attn.out_proj", "attn.proj")

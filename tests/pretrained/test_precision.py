@@ -6,12 +6,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from air_eval.attending import attend
 from air_eval.errors import AirError
-from air_eval.models.pretrained import loading
-from air_eval.models.pretrained.attend import attend
-from air_eval.models.pretrained.causal import causal_check
-from air_eval.models.pretrained.loading import adapt, load_pretrained
-from air_eval.models.pretrained.sweep import sweep_heads
+from air_eval.vlm import loading
+from air_eval.vlm.causal import causal_check
+from air_eval.vlm.loading import adapt, load_pretrained
+from air_eval.vlm.sweep import sweep_heads
 from tests.pretrained import tiny, usual
 from tests.pretrained.test_attend import saved
 from tests.pretrained.test_reading import ANSWERS, EXTRAS, PHOTO, QUESTIONS, assert_same_maps

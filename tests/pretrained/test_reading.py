@@ -4,8 +4,8 @@ import torch
 from PIL import Image
 
 from air_eval.errors import AirError
-from air_eval.models.pretrained.adapter import GENERIC_PROMPT
-from air_eval.models.pretrained.loading import adapt
+from air_eval.vlm.adapter import GENERIC_PROMPT
+from air_eval.vlm.loading import adapt
 from tests.pretrained import tiny, usual
 
 QUESTIONS = ["Is there a dog?", "What color is the cup on the left of the table?", "Which cup is red?"]

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from air_eval.attending import attend
 from air_eval.formats.photos import read_photo
-from air_eval.models.pretrained.attend import attend
-from air_eval.models.pretrained.loading import load_pretrained
-from air_eval.study.decompose import decompose
-from air_eval.study.score import score
+from air_eval.vlm.loading import load_pretrained
+from air_eval.workflow.decompose import decompose
+from air_eval.workflow.score import score
 
 IMAGES = {"2315718", "2324014", "2320676"}
 

@@ -7,11 +7,11 @@ import pytest
 import torch
 from tokenizers import decoders
 
+from air_eval.attending import attend
 from air_eval.errors import AirError
-from air_eval.models.pretrained.attend import attend
-from air_eval.models.pretrained.causal import causal_check
-from air_eval.models.pretrained.loading import adapt
-from air_eval.study.score import score
+from air_eval.vlm.causal import causal_check
+from air_eval.vlm.loading import adapt
+from air_eval.workflow.score import score
 from tests.pretrained import tiny
 from tests.pretrained.test_attend import air
 from tests.pretrained.test_reading import PHOTO

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from air_eval.errors import AirError
 from air_eval.formats.photos import read_photo
-from air_eval.models.pretrained import causal, sweep
-from air_eval.models.pretrained.figures import sweep_figure
-from air_eval.models.pretrained.hiding import elsewhere, paint
-from air_eval.models.pretrained.loading import adapt
-from air_eval.models.pretrained.photos import gather_photos
-from air_eval.study.score import score_maps
+from air_eval.vlm import causal, sweep
+from air_eval.vlm.figures import sweep_figure
+from air_eval.vlm.hiding import elsewhere, paint
+from air_eval.vlm.loading import adapt
+from air_eval.vlm.photos import gather_photos
+from air_eval.workflow.score import score_maps
 from tests.pretrained import tiny
 from tests.pretrained.test_attend import air, saved
 

@@ -6,7 +6,7 @@ import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from air_eval.models.pretrained.loading import images_only
+from air_eval.vlm.loading import images_only
 
 WORDS = re.findall(
     r"\w+",

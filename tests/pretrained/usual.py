@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import torch
 
-from air_eval.models.pretrained.replies import MAX_REPLY_TOKENS
+from air_eval.vlm.replies import MAX_REPLY_TOKENS
 
 
 def of_reply(predicted, tokens, stop):

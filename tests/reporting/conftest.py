@@ -7,7 +7,7 @@ from PIL import Image
 
 import air_eval
 from air_eval import SourceInfo
-from air_eval.study import report as report_module
+from air_eval.workflow import report as report_module
 
 
 @pytest.fixture

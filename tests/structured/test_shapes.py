@@ -4,8 +4,8 @@ from itertools import product
 import numpy as np
 import pytest
 
+from air_eval.datasets.shapes.files import read_shapes, read_shapes_labels, symbols
 from air_eval.errors import AirError
-from air_eval.formats.shapes import read_shapes, read_shapes_labels, symbols
 from air_eval.models.data.batching import Batcher, Order
 from air_eval.models.data.shapes import shapes_dataset
 from air_eval.models.data.vocabulary import Vocabulary

@@ -12,11 +12,11 @@ from distributed import LocalCluster
 
 import air_eval
 from air_eval import AirError, demo
-from air_eval.formats.source import Source
 from air_eval.models.data.batching import Batcher
 from air_eval.parallel import WORKER_KILLED
-from air_eval.study.cluster import Cluster
-from air_eval.study.sources import add_sources
+from air_eval.sources.source import Source
+from air_eval.workflow.adding import add_sources
+from air_eval.workflow.cluster import Cluster
 from tests.core.samples import QUESTIONS, SCENES
 from tests.models.conftest import training, world  # noqa: F401
 from tests.models.test_training import small

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from air_eval.datasets.clevr.questions import read_clevr
 from air_eval.errors import AirError
-from air_eval.formats.clevr import read_clevr
 from air_eval.models.data.dataset import DataFiles, Dataset
 from air_eval.models.data.records import columns_with_images
 from air_eval.models.registry import register_dataset

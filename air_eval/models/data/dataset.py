@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from air_eval.errors import AirError, log
-from air_eval.formats.answers import compare_answers
 from air_eval.formats.features.store import FeatureBatch, FeatureStore, open_features
+from air_eval.grading.answers import compare_answers
 from air_eval.models.batch import Batch
 from air_eval.models.data.programs import Programs
 from air_eval.models.data.vocabulary import Vocabulary

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from air_eval.datasets.gqa.files import read_questions
+from air_eval.datasets.gqa.programs import Question
 from air_eval.errors import AirError, log
-from air_eval.formats.gqa import read_questions
 from air_eval.models.data.dataset import DataFiles, Dataset, Images
 from air_eval.models.data.programs import Programs
 from air_eval.models.data.records import columns_with_images
 from air_eval.models.registry import register_dataset
 from air_eval.ragged import offsets_of
-from air_eval.reasoning.programs import Question
-from air_eval.study.decompose import decompose
 from air_eval.study.study import Study
+from air_eval.workflow.decompose import decompose
 
 
 def load_gqa(files: DataFiles) -> Dataset:

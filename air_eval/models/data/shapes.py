@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from air_eval.datasets.shapes.files import ShapesSplit, read_shapes, split_of, symbols
 from air_eval.errors import AirError
 from air_eval.formats.features.store import FeatureBatch, cell_boxes
-from air_eval.formats.shapes import ShapesSplit, read_shapes, split_of, symbols
 from air_eval.models.batch import Batch
 from air_eval.models.data.dataset import DataFiles, Dataset
 from air_eval.models.data.vocabulary import PADDING, Vocabulary

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from air_eval.analysis.consensus import consensus_accuracy, normalise_answer
-from air_eval.errors import AirError, log
-from air_eval.formats.vqa import (
+from air_eval.datasets.vqa import (
     Annotation,
     GenomeQuestion,
     VqaQuestions,
     read_vqa_annotations,
     read_vqa_questions,
 )
+from air_eval.errors import AirError, log
 from air_eval.models.data.dataset import DataFiles, Dataset, Images
 from air_eval.models.data.records import COLUMNS, columns_with_images
 from air_eval.models.data.vocabulary import Vocabulary

@@ -8,10 +8,10 @@ from air_eval.errors import AirError
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.human import human_dataset
 from air_eval.models.data.loading import load_dataset
-from air_eval.study.decompose import decompose
-from air_eval.study.gaze import score_gaze
 from air_eval.study.study import open_study
 from air_eval.synthetic.world import World, WorldSize, write_world
+from air_eval.workflow.decompose import decompose
+from air_eval.workflow.gaze import score_gaze
 
 WORLD_SEED = 1
 """The small presets were tuned on the world of seed 0."""

@@ -25,13 +25,13 @@ from air_eval.models.experiments.plan import (
 from air_eval.models.experiments.runs import Runner
 from air_eval.models.experiments.tables import Tables, runs_frame, thin_columns
 from air_eval.models.registry import find_model
-from air_eval.models.training.devices import under_torchrun
 from air_eval.reporting.style import figure_files
 from air_eval.reporting.table import Table
 from air_eval.reporting.text import frame_to_csv, table_files, to_markdown
-from air_eval.study.decompose import decompose
+from air_eval.runtime.devices import under_torchrun
 from air_eval.study.study import open_study
 from air_eval.synthetic.world import WorldSize
+from air_eval.workflow.decompose import decompose
 
 PLAN, DATA, RUNS = "plan.json", "data.json", "runs.csv"
 SYNTHETIC = "The data is synthetic: these figures test the method, and say nothing of its accuracy on GQA."

@@ -16,8 +16,8 @@ from air_eval.models.experiments.plan import BLIND, Inputs, Splits, Variant
 from air_eval.models.predict import predict
 from air_eval.models.registry import find_model
 from air_eval.models.train import train
-from air_eval.study.score import score
 from air_eval.study.study import Study
+from air_eval.workflow.score import score
 
 
 class Result(msgspec.Struct):

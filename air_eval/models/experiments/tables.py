@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from air_eval.analysis.bootstrap import MIN_IMAGES
+from air_eval.datasets.gqa.programs import OPERATIONS
 from air_eval.models.experiments.plan import BLIND, CONTROLS, TABLE_5, TABLE_6, Variant
 from air_eval.models.experiments.runs import Result
-from air_eval.reasoning.programs import OPERATIONS
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.study.study import Study
 

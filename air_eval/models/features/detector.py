@@ -6,8 +6,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from air_eval.models.hub import load_config, load_image_processor, load_weights, loading
 from air_eval.models.layers.counter import overlap
+from air_eval.runtime.hub import load_config, load_image_processor, load_weights, loading
 
 _DUPLICATE = 0.7
 """The intersection over union above which a box repeats a more confident one."""

@@ -15,7 +15,7 @@ from air_eval.formats.photos import read_photo
 from air_eval.models.features.detector import Detector, pool_boxes
 from air_eval.models.features.resnet import load_resnet
 from air_eval.models.features.settings import Extraction
-from air_eval.models.training.devices import computing, pick_device
+from air_eval.runtime.devices import computing, pick_device
 
 _PIXELS_PER_BATCH = {"cpu": 4 * 224**2, "accelerator": 64 * 224**2}
 _ADVICE = "Give a smaller --size, or --device cpu."

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from air_eval.datasets.gqa.files import read_questions
 from air_eval.errors import AirError, log
 from air_eval.formats.features.gqa_shards import INDEX_ENDING
 from air_eval.formats.features.published import find_published, read_published
 from air_eval.formats.features.store import FeatureStore, ImageFeatures
 from air_eval.formats.features.writer import Precision, write_features
 from air_eval.formats.files import PathLike, list_folder, require_free
-from air_eval.formats.gqa import read_questions
 from air_eval.formats.photos import PHOTO_SUFFIXES, list_photos
 from air_eval.models.features.settings import Extraction
 from air_eval.progress import track

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from air_eval.errors import AirError
-from air_eval.models.hub import load_config, load_image_processor, load_weights, loading
+from air_eval.runtime.hub import load_config, load_image_processor, load_weights, loading
 
 
 class ResNetTrunk(nn.Sequential):

@@ -10,7 +10,7 @@ from air_eval.models.batch import Batch
 from air_eval.models.data.vocabulary import PADDING, UNKNOWN
 from air_eval.models.layers.elementwise import Dropout, dropout, tanh
 from air_eval.models.layers.pooling import masked_softmax, pool
-from air_eval.models.layers.precision import in_float32
+from air_eval.runtime.precision import in_float32
 
 
 class Question(NamedTuple):

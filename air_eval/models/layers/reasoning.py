@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from air_eval.datasets.gqa.programs import OPERATIONS
 from air_eval.models.batch import Batch
 from air_eval.models.layers.attention import Attention, BilinearAttention, Look, SoftAttention
 from air_eval.models.layers.pooling import first, normalised, pool
-from air_eval.models.layers.precision import in_float32
-from air_eval.reasoning.programs import OPERATIONS
+from air_eval.runtime.precision import in_float32
 
 STOP = 0
 CLASSES = 1 + len(OPERATIONS)

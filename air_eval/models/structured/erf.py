@@ -14,8 +14,8 @@ from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike, require_free, suffix, write_whole
 from air_eval.formats.photos import list_photos, read_photo
 from air_eval.models.features.resnet import load_resnet
-from air_eval.models.training.devices import computing, pick_device
 from air_eval.progress import track
+from air_eval.runtime.devices import computing, pick_device
 
 LAYERS = ("layer3", "layer4")
 SHARES = (0.5, 0.95)

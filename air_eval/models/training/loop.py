@@ -14,9 +14,9 @@ from air_eval.models.batch import Batch
 from air_eval.models.data.batching import Batcher, Order
 from air_eval.models.model import Model, Progress, Term
 from air_eval.models.recipe import Recipe
-from air_eval.models.training.devices import Team, autocast, seed_torch
 from air_eval.models.training.muon import Muon
 from air_eval.progress import track
+from air_eval.runtime.devices import Team, autocast, seed_torch
 
 OPTIMIZERS: dict[str, Any] = {
     "adam": torch.optim.Adam,

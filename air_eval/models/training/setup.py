@@ -20,7 +20,7 @@ from air_eval.models.layers.encoders import Words
 from air_eval.models.layers.reasoning import DEFAULT_STEPS
 from air_eval.models.model import Model, Shape
 from air_eval.models.registry import Entry, find_model
-from air_eval.models.training.devices import seed_torch
+from air_eval.runtime.devices import seed_torch
 
 
 @dataclass(frozen=True)

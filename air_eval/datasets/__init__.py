@@ -1,0 +1,1 @@
+"""The producers of steps: a module or folder for each data set, and the steps file."""

@@ -1,0 +1,1 @@
+"""AiR-D (Chen et al. 2020): people's attention on GQA's questions."""

@@ -1,0 +1,1 @@
+"""SHAPES (Andreas et al. 2016)."""

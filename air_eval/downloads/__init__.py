@@ -1,0 +1,1 @@
+"""Getting files from a host, whole."""

@@ -1,1 +1,0 @@
-"""Downloading the public data. `datasets` has the verbs."""

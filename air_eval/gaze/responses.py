@@ -1,0 +1,132 @@
+"""What each person answered: AiR-D's `consolidated_answers.json`, or a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from air_eval.errors import AirError
+from air_eval.formats.cells import Columns, as_key, is_missing, is_null
+from air_eval.formats.files import archive_of, zip_members
+from air_eval.formats.tables import header_key, load_json, read_table
+from air_eval.gaze.recording import match_trials
+from air_eval.grading.answer_checks import check_failed, with_flags
+from air_eval.grading.answers import compare_answers, is_consolidated, read_answers, without_missing
+from air_eval.grading.performance import Answers
+from air_eval.steps.ids import UNKNOWN, Catalog
+
+CONSOLIDATED = "consolidated_answers.json"
+FIXATIONS_FOLDER = "air-fixations"
+
+PERSON_COLUMNS = {
+    "subject": (
+        *("subject", "participant", "subject_id", "participant_id", "participant name"),
+        "RECORDING_SESSION_LABEL",
+    ),
+    "question": ("question_id", "qid"),
+    "correct": ("correct", "is_correct"),
+    "answer": ("subject_answer", "response", "answer"),
+}
+
+
+@dataclass(frozen=True)
+class Responses:
+    correct: dict[tuple[int, str], float]
+    """1 or 0, by question code and subject."""
+    accuracy: Answers | None
+    origin: str
+
+
+def find_responses(path: Path) -> Path | None:
+    """The `consolidated_answers.json` in, beside or above a folder or zip of AiR-D."""
+    path = (archive_of(path) or path).resolve()
+    if path.suffix.lower() == ".zip" and (member := _member(path)):
+        return member
+    for folder in (path, path.parent):
+        for name in (CONSOLIDATED, f"{FIXATIONS_FOLDER}/{CONSOLIDATED}"):
+            if (folder / name).is_file():
+                return folder / name
+        if (archive := folder / f"{FIXATIONS_FOLDER}.zip").is_file():
+            return _member(archive)
+    return None
+
+
+def _member(archive: Path) -> Path | None:
+    return next((member for member in zip_members(archive) if member.name == CONSOLIDATED), None)
+
+
+def read_responses(source: Any, catalog: Catalog) -> Responses:
+    """Read AiR-D's answers, or a table with a row for each person and question."""
+    source, origin = load_json(source, "answers")
+    if is_consolidated(source):
+        return _consolidated(source, catalog, origin)
+    table = read_table(source, PERSON_COLUMNS, ["subject", "question"], origin)
+    if "correct" not in table and "answer" not in table:
+        raise AirError(f"{origin}: no column named answer or correct. Add what each person answered.")
+    ids = table.labels("question")
+    questions = match_trials(ids, catalog, origin)
+    catalog.require_overlap(ids, questions, origin)
+    keys = zip(questions.tolist(), table.keys("subject"))
+    correct: dict[tuple[int, str], float] = {}
+    for row, (key, flag) in enumerate(zip(keys, correctness(table, questions, catalog).tolist())):
+        if key[0] != UNKNOWN and not np.isnan(flag) and correct.setdefault(key, flag) != flag:
+            raise AirError(
+                f"{table.where(row)}: subject {key[1]!r} has answered {ids[row]!r} before. Keep one."
+            )
+    answered = np.array([code for code, _ in correct], np.int64)
+    return Responses(correct, share_correct(answered, np.array(list(correct.values())), catalog), origin)
+
+
+def _consolidated(content: Any, catalog: Catalog, origin: str) -> Responses:
+    accuracy = read_answers(content, catalog, origin)
+    given = [
+        (catalog.rows[question_id], as_key(subject), str(said))
+        for subject, answers in content.items()
+        if subject not in ("accuracy", "question", "answer") and isinstance(answers, dict)
+        for question_id, said in answers.items()
+        if question_id in catalog.rows and not is_null(said)
+    ]
+    stated = content.get("answer", {})
+    right = [right_answer(stated.get(catalog.ids[code]), code, catalog) for code, _, _ in given]
+    flags = judge_people([said for _, _, said in given], right)
+    correct = {(code, subject): flag for (code, subject, _), flag in zip(given, flags)}
+    return Responses(correct, accuracy, origin)
+
+
+def right_answer(stated: Any, question: int, catalog: Catalog) -> str | None:
+    """The right answer as a file of gaze states it, or else the study's."""
+    return catalog.answers[question] if is_missing(stated) else str(stated)
+
+
+def judge_people(said: Sequence[str | None], right: Sequence[str | None]) -> np.ndarray:
+    """1 or 0 for each answer, and NaN for a missing one, whose person belongs to neither group."""
+    return compare_answers(without_missing(said, right), right)
+
+
+def correctness(table: Columns, questions: np.ndarray, catalog: Catalog) -> np.ndarray:
+    """1, 0 or NaN for each row, from its `correct` flag or else its answer."""
+    flags = table.flags("correct") if "correct" in table else np.full(len(questions), np.nan)
+    if "answer" not in table:
+        return flags
+    right = [catalog.answers[code] for code in questions.tolist()]
+    said = without_missing(table.text("answer"), right)
+    matches = compare_answers(said, right)
+    if "correct" not in table:
+        return matches
+    # Beside flags, a column named `answer` is often the right answer, not the person's.
+    if header_key(table.names["answer"]) != "answer":
+        return with_flags(said, matches, flags, table.origin)
+    check_failed(said, flags, table.origin)
+    return flags
+
+
+def share_correct(questions: np.ndarray, correct: np.ndarray, catalog: Catalog) -> Answers | None:
+    """Each question's share of right answers, among the trials that have an answer."""
+    answered = (questions != UNKNOWN) & ~np.isnan(correct)
+    if not answered.any():
+        return None
+    codes, group = np.unique(questions[answered], return_inverse=True)
+    shares = np.bincount(group, correct[answered]) / np.bincount(group)
+    return Answers("share", [catalog.ids[code] for code in codes.tolist()], shares)

@@ -1,0 +1,1 @@
+"""From a source's answers to its performance on each question."""

@@ -1,1 +1,0 @@
-"""GQA programs to steps and regions. No I/O."""

@@ -1,0 +1,1 @@
+"""What all models need to run: devices, precision and the hub."""

@@ -1,0 +1,126 @@
+"""From arrays keyed by question id to shards of maps."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from air_eval.attention.maps import Maps
+from air_eval.errors import AirError
+from air_eval.formats import files
+from air_eval.formats.arrays.base import Arrays, Indexed, Loader, stacks
+from air_eval.sources.boxes import Proposals
+from air_eval.sources.layouts import Grid, as_grids, as_weights, averaged
+from air_eval.sources.source import NOT_IN_STUDY, Shard
+from air_eval.steps.ids import UNKNOWN, Catalog
+
+Interpreter = Callable[[np.ndarray, list[str], np.ndarray], list[Maps]]
+"""Makes maps of stacked arrays, given their question ids and their places in the batch."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user has said about the attention."""
+
+    catalog: Catalog
+    name: str | None = None
+    grid: Grid = None
+    proposals: Callable[[np.ndarray], Proposals] | None = None
+    """Reads the boxes of some images, if the arrays are weights on boxes."""
+
+    def require_no_geometry(self, origin: object) -> None:
+        if self.grid or self.proposals:
+            raise AirError(f"{origin}: carries its own geometry. Leave out --boxes and --grid.")
+
+
+def keyed_shards(
+    arrays: Arrays,
+    origin: object,
+    request: Request,
+    interpreter_for: Callable[[np.ndarray], Interpreter] | None = None,
+) -> tuple[Iterable[Shard], dict[str, int]]:
+    """The shards of the questions that the study has, and counts of what is left out.
+
+    `interpreter_for` takes a batch's question codes, for a format that has a geometry of its own.
+    """
+    catalog = request.catalog
+    ids = catalog.as_text(arrays.ids, origin)
+    codes = catalog.match(ids, origin)
+    catalog.require_overlap(ids, codes, origin)
+    known = np.flatnonzero(codes != UNKNOWN)
+    wanted = _without_repeats(arrays, ids, codes, known, origin)
+    left_out = Counter(arrays.left_out)
+    left_out.update(
+        {NOT_IN_STUDY: len(ids) - len(known), "exact repeats of a question": len(known) - len(wanted)}
+    )
+
+    if request.proposals:
+        images = catalog.images[codes[wanted]]
+        proposals = request.proposals(images)
+        has_boxes = proposals.counts[images] > 0
+        left_out["questions whose image has no boxes"] = int((~has_boxes).sum())
+        # Questions on one image share the overlaps of its boxes, if they share a shard.
+        wanted = wanted[has_boxes][np.argsort(images[has_boxes], kind="stable")]
+
+    def interpreter(batch: np.ndarray) -> Interpreter:
+        if interpreter_for:
+            return interpreter_for(batch)
+        if not request.proposals:
+            return partial(_grids, request.grid)
+        used, box_set = np.unique(catalog.images[batch], return_inverse=True)
+        return partial(_weights, Proposals(proposals.boxes[used], proposals.counts[used]), box_set)
+
+    def shards() -> Iterator[Shard]:
+        with files.reading(origin, "attention"):
+            for positions, load in arrays.batches(wanted):
+                batch_ids, batch = [ids[position] for position in positions.tolist()], codes[positions]
+                yield partial(_load_maps, str(origin), batch_ids, batch, load, interpreter(batch))
+
+    return list(shards()) if isinstance(arrays, Indexed) else shards(), dict(+left_out)
+
+
+def _without_repeats(
+    arrays: Arrays, ids: list[str], codes: np.ndarray, known: np.ndarray, origin: object
+) -> np.ndarray:
+    """Keep one of the entries that share an id, after checking that they agree."""
+    repeated = known[np.bincount(codes[known])[codes[known]] > 1]
+    if not len(repeated):
+        return known
+    seen: dict[str, object] = {}
+    with files.reading(origin, "attention"):
+        for positions, load in arrays.batches(repeated):
+            for position, array in zip(positions.tolist(), load()):
+                content = array.shape, hash(array.astype(np.float64).tobytes())
+                if seen.setdefault(ids[position], content) != content:
+                    raise AirError(
+                        f"question {ids[position]!r} is given twice, with different values. Keep one."
+                    )
+    return known[np.sort(np.unique(codes[known], return_index=True)[1])]
+
+
+def _load_maps(
+    origin: str, ids: list[str], codes: np.ndarray, load: Loader, interpret: Interpreter
+) -> list[Maps]:
+    with files.reading(origin, "attention"):
+        return [
+            replace(maps, codes=codes[rows])
+            for rows, values in stacks(load())
+            for maps in interpret(
+                values, ids if len(rows) == len(ids) else [ids[r] for r in rows.tolist()], rows
+            )
+        ]
+
+
+def _grids(grid: Grid, values: np.ndarray, ids: list[str], rows: np.ndarray) -> list[Maps]:
+    return averaged(ids, as_grids(values, grid, ids), None, None)
+
+
+def _weights(
+    proposals: Proposals, box_set: np.ndarray, values: np.ndarray, ids: list[str], rows: np.ndarray
+) -> list[Maps]:
+    used, box_set = np.unique(box_set[rows], return_inverse=True)
+    boxes = proposals.boxes[used]
+    weights = as_weights(values, proposals.counts[used][box_set], boxes[box_set], ids)
+    return averaged(ids, weights, boxes[:, : weights.shape[2]], box_set)

@@ -1,0 +1,18 @@
+"""Any container of arrays by question id. The arrays' shapes and the user's options give the geometry."""
+
+from pathlib import Path
+
+from air_eval.formats import files
+from air_eval.formats.arrays import read_arrays
+from air_eval.formats.arrays.base import Arrays
+from air_eval.sources.keyed import Request, keyed_shards
+from air_eval.sources.source import Source
+
+
+def read(path: Path, request: Request) -> list[Source]:
+    return [from_arrays(read_arrays(path), request.name or files.stem(path), str(path), request)]
+
+
+def from_arrays(arrays: Arrays, name: str, origin: str, request: Request) -> Source:
+    shards, left_out = keyed_shards(arrays, origin, request)
+    return Source(name, origin, shards, left_out=left_out)

@@ -1,0 +1,36 @@
+"""What every reader of attention or gaze hands to the scorer."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from air_eval.attention.maps import Maps, SourceInfo
+from air_eval.grading.performance import Answers
+
+NOT_IN_STUDY = "ids that are not in the study"
+
+Shard = Callable[[], list[Maps]]
+"""Loads some megabytes of maps. It runs on a thread or another machine, so it must pickle."""
+
+
+def list_reasons(left_out: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in left_out.items()) or "none"
+
+
+@dataclass(frozen=True)
+class Source:
+    """One named attention, not yet loaded."""
+
+    name: str
+    origin: str
+    """The file that it comes from, or a few words if there is none."""
+    shards: Iterable[Shard]
+    info: SourceInfo = field(default_factory=SourceInfo)
+    answers: Answers | None = None
+    left_out: dict[str, int] = field(default_factory=dict)
+    """What the reader passed over: counts by reason, such as `fixations off the image`."""
+    extras: dict[str, pa.Table] = field(default_factory=dict)
+    """Tables to keep with the source, such as `fixations`."""
+    siblings: tuple[str, ...] = ()
+    """The names of all sources that its file could give. Those that it no longer gives are outdated."""

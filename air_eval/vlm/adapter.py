@@ -1,0 +1,289 @@
+"""What each family of models must supply, and the reading of a batch of questions that they share."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from air_eval.errors import AirError
+from air_eval.grading.answers import compare_answers, normalise_answer
+from air_eval.reporting.escape import without_folders
+from air_eval.runtime.devices import computing
+from air_eval.runtime.precision import in_float32
+from air_eval.vlm.geometry import Layout
+from air_eval.vlm.recorder import Extra, Recorder
+from air_eval.vlm.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply
+
+GENERIC_PROMPT = "Write a general description of the image."
+LESS_MEMORY = "--precision bfloat16, a smaller model or another --device"
+
+Seen = TypeVar("Seen")
+"""What a family keeps of an image for all of its questions."""
+Asked = TypeVar("Asked")
+"""What it keeps of a batch of questions in order to answer them."""
+
+
+@dataclass
+class Encoded(Generic[Seen]):
+    layout: Layout
+    seen: Seen
+    generic: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One question's answer and attention. Arrays end in the image tokens, which `layout` places."""
+
+    layout: Layout
+    answer: str | None
+    probability: float
+    """Of the right answer; NaN where that is unknown, and where the model is still thinking."""
+    heads: np.ndarray
+    """(layers, heads, tokens)."""
+    generic: np.ndarray | None = None
+    """The same for `GENERIC_PROMPT`."""
+    gradient: np.ndarray | None = None
+    """(layers, tokens)."""
+    rollout: np.ndarray | None = None
+    """(layers, tokens): the rollout from each layer down."""
+    no_answer: str | None = None
+    """Why `answer` is None."""
+    tokens: tuple[int, ...] = ()
+    """The reply's."""
+
+
+class Adapter(ABC, Generic[Seen, Asked]):
+    """A transformers model with its processor."""
+
+    processor_class: ClassVar[str]
+    attention_implementation: ClassVar[str] = "sdpa"
+    default_instruction: ClassVar[str] = ""
+
+    def __init__(
+        self,
+        model: Any,
+        processor: Any,
+        *,
+        resolution: int | None = None,
+        instruction: str | None = None,
+        bfloat16_vision: bool = False,
+    ) -> None:
+        self.model, self.processor, self.tokenizer = model.eval(), processor, processor.tokenizer
+        self.device = model.device
+        self.resolution, self.bfloat16_vision = resolution, bfloat16_vision
+        self.instruction = self.default_instruction if instruction is None else instruction
+        self.image_options = {} if resolution is None else self._resolution_options(resolution)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """All that decides the model's output. `weights` is a digest of a sample of every parameter."""
+        digest = hashlib.sha256()
+        for weight in self.model.parameters():
+            sample = weight.detach().flatten()[:: weight.numel() // 256 + 1]
+            digest.update(sample.float().cpu().numpy().tobytes())
+        settings = {
+            "model": without_folders(self.model.name_or_path) or type(self.model).__name__,
+            "weights": digest.hexdigest()[:12],
+            "configuration": self._configuration_digest(),
+            "precision": "mixed" if self.bfloat16_vision else str(self.model.dtype).removeprefix("torch."),
+            "resolution": str(self.resolution or "default"),
+            "instruction": self.instruction,
+        }
+        return {name: value for name, value in settings.items() if value}
+
+    def _configuration_digest(self) -> str:
+        """Of what people edit in a model's folder: its sizes, its chat template and its vocabulary."""
+        parts = [
+            self.model.config.to_diff_dict() | {"transformers_version": None, "_name_or_path": None},
+            self.processor.to_dict(),
+            self.processor.image_processor.to_dict(),
+            self.processor.chat_template,
+            self.tokenizer.get_vocab(),
+            self._stop_tokens,
+        ]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
+
+    @torch.no_grad()
+    def encode(self, photo: Image) -> Encoded[Seen]:
+        """Do all the work that does not depend on the question."""
+        with self._computing(f"a lower --resolution (SmolVLM and Qwen-VL), {LESS_MEMORY}"):
+            return self._encode(photo)
+
+    def read(
+        self,
+        image: Encoded[Seen],
+        questions: Sequence[str],
+        right_answers: Sequence[str | None],
+        extras: Collection[Extra] = (),
+    ) -> list[Reading]:
+        """Answer a batch of questions about one image, and record where the model looks."""
+        with self._computing(f"a lower --batch-size, {LESS_MEMORY}"):
+            return self._read(image, questions, right_answers, extras)
+
+    @torch.no_grad()
+    def probability(
+        self, image: Encoded[Seen], question: str, answer: str | None, earlier: Sequence[int] = ()
+    ) -> float:
+        """`Reading.probability` alone. The tokens of an `earlier` reply count as the model's own do."""
+        with self._computing(LESS_MEMORY):
+            asked = self._ask(image.seen, [question], ())[0]
+            return self._probabilities(asked, self._replies(asked), [answer], earlier)[0]
+
+    @contextmanager
+    def _computing(self, advice: str) -> Iterator[None]:
+        # A caller's autocast would round the attention, under settings that say float32.
+        with computing(f"Try {advice}."), in_float32(self.device):
+            yield
+
+    def _read(
+        self,
+        image: Encoded[Seen],
+        questions: Sequence[str],
+        right_answers: Sequence[str | None],
+        extras: Collection[Extra],
+    ) -> list[Reading]:
+        if "generic" in extras and image.generic is None:
+            with torch.no_grad():
+                image.generic = _by_layer(self._ask(image.seen, [GENERIC_PROMPT], ())[1].heads)[0]
+        with torch.set_grad_enabled("gradient" in extras):
+            asked, recorder, embeddings = self._ask(image.seen, questions, extras)
+        with torch.no_grad():
+            replies = self._replies(asked)
+            probabilities = self._probabilities(asked, replies, right_answers)
+            arrays = {"heads": _by_layer(recorder.heads)}
+            if "rollout" in extras:
+                arrays["rollout"] = self._rollout(image.seen, recorder).cpu().numpy()
+        if "gradient" in extras:
+            with torch.enable_grad():
+                # The model's own answer, so that no map depends on the right one.
+                own = [reply.tokens for reply in replies]
+                said, stopped = self._log_probabilities(asked, list(range(len(own))), own)
+                ended = [row for row, tokens in enumerate(own) if len(tokens) <= MAX_ANSWER_TOKENS]
+                torch.autograd.grad(said.sum() + stopped[ended].sum(), embeddings)
+            arrays["gradient"] = _by_layer([gradient for _, gradient in sorted(recorder.gradients.items())])
+        _require_finite(*arrays.values())
+        return [
+            Reading(
+                image.layout,
+                reply.answer,
+                probabilities[row],
+                generic=image.generic,
+                no_answer=reply.no_answer,
+                tokens=tuple(reply.tokens),
+                **{name: array[row] for name, array in arrays.items()},
+            )
+            for row, reply in enumerate(replies)
+        ]
+
+    def _replies(self, asked: Asked) -> list[Reply]:
+        return [self._parse(tokens) for tokens in self._answer(asked)]
+
+    def _parse(self, tokens: list[int]) -> Reply:
+        return parse_reply(tokens, self.tokenizer)
+
+    def _probabilities(
+        self, asked: Asked, replies: list[Reply], answers: Sequence[str | None], earlier: Sequence[int] = ()
+    ) -> list[float]:
+        """The probability of saying each answer, in any of its ways, and then stopping."""
+        spelled, totals = [], np.full(len(replies), np.nan)
+        for row, (reply, answer) in enumerate(zip(replies, answers, strict=True)):
+            if answer and reply.no_answer != THINKING:
+                ways = self._ways_to_say(answer, reply)
+                if earlier:
+                    ways |= self._ways_to_say(answer, self._parse(list(earlier)))
+                spelled += [(row, list(tokens)) for tokens in sorted(ways)]
+                totals[row] = 0
+        if spelled:
+            rows, tokens = map(list, zip(*spelled))
+            said, stopped = self._log_probabilities(asked, rows, tokens)
+            chances = (said + stopped).cpu().double().exp().numpy()  # Apple's GPUs have no float64
+            _require_finite(chances)
+            np.add.at(totals, rows, chances)
+        return totals.clip(max=1).tolist()
+
+    def _ways_to_say(self, answer: str, reply: Reply) -> set[tuple[int, ...]]:
+        """The usual spellings, those in the manner of the reply, and the reply if it is right."""
+        ways = self._spellings(answer)
+        if reply.lead or reply.tail:
+            # Also around a wrong reply, or the probability would leap where the greedy answer changes.
+            spellings = self._spellings(answer, after=self.tokenizer.decode(reply.lead))
+            alike = [reply.lead + tokens + reply.tail for tokens in spellings]
+            ways += [tokens for tokens in alike if self._parse(tokens).answer == normalise_answer(answer)]
+        if compare_answers([reply.answer], [answer])[0] == 1:
+            ways.append(reply.tokens)
+        return set(map(tuple, ways))
+
+    def _log_probabilities(
+        self, asked: Asked, rows: list[int], answers: list[list[int]]
+    ) -> tuple[Tensor, Tensor]:
+        """Of saying each answer's tokens, and of stopping after them."""
+        tokens, is_token = self._pad(answers)
+        predicted = self._logits(asked, rows, tokens, is_token).float().log_softmax(dim=-1)
+        said = predicted[:, :-1].gather(2, tokens[..., None])[..., 0].where(is_token, 0).sum(dim=1)
+        after = predicted[torch.arange(len(rows)), is_token.sum(dim=1)]
+        return said, after[:, self._stop_tokens].logsumexp(dim=1)
+
+    def _pad(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+        """Rows padded with zeros on the right, and which places are real."""
+        padded = pad_sequence([torch.tensor([*row, 0]) for row in rows], batch_first=True)
+        is_real = torch.arange(padded.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
+        width = max(1, padded.shape[1] - 1)
+        return padded[:, :width].to(self.device), is_real[:, :width].to(self.device)
+
+    def _until_stop(self, generated: Tensor) -> list[list[int]]:
+        is_stop = torch.isin(generated, torch.tensor(self._stop_tokens, device=self.device))
+        return [row[keep].tolist() for row, keep in zip(generated, is_stop.cumsum(dim=1) == 0)]
+
+    def _vision_precision(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16_vision)
+
+    def _resolution_options(self, resolution: int) -> dict[str, Any]:
+        """The image processor's options that give `resolution`."""
+        raise AirError(f"{self.model.config.model_type} models fix their resolution. Leave out --resolution.")
+
+    @property
+    @abstractmethod
+    def _stop_tokens(self) -> list[int]: ...
+
+    @abstractmethod
+    def _encode(self, photo: Image) -> Encoded[Seen]: ...
+
+    @abstractmethod
+    def _ask(
+        self, seen: Seen, questions: Sequence[str], extras: Collection[Extra]
+    ) -> tuple[Asked, Recorder, Tensor]:
+        """Run the questions. Also returns their embeddings, where the backward pass ends."""
+
+    @abstractmethod
+    def _answer(self, asked: Asked) -> list[list[int]]:
+        """The greedy replies without their stop token. One that never stopped has `MAX_REPLY_TOKENS`."""
+
+    @abstractmethod
+    def _logits(self, asked: Asked, rows: list[int], tokens: Tensor, is_token: Tensor) -> Tensor:
+        """(len(rows), tokens + 1, vocabulary): the predictions before each token and after the last."""
+
+    @abstractmethod
+    def _spellings(self, answer: str, after: str = "") -> list[list[int]]:
+        """The usual token sequences of this answer, in a reply that has begun with `after`."""
+
+    @abstractmethod
+    def _rollout(self, seen: Seen, recorder: Recorder) -> Tensor:
+        """(batch, layers, image tokens)."""
+
+
+def _require_finite(*arrays: np.ndarray) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise AirError("The model's attention or output is not finite. Run it with --precision float32.")
+
+
+def _by_layer(layers: list[Tensor]) -> np.ndarray:
+    return torch.stack(layers, dim=1).cpu().numpy()

@@ -1,0 +1,131 @@
+"""BLIP for question answering: the question encoder's cross-attention to the image."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from air_eval.errors import AirError
+from air_eval.vlm.adapter import Adapter, Encoded
+from air_eval.vlm.geometry import Layout, View, token_grid
+from air_eval.vlm.precision import float32_projections
+from air_eval.vlm.recorder import Extra, Recorder
+from air_eval.vlm.replies import MAX_REPLY_TOKENS, Reply
+
+
+class Questions(NamedTuple):
+    states: Tensor
+    is_token: Tensor
+
+
+class Blip(Adapter[Tensor, Questions]):
+    processor_class = "BlipProcessor"
+    attention_implementation = "eager"  # the only one that BLIP has
+
+    @property
+    def _stop_tokens(self) -> list[int]:
+        return [self.model.config.text_config.sep_token_id]
+
+    def _encode(self, photo: Image) -> Encoded[Tensor]:
+        pixels = self.processor.image_processor(photo, return_tensors="pt")["pixel_values"]
+        with self._vision_precision():
+            patches = self.model.vision_model(pixels.to(self.device, self.model.dtype)).last_hidden_state
+        rows, columns = (side // self.model.config.vision_config.patch_size for side in pixels.shape[-2:])
+        after_class_token = View(token_grid(rows, columns, first=1))
+        return Encoded(Layout((after_class_token,), patches.shape[1]), patches.to(self.model.dtype))
+
+    def _ask(
+        self, seen: Tensor, questions: Sequence[str], extras: Collection[Extra]
+    ) -> tuple[Questions, Recorder, Tensor]:
+        prompts = [f"{question} {self.instruction}" for question in questions]
+        tokens, is_token = self._pad(self.tokenizer(prompts, split_special_tokens=True)["input_ids"])
+        if tokens.shape[1] > (limit := self.model.config.text_config.max_position_embeddings):
+            raise AirError(f"A question has {tokens.shape[1]} tokens; the model takes {limit}. Shorten it.")
+        encoder = self.model.text_encoder
+        embeddings = encoder.get_input_embeddings()(tokens).detach().requires_grad_()
+        recorder = Recorder(is_token, torch.arange(seen.shape[1], device=self.device), extras)
+        with ExitStack() as hooks:
+            for layer in encoder.encoder.layer:
+                own, cross = layer.attention.self, layer.crossattention.self
+                hooks.enter_context(own.register_forward_hook(lambda _, __, out: recorder.add_flow(out[1])))
+                hooks.enter_context(
+                    cross.register_forward_hook(lambda _, __, out: recorder.add_layer(out[1]))
+                )
+                hooks.enter_context(self._in_float32(own))
+                hooks.enter_context(self._in_float32(cross))
+            # The image stays a batch of one, so that its keys and values are projected once.
+            output = encoder(
+                inputs_embeds=embeddings.clone(),  # changed in place
+                attention_mask=is_token,
+                encoder_hidden_states=seen,
+            )
+        return Questions(output.last_hidden_state, is_token), recorder, embeddings
+
+    @contextmanager
+    def _in_float32(self, attention: Any) -> Iterator[None]:
+        dtype = self.model.dtype
+        with (
+            float32_projections([attention.query, attention.key, attention.value]),
+            attention.register_forward_hook(lambda _, __, out: (out[0].to(dtype), *out[1:])),
+        ):
+            yield
+
+    def _answer(self, asked: Questions) -> list[list[int]]:
+        with self._hiding_padding(asked.is_token):
+            generated = self.model.text_decoder.generate(
+                input_ids=self._start(len(asked.states)),
+                encoder_hidden_states=asked.states,
+                eos_token_id=self._stop_tokens,
+                pad_token_id=self.model.config.text_config.pad_token_id,
+                max_new_tokens=MAX_REPLY_TOKENS,
+                do_sample=False,
+                num_beams=1,
+            )
+        return self._until_stop(generated[:, 1:])
+
+    def _parse(self, tokens: list[int]) -> Reply:
+        reply = super()._parse(tokens)
+        # The tokenizer gives "t-shirt" back as "t - shirt", which would count as wrong.
+        return replace(reply, answer=reply.answer and re.sub(r" ([-']) ", r"\1", reply.answer))
+
+    def _logits(self, asked: Questions, rows: list[int], tokens: Tensor, is_token: Tensor) -> Tensor:
+        tokens = torch.cat([self._start(len(rows)), tokens], dim=1)
+        with self._hiding_padding(asked.is_token[rows]):
+            return self.model.text_decoder(tokens, encoder_hidden_states=asked.states[rows]).logits
+
+    def _spellings(self, answer: str, after: str = "") -> list[list[int]]:
+        return [self.tokenizer.encode(answer, add_special_tokens=False)]
+
+    def _rollout(self, seen: Tensor, recorder: Recorder) -> Tensor:
+        layers = []
+        from_image = torch.zeros_like(recorder.flows[1])
+        for own, cross in zip(recorder.flows[::2], recorder.flows[1::2]):
+            from_image = ((from_image + own @ from_image) / 2 + cross) / 2
+            layers.append(torch.einsum("btk,bt->bk", from_image, recorder.weights))
+        return torch.stack(layers, dim=1)
+
+    def _start(self, count: int) -> Tensor:
+        return torch.full((count, 1), self.model.decoder_start_token_id, device=self.device)
+
+    @contextmanager
+    def _hiding_padding(self, is_token: Tensor) -> Iterator[None]:
+        """Mask the questions' padding from the answer decoder.
+
+        transformers drops this mask on its way to the cross-attention, so that in a padded batch a
+        question's answer would depend on the length of its neighbours.
+        """
+        mask = torch.where(is_token, 0.0, -torch.inf)[:, None, None].to(self.model.dtype)
+
+        def add_mask(_: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+            return args, kwargs | {"encoder_attention_mask": mask}
+
+        with ExitStack() as hooks:
+            for layer in self.model.text_decoder.bert.encoder.layer:
+                attention = layer.crossattention.self
+                hooks.enter_context(attention.register_forward_pre_hook(add_mask, with_kwargs=True))
+            yield

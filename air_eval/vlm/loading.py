@@ -1,0 +1,114 @@
+"""Finding the adapter for a hub name, a folder, or a model in memory."""
+
+import os
+from typing import Any
+
+import torch
+
+from air_eval.errors import AirError
+from air_eval.formats.files import PathLike
+from air_eval.runtime.devices import computing, pick_device
+from air_eval.runtime.hub import load_weights, loading
+from air_eval.vlm.adapter import LESS_MEMORY, Adapter
+from air_eval.vlm.blip import Blip
+from air_eval.vlm.idefics import Idefics
+from air_eval.vlm.llava import Llava, LlavaNext
+from air_eval.vlm.qwen import Qwen2, Qwen3, Qwen25
+
+ADAPTERS: dict[str, type[Adapter]] = {
+    "BlipForQuestionAnswering": Blip,
+    "Idefics3ForConditionalGeneration": Idefics,
+    "SmolVLMForConditionalGeneration": Idefics,
+    "LlavaForConditionalGeneration": Llava,
+    "LlavaNextForConditionalGeneration": LlavaNext,
+    "Qwen2VLForConditionalGeneration": Qwen2,
+    "Qwen2_5_VLForConditionalGeneration": Qwen25,
+    "Qwen3VLForConditionalGeneration": Qwen3,
+}
+PRECISIONS = {"float32": torch.float32, "mixed": torch.float32, "bfloat16": torch.bfloat16}
+
+
+@computing(f"Try {LESS_MEMORY}.")
+def load_pretrained(
+    name: PathLike,
+    *,
+    device: str = "auto",
+    precision: str = "float32",
+    resolution: int | None = None,
+    instruction: str | None = None,
+) -> Adapter:
+    """Load a model by its Hugging Face name, or from a folder. No code of its own is ever run.
+
+    Args:
+        precision: `float32`, `bfloat16`, or `mixed`, in which only the vision tower runs in bfloat16.
+        resolution: The longest side that SmolVLM tiles, or the side of the largest square that Qwen-VL
+            takes in, in pixels. The default is the model's own.
+        instruction: The text after each question. The default asks chat models for a short answer.
+    """
+    name = os.fspath(name)
+    if precision not in PRECISIONS:
+        raise AirError(f"There is no precision {precision!r}. Choose from: {', '.join(PRECISIONS)}.")
+    target = pick_device(device)
+    with loading(name):
+        import transformers
+
+        config, _ = transformers.PreTrainedConfig.get_config_dict(name)
+        if not config:
+            raise FileNotFoundError("it has no config.json")
+        architecture = (config.get("architectures") or ["model of no stated architecture"])[0]
+        family = _family(name, [architecture])
+        processor = images_only(family.processor_class).from_pretrained(
+            name,
+            backend="pil",  # the same pixels with torchvision as without
+            trust_remote_code=False,
+        )
+        model = load_weights(
+            getattr(transformers, architecture),
+            name,
+            PRECISIONS[precision],
+            attn_implementation=family.attention_implementation,  # a config could name a hub kernel
+        )
+    return family(
+        model.to(target),
+        processor,
+        resolution=resolution,
+        instruction=instruction,
+        bfloat16_vision=precision == "mixed",
+    )
+
+
+def adapt(
+    model: Any, processor: Any, *, resolution: int | None = None, instruction: str | None = None
+) -> Adapter:
+    """Wrap a transformers model that is already in memory. It is put in evaluation mode."""
+    family = _family("The model", [base.__name__ for base in type(model).__mro__])
+    return family(model, processor, resolution=resolution, instruction=instruction)
+
+
+def as_adapter(model: Adapter | PathLike, **options: Any) -> Adapter:
+    """Load `model` with these options of `load_pretrained`, unless it is loaded already."""
+    options = {name: value for name, value in options.items() if value is not None}
+    if not isinstance(model, Adapter):
+        return load_pretrained(model, **options)
+    if options:
+        raise AirError(f"The model is loaded already. Give {', '.join(options)} when loading it.")
+    return model
+
+
+def images_only(processor_class: str) -> Any:
+    """A processor class without its video half, which cannot be loaded without torchvision."""
+    import transformers
+
+    base = getattr(transformers, processor_class)
+    parts = [part for part in base.get_attributes() if part != "video_processor"]
+    return type(processor_class, (base,), {"get_attributes": classmethod(lambda _: parts)})
+
+
+def _family(name: str, architectures: list[str]) -> type[Adapter]:
+    for architecture in architectures:
+        if architecture in ADAPTERS:
+            return ADAPTERS[architecture]
+    raise AirError(
+        f"{name} is a {architectures[0]}, which is not supported; a model's own code is never run.\n"
+        f"Supported are: {', '.join(ADAPTERS)}."
+    )

@@ -1,0 +1,134 @@
+"""A study's questions, grouped by photo so that each photo is encoded once."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from air_eval.errors import AirError, log
+from air_eval.formats.files import read_bytes
+from air_eval.formats.photos import read_photo
+from air_eval.sources.source import list_reasons
+from air_eval.study.study import Study
+from air_eval.vlm.adapter import Adapter, Reading
+from air_eval.vlm.recorder import Extra
+from air_eval.workflow.score import score_maps
+
+BATCH_SIZE = 16
+SHAPE_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class Photo:
+    image_id: str
+    path: Path
+    question_ids: list[str] = field(default_factory=list)
+    questions: list[str] = field(default_factory=list)
+    answers: list[str | None] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        """Changes with the picture and with its questions, so that no stale work is resumed."""
+        asked = repr((self.question_ids, self.questions, self.answers)).encode()
+        return hashlib.sha256(asked + read_bytes(self.path)).hexdigest()
+
+    def key_with_regions(self, study: Study) -> str:
+        """The same, for work that also depends on the study's regions."""
+        size = study.catalog.sizes[study.catalog.rows[self.question_ids[0]]].tolist()
+        regions = repr(
+            [size, *([boxes.tolist() for boxes in study.regions(one)] for one in self.question_ids)]
+        )
+        return f"{self.key} {study.signature} {hashlib.sha256(regions.encode()).hexdigest()}"
+
+    def read(
+        self, adapter: Adapter, extras: Collection[Extra], batch_size: int | None = None
+    ) -> list[Reading]:
+        batch_size = BATCH_SIZE if batch_size is None else batch_size
+        if batch_size < 1:
+            raise AirError(f"The batch size must be at least 1, not {batch_size}.")
+        image = adapter.encode(read_photo(self.path))
+        batches = (slice(start, start + batch_size) for start in range(0, len(self.questions), batch_size))
+        return [
+            reading
+            for batch in batches
+            for reading in adapter.read(image, self.questions[batch], self.answers[batch], extras)
+        ]
+
+
+def gather_photos(
+    study: Study, limit: int | None = None, *, need_regions: bool = False
+) -> tuple[list[Photo], dict[str, int]]:
+    """The first `limit` questions that a model can be asked, and counts of those that it cannot."""
+    if limit is not None and limit < 1:
+        raise AirError(f"The limit must be at least 1, not {limit}.")
+    scorable = with_regions(study)
+    paths = {image_id: study.photo(image_id) for image_id in study.questions["image_id"].unique()}
+    photos: dict[str, Photo] = {}
+    left_out: Counter[str] = Counter()
+    taken, size_of = 0, cache(_size)
+    for row in study.questions.itertuples():
+        if (path := paths[row.image_id]) is None:
+            left_out["no photo"] += 1
+        elif not _text(row.question):
+            left_out["no question text"] += 1
+        elif need_regions and row.question_id not in scorable:
+            left_out["no regions"] += 1
+        elif taken == limit:
+            left_out["beyond the limit"] += 1
+        elif size_of(path) is None:
+            left_out["unreadable photo"] += 1
+        else:
+            photo = photos.setdefault(row.image_id, Photo(row.image_id, path))
+            photo.question_ids.append(row.question_id)
+            photo.questions.append(row.question.strip())
+            photo.answers.append(_text(row.answer))
+            taken += 1
+    reasons = list_reasons(left_out)
+    if not photos:
+        raise AirError(
+            f"{study.path or 'The study'}: no question can be asked ({reasons}). "
+            "A pretrained model needs the questions' text, and the photos. Give their folder with --images."
+        )
+    if left_out:
+        log.warning(
+            "Left out %s of %s questions: %s.", f"{left_out.total():,}", f"{len(study.questions):,}", reasons
+        )
+    if odd := [photo for photo in photos.values() if _has_other_shape(study, photo, size_of(photo.path))]:
+        log.warning(
+            f"{len(odd):,} of {len(photos):,} photos, such as {odd[0].path.name}, have another shape than "
+            "their scene graphs. If they were cropped, padded or turned, their scores are wrong."
+        )
+    return list(photos.values()), dict(left_out)
+
+
+def _size(path: Path) -> tuple[int, int] | None:
+    """The whole photo is decoded, so that a broken one cannot end a long run half way."""
+    try:
+        return read_photo(path).size
+    except AirError:
+        return None
+
+
+def _has_other_shape(study: Study, photo: Photo, size: tuple[int, int] | None) -> bool:
+    across, down = study.catalog.sizes[study.catalog.rows[photo.question_ids[0]]] / size
+    return abs(across - down) > SHAPE_TOLERANCE * down
+
+
+def with_regions(study: Study) -> set[str]:
+    """The ids of the questions that have a step with a region."""
+    return set(study.steps.loc[study.steps["no_region"].isna(), "question_id"])
+
+
+def step_scores(study: Study, question_id: str, grids: np.ndarray) -> np.ndarray:
+    """(..., steps): the AiR-E of each of (..., H, W) maps for one question; NaN where there is none."""
+    maps = grids.reshape(-1, *grids.shape[-2:])
+    scores = score_maps(study, [question_id] * len(maps), maps, grid="stored")["air_e"]
+    return scores.to_numpy().reshape(*grids.shape[:-2], -1)
+
+
+def _text(value: object) -> str | None:
+    return value.strip() or None if isinstance(value, str) else None

@@ -1,0 +1,78 @@
+"""What a model's greedy tokens amount to: an answer, or the reason why they are none."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from air_eval.errors import log
+from air_eval.grading.answers import normalise_answer
+from air_eval.sources.source import list_reasons
+
+MAX_ANSWER_TOKENS = 10
+MAX_REPLY_TOKENS = MAX_ANSWER_TOKENS + 1
+"""With room for the stop token."""
+CUT_OFF = f"cut off at {MAX_ANSWER_TOKENS} tokens"
+THINKING = "still thinking"
+NEARLY_ALL = 0.9
+
+_OPENING, _CLOSING = re.compile("<think(ing)?>"), re.compile("</think(ing)?>")
+
+
+@dataclass(frozen=True)
+class Reply:
+    tokens: list[int]
+    """Without the stop token."""
+    answer: str | None = None
+    no_answer: str | None = None
+    """Why there is none."""
+    lead: list[int] = field(default_factory=list)
+    """The tokens before the answer's words: blanks, and a finished thought."""
+    tail: list[int] = field(default_factory=list)
+    """Those after them: blanks and a full stop."""
+
+
+def opens_thought(prompt: str) -> bool:
+    """Whether the chat template starts the reply inside a thinking block."""
+    return bool(re.search(rf"{_OPENING.pattern}\s*$", prompt))
+
+
+def parse_reply(tokens: list[int], tokenizer: Any, in_thought: bool = False) -> Reply:
+    """`in_thought` says that the prompt has opened a thinking block."""
+
+    def words(part: list[int]) -> str:
+        return normalise_answer(tokenizer.decode(part, skip_special_tokens=True))
+
+    # A tag may be a special token, or several ordinary ones.
+    text, start, end = tokenizer.decode(tokens), 0, len(tokens)
+    if _CLOSING.search(text):
+        start = next(n for n in range(end + 1) if _CLOSING.search(tokenizer.decode(tokens[:n])))
+    elif in_thought or _OPENING.search(text):
+        return Reply(tokens, no_answer=THINKING)
+    if end > MAX_ANSWER_TOKENS:
+        # After a thought, the right answer alone is as unlikely as within one.
+        return Reply(tokens, no_answer=THINKING if start else CUT_OFF)
+    answer = words(tokens[start:])
+    while end > start and not words(tokens[end - 1 : end]):
+        end -= 1
+    while start < end and not words(tokens[start : start + 1]):
+        start += 1
+    return Reply(tokens, answer, lead=tokens[:start], tail=tokens[end:])
+
+
+def count_unanswered(reasons: Sequence[str | None]) -> tuple[dict[str, int], tuple[str, ...]]:
+    """From each reply's `no_answer`, the counts by reason and, if there are any, a logged warning."""
+    counts = Counter(reason for reason in reasons if reason)
+    if not counts:
+        return {}, ()
+    warning = f"{counts.total():,} of {len(reasons):,} replies hold no answer ({list_reasons(counts)})."
+    if counts.total() >= NEARLY_ALL * len(reasons):
+        warning += " The model gives hardly any short answers, so its accuracy and probabilities say nothing."
+        warning += (
+            " Use a version of it that does not think, such as its Instruct one."
+            if counts[THINKING] > counts[CUT_OFF]
+            else " Ask for a single word with --instruction."
+        )
+    log.warning(warning)
+    return dict(counts), (warning,)

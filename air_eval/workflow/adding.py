@@ -1,0 +1,215 @@
+"""Adding sources to a study: scoring their shards and storing the result in one change."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from air_eval.analysis.metrics import METRICS, find_metric, metric_names
+from air_eval.attention.maps import SourceInfo
+from air_eval.datasets.gqa.programs import OPERATIONS
+from air_eval.errors import AirError, doubt, gathering_doubts, log
+from air_eval.memory import without_garbage_collection
+from air_eval.ragged import reduce_rows
+from air_eval.sources.source import Source
+from air_eval.study import revisions
+from air_eval.study.folder import Change, changing
+from air_eval.study.manifest import Manifest, SourceRecord
+from air_eval.study.source_files import check_name
+from air_eval.study.study import Study, open_study
+from air_eval.workflow.shards import Scorer, score_here
+from air_eval.workflow.source_writer import SourceWriter, Tally
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from air_eval.workflow.cluster import Cluster
+
+KEEP_MAPS_MB = 512
+SIGNED = (
+    "maps have negative values, and were scored as they are. If they are logits, apply the softmax first."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scored:
+    """The outcome of scoring one or more sources."""
+
+    study: Study
+    sources: list[SourceRecord]
+    means: list[dict[str, Any]]
+    """The rows of `summary`."""
+
+    @cached_property
+    def summary(self) -> "DataFrame":
+        """A row for each source and metric: the mean over each operation's steps, and over all."""
+        import pandas as pd
+
+        return pd.DataFrame(self.means)
+
+    @cached_property
+    def scores(self) -> "DataFrame":
+        """source, question_id, step, operation, air_e and any other metrics."""
+        import pandas as pd
+
+        stored = open_study(self.study).sources
+        if any(stored.get(source.name) != source for source in self.sources):
+            raise AirError("These scores were replaced or removed before they were read. Use `study.scores`.")
+        frames = {s.name: self.study.scores(s.name).drop(columns=["row", "question"]) for s in self.sources}
+        return pd.concat(frames, names=["source"]).reset_index(level=0).reset_index(drop=True)
+
+
+def scorer_of(study: Study, metrics: Sequence[str]) -> Scorer:
+    is_released = study.manifest.protocol == "released"
+    return Scorer(study.plan, study.catalog, tuple(map(find_metric, metrics)), empty_is_flat=is_released)
+
+
+@without_garbage_collection()
+def add_sources(
+    study: Study,
+    sources: Iterable[Source],
+    *,
+    metrics: Sequence[str] = (),
+    replace: bool = False,
+    keep_maps: float = KEEP_MAPS_MB,
+    cluster: "Cluster | None" = None,
+    seen: Manifest | None = None,
+) -> Scored:
+    """Score sources and store all of them, or none.
+
+    A source takes the place of one of its name only if both come from the same file, or with `replace`.
+    `seen` is the manifest as it was when a baseline began to read the source that it is made from.
+    """
+    metrics, seen = metric_names(metrics), seen or study.manifest
+    scorer = scorer_of(study, metrics)
+    records: dict[str, SourceRecord] = {}
+    siblings: dict[str, str] = {}
+    means = []
+    with changing(study.folder) as change:
+        for source in sources:
+            check_name(source.name)
+            if source.info.kind == "human" and source.answers and source.answers.kind == "probability":
+                # People give no probability: a number for them is the share who were right.
+                source = dataclasses.replace(
+                    source, answers=dataclasses.replace(source.answers, kind="share")
+                )
+            if source.name.casefold() in map(str.casefold, records):
+                raise AirError(
+                    f"{source.origin}: a second source would be named {source.name!r}. Rename its file."
+                )
+            identity = str(Path(source.origin).resolve()) if Path(source.origin).exists() else source.origin
+            _require_room(study.manifest, source.name, identity, replace)
+            _require_no_loss(study.manifest, source, metrics, replace)
+            siblings |= dict.fromkeys(source.siblings, identity)
+            record, tally = _score(study, change, scorer, source, metrics, keep_maps, cluster)
+            record.origin = identity
+            records[source.name] = record
+            means += _means(study, record, tally, metrics)
+        with revisions.last_look(change) as now:
+            bases = [record.made_from for record in records.values() if record.made_from]
+            now = revisions.require_unchanged(study.folder, seen, now, bases)
+            origins = siblings | {record.name: record.origin for record in records.values()}
+            for name, origin in origins.items():
+                _require_room(now, name, origin, replace)
+            kept = {name: old for name, old in now.sources.items() if name in records or name not in origins}
+            study.manifest = revisions.commit(
+                change, now, msgspec.structs.replace(now, sources=kept | records)
+            )
+    for name in origins.keys() & now.sources.keys():
+        log.info(f"{'Replaced' if name in records else 'Removed'} the earlier scores of {name}.")
+    return Scored(study, list(records.values()), means)
+
+
+def with_doubts(source: Source, doubts: Iterable[str]) -> Source:
+    return dataclasses.replace(source, info=_warned(source.info, doubts))
+
+
+def _warned(info: SourceInfo, doubts: Iterable[str]) -> SourceInfo:
+    warnings = dict.fromkeys([*info.warnings, *doubts])
+    return msgspec.structs.replace(info, warnings=tuple(warnings))
+
+
+def _require_no_loss(manifest: Manifest, source: Source, metrics: list[str], replace: bool) -> None:
+    if replace or (before := manifest.sources.get(source.name)) is None:
+        return
+    lost = ["--answers"] * bool(before.performance and not source.answers)
+    lost += [f"--metric {metric}" for metric in before.metrics if metric not in metrics]
+    if lost:
+        raise AirError(
+            f"{source.name} was scored with {' and '.join(lost)}, which this run would delete.\n"
+            "Give the same again, or --replace."
+        )
+
+
+def _require_room(manifest: Manifest, name: str, origin: str, replace: bool) -> None:
+    for other in manifest.sources.values():
+        if other.name != name and other.name.casefold() == name.casefold():
+            raise AirError(
+                f"{name!r} differs from the source {other.name!r} only in case. Give another --name."
+            )
+        is_rerun = other.origin == origin and (Path(origin).exists() or other.info.kind == "baseline")
+        if other.name == name and not (replace or is_rerun):
+            raise AirError(
+                f"The study already has a source {name!r}, from {other.origin}.\n"
+                "Give another --name, or --replace to delete its scores."
+            )
+
+
+def _score(
+    study: Study,
+    change: Change,
+    scorer: Scorer,
+    source: Source,
+    metrics: list[str],
+    keep_maps: float,
+    cluster: "Cluster | None",
+) -> tuple[SourceRecord, Tally]:
+    run = cluster.score if cluster else score_here
+    parts = study.plan, study.catalog, study.id_column, study.manifest.digest
+    with SourceWriter(source, change.file, *parts, metrics, int(keep_maps * 1e6)) as writer:
+        for block in run(scorer, source.shards, source.origin, writer.keeps_maps):
+            writer.add(block)
+        tally = writer.tally
+        has_score = reduce_rows(np.add, ~np.isnan(tally.values[:, 0]), study.plan.step_counts, 0) > 0
+        unscored = tally.has_map & ~has_score
+        left_out = Counter(
+            {
+                "questions with an all-zero map, which has no score": int((unscored & tally.is_empty).sum()),
+                "questions with no region in any step, so no score": int((unscored & ~tally.is_empty).sum()),
+            }
+        )
+        for metric in scorer.metrics:
+            if not metric.takes_signed:
+                left_out[f"signed maps, for which {metric.label} is undefined"] = int(tally.is_signed.sum())
+        record = writer.finish(left_out)
+    with gathering_doubts() as doubts:
+        if signed := int((tally.is_signed | writer.has_signed_frame & tally.has_map).sum()):
+            doubt(source.name, f"{signed:,} of {record.scored:,} {SIGNED}")
+    record.info = _warned(record.info, doubts)
+    if own := [name for name in metrics if not METRICS.is_built_in(name)]:
+        probes = zip(own, scorer_of(study, own).probes())
+        record.probes = {name: value for name, value in probes if value is not None}
+    if keep_maps and record.maps_kept < record.scored:
+        log.warning(
+            f"{source.name}: every question was scored, but only {record.maps_kept:,} maps were kept for "
+            "pictures, `shuffled` and `air similarity`. Raise --keep-maps for more."
+        )
+    return record, tally
+
+
+def _means(study: Study, record: SourceRecord, tally: Tally, metrics: list[str]) -> list[dict[str, Any]]:
+    rows = []
+    for metric, values in zip(metrics, tally.values.T):
+        scored = ~np.isnan(values)
+        operations = study.plan.operations[scored]
+        counts = np.bincount(operations, minlength=len(OPERATIONS)).tolist()
+        sums = np.bincount(operations, values[scored], len(OPERATIONS)).tolist()
+        pairs = zip((*OPERATIONS, "all"), [*sums, sum(sums)], [*counts, sum(counts)])
+        head = {"source": record.name, "metric": metric, "questions": record.scored, "steps": sum(counts)}
+        rows.append(head | {name: total / count if count else np.nan for name, total, count in pairs})
+    return rows

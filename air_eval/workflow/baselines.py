@@ -1,0 +1,257 @@
+"""Baselines: attention that knows nothing of the question, and the oracle that knows its regions."""
+
+import hashlib
+import pickle
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace as with_fields
+from functools import partial
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from air_eval.analysis.metrics import metric_names
+from air_eval.attention.field import areas
+from air_eval.attention.maps import Maps, SourceInfo
+from air_eval.attention.unions import disjoint
+from air_eval.errors import AirError, doubt, gathering_doubts
+from air_eval.ragged import offsets_of, ranges
+from air_eval.sources.box_scale import ODD_BOXES
+from air_eval.sources.source import Shard, Source
+from air_eval.study.manifest import SourceRecord
+from air_eval.study.source_files import proposals_file
+from air_eval.study.study import Study, StudyLike, open_study
+from air_eval.workflow.adding import Scored, add_sources, scorer_of, with_doubts
+from air_eval.workflow.score import Boxes, box_file, proposal_reader
+from air_eval.workflow.shards import score_here
+from air_eval.workflow.source_writer import Tally
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Baseline = Literal["uniform", "center", "proposals", "shuffled", "oracle"]
+CENTRE_SIGMA = 0.25
+_SHARD = 16_384
+_PARTLY_KEPT = "It rests on only the first"
+
+
+def score_baseline(
+    study: StudyLike,
+    baseline: Baseline,
+    *,
+    source: str | None = None,
+    boxes: Boxes | None = None,
+    name: str | None = None,
+    metrics: Sequence[str] = (),
+    seed: int = 0,
+    replace: bool = False,
+) -> Scored:
+    """Score a baseline and keep it in the study as a source.
+
+    `shuffled` moves the maps of `source` to other images. `proposals` takes `boxes`, or those of
+    `source`. Where only one source of the study fits, it need not be named.
+    """
+    study = open_study(study)
+    if baseline not in get_args(Baseline):
+        raise AirError(f"{baseline!r} is not a baseline. Choose from {', '.join(get_args(Baseline))}.")
+    if (boxes is not None and baseline != "proposals") or (
+        source and baseline not in ("proposals", "shuffled")
+    ):
+        raise AirError(
+            "--boxes goes with the proposals baseline only, and --source with proposals or shuffled."
+        )
+    seen, settings = study.manifest, {"baseline": str(baseline)}
+    if baseline == "shuffled" or (baseline == "proposals" and boxes is None):
+        settings["source"] = source = source or _only_source(study, baseline)
+        if study.source(source).name == (name or baseline):
+            raise AirError(
+                f"The baseline cannot take the place of {source}, its source. Give another --name."
+            )
+    if baseline == "shuffled":
+        settings["seed"] = str(seed)
+    with gathering_doubts() as doubts:
+        if "source" in settings:
+            blocks = _made_from_source(study, settings)
+            for warning in _handed_on(study, baseline, settings["source"]):
+                doubt(name or baseline, warning)
+        elif boxes is not None:
+            blocks = _proposals_in(study, boxes)
+        else:
+            blocks = _oracle(study) if baseline == "oracle" else _fixed(study, baseline)
+        shards = _shards(blocks)
+    basis = source if boxes is None else box_file(boxes)
+    origin = f"the {baseline} baseline" + (f" of {basis}" if basis else "")
+    simulated = baseline == "shuffled" and study.sources[settings["source"]].info.simulated
+    info = SourceInfo("baseline", simulated=simulated, supervised=baseline == "oracle", settings=settings)
+    made = with_doubts(Source(name or baseline, origin, shards, info), doubts)
+    return add_sources(study, [made], metrics=metrics, replace=replace, seen=seen)
+
+
+class DefaultBaseline(NamedTuple):
+    kind: str
+    info: SourceInfo
+    made_from: tuple[str, ...]
+    """The sources that have these boxes."""
+    scores: "DataFrame"
+    """A `row` and each metric a step."""
+
+
+def default_baselines(study: Study, metrics: Sequence[str] = ()) -> list[DefaultBaseline]:
+    """`center`, and `proposals` for each detector behind the sources."""
+    import pandas as pd
+
+    names = metric_names(metrics)
+    detectors: list[tuple[Tally, list[str]]] = []
+    users_of: dict[bytes, list[str]] = {}
+    for record in study.sources.values():
+        if not record.uses_boxes or record.info.kind == "baseline":
+            continue
+        if not (blocks := list(study.proposals(record.name))):
+            continue
+        # The sources of a sweep have the very same boxes, which need scoring once.
+        if (digest := hashlib.sha256(pickle.dumps(blocks)).digest()) not in users_of:
+            tally = _tally(study, blocks, names)
+            users_of[digest] = next((users for other, users in detectors if other.absorb(tally)), [])
+            if not users_of[digest]:
+                detectors.append((tally, users_of[digest]))
+        users_of[digest].append(record.name)
+
+    def described(kind: str, tally: Tally, users: list[str]) -> DefaultBaseline:
+        rows = study.plan.step_rows(np.flatnonzero(tally.has_map))
+        scores = pd.DataFrame({"row": rows} | dict(zip(names, tally.values[rows].T)))
+        warnings = tuple(dict.fromkeys(text for user in users for text in _handed_on(study, kind, user)))
+        return DefaultBaseline(kind, SourceInfo("baseline", warnings=warnings), tuple(users), scores)
+
+    center = described("center", _tally(study, _fixed(study, "center"), names), [])
+    return [center, *(described("proposals", *detector) for detector in detectors)]
+
+
+def _handed_on(study: Study, baseline: str, source: str) -> list[str]:
+    """The warnings that a baseline takes from its source. Those about answers do not concern it."""
+    record = study.source(source)
+    warnings = [text for text in record.info.warnings if text.startswith((_PARTLY_KEPT, ODD_BOXES))]
+    if record.maps_kept < record.scored and (
+        baseline == "shuffled" or proposals_file(source) not in record.files
+    ):
+        warnings.append(
+            f"{_PARTLY_KEPT} {record.maps_kept:,} of the {record.scored:,} maps of {source}, as no more were "
+            f"kept. Score {source} again with a larger --keep-maps."
+        )
+    return warnings
+
+
+def check_unstamped(study: Study, record: SourceRecord, basis: str) -> list[str]:
+    """Version 0.1.0 kept outdated baselines, so one of those is made again. Returns its warnings."""
+    settings, stored = record.info.settings, study.scores(record.name)
+    fits = study.sources[basis].uses_boxes or settings["baseline"] == "shuffled"
+    again = _tally(study, _made_from_source(study, settings) if fits else [], ["air_e"]).values[
+        stored["row"], 0
+    ]
+    # That version scored the rounding of a flat map.
+    if not (np.isclose(again, stored["air_e"], atol=1e-6, equal_nan=True) | (again == 0)).all():
+        raise AirError(f"{record.name} was made from an earlier {basis}. Score it again, or remove it.")
+    return _handed_on(study, settings["baseline"], basis)
+
+
+def _tally(study: Study, blocks: Iterable[Maps], metrics: list[str]) -> Tally:
+    tally = Tally(study.plan, study.catalog, len(metrics), "a baseline")
+    for block in score_here(scorer_of(study, metrics), _shards(blocks), "a baseline", lambda: False):
+        tally.add(block)
+    return tally
+
+
+def _made_from_source(study: Study, settings: dict[str, str]) -> Iterator[Maps]:
+    source = settings["source"]
+    if settings["baseline"] == "shuffled":
+        if not study.source(source).maps_kept:
+            raise AirError(f"No map of {source} was kept. Score it again with a larger --keep-maps.")
+        return _shuffled(study, source, np.random.default_rng(int(settings["seed"])))
+    if not study.source(source).uses_boxes:
+        raise AirError(f"{source} has no boxes. Name a source of weights on boxes, or give --boxes.")
+    return study.proposals(source)
+
+
+def _shards(blocks: Iterable[Maps]) -> list[Shard]:
+    return [partial(list, [maps]) for maps in blocks]
+
+
+def _only_source(study: Study, baseline: str) -> str:
+    real = [record for record in study.sources.values() if record.info.kind != "baseline"]
+    names = [record.name for record in real if record.uses_boxes or baseline == "shuffled"]
+    if len(names) != 1:
+        other = ", or give --boxes" if baseline == "proposals" else ""
+        raise AirError(
+            f"Name the source of the {baseline} baseline with --source{other}. These fit: {names}."
+        )
+    return names[0]
+
+
+def _cut(questions: np.ndarray) -> list[np.ndarray]:
+    return np.split(questions, range(_SHARD, len(questions), _SHARD))
+
+
+def _ids(study: Study, questions: np.ndarray) -> list[str]:
+    ids = study.catalog.ids
+    return [ids[question] for question in questions.tolist()]
+
+
+def _fixed(study: Study, baseline: str) -> Iterator[Maps]:
+    sigma = CENTRE_SIGMA if baseline == "center" else None
+    for questions in _cut(np.arange(len(study.catalog.ids))):
+        yield Maps(_ids(study, questions), np.ones((len(questions), 1, 1), np.uint8), centre_sigma=sigma)
+
+
+def _proposals_in(study: Study, boxes: Boxes) -> Iterator[Maps]:
+    images = study.catalog.images
+    proposals = proposal_reader(study, boxes)(images)
+    covered = np.flatnonzero(proposals.counts[images])
+    for questions in _cut(covered[np.argsort(images[covered], kind="stable")]):
+        used, box_set = np.unique(images[questions], return_inverse=True)
+        weights = np.ones((len(questions), proposals.boxes.shape[1]), np.uint8)
+        yield Maps(_ids(study, questions), weights, proposals.boxes[used], box_set)
+
+
+def _shuffled(study: Study, source: str, rng: np.random.Generator) -> Iterator[Maps]:
+    """Each question keeps its boxes, and takes the map of a question on another image.
+
+    Maps move among those of one shape, with equally many real boxes. A question that finds no
+    other image among those is left out.
+    """
+    alike = defaultdict(list)
+    for maps in study.maps(source):
+        if maps.boxes is None or maps.box_set is None:
+            alike[maps.values.shape[1:], 0].append(maps)
+            continue
+        real = maps.boxes.shape[1] - (areas(maps.boxes) > 0)[:, ::-1].argmax(axis=1)[maps.box_set]
+        for count in np.unique(real).tolist():
+            alike[maps.values.shape[1:], count].append(maps.take(np.flatnonzero(real == count)))
+    for blocks in alike.values():
+        values = np.concatenate([maps.values for maps in blocks])
+        images = study.catalog.images[study.codes(i for maps in blocks for i in maps.question_ids)]
+        # In an order that keeps each image's questions together, a turn by the largest group leaves it.
+        order = np.lexsort((rng.random(len(images)), rng.permutation(images.max() + 1)[images]))
+        donors = np.empty_like(order)
+        donors[order] = np.roll(order, np.bincount(images).max())
+        starts = offsets_of(np.array([len(maps.values) for maps in blocks]))
+        for maps, start in zip(blocks, starts.tolist()):
+            own = slice(start, start + len(maps.values))
+            moved = np.flatnonzero(images[donors[own]] != images[own])
+            if len(moved):
+                yield with_fields(maps, values=values[donors[own]]).take(moved)
+
+
+def _oracle(study: Study) -> Iterator[Maps]:
+    """For each step, 1 on the union of its regions and 0 elsewhere."""
+    for questions in _cut(np.arange(len(study.catalog.ids))):
+        plan = study.plan.take(questions)
+        counts, pieces = disjoint(plan.regions_per_step, plan.step_boxes()[1])
+        starts, owners = offsets_of(counts), np.repeat(questions, plan.step_counts)
+        # Padding each count to a power of two makes few blocks.
+        widths = 1 << np.ceil(np.log2(np.maximum(counts, 1))).astype(np.int64)
+        kinds = ranges(0, plan.step_counts) << 32 | widths
+        for kind in np.unique(kinds).tolist():
+            steps = np.flatnonzero(kinds == kind)
+            used = np.arange(kind & 0xFFFFFFFF) < counts[steps, None]
+            boxes = np.zeros((*used.shape, 4), np.int16)
+            boxes[used] = pieces[ranges(starts[steps], counts[steps])]
+            yield Maps(_ids(study, owners[steps]), used, boxes, np.arange(len(steps)), step=kind >> 32)

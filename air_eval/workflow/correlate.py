@@ -1,0 +1,84 @@
+"""`air correlate`: does better attention go with better answers?"""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from air_eval.analysis.summaries import Summaries
+from air_eval.errors import log
+from air_eval.formats.files import PathLike, write_files
+from air_eval.reporting.escape import file_stem
+from air_eval.reporting.notes import undefined_notes, warning_notes
+from air_eval.reporting.text import frame_to_csv
+from air_eval.study.publishing import name_within, publish, require_outside, takes_results
+from air_eval.study.study import Study, StudyLike, open_study
+from air_eval.workflow.loading import load_index, load_source, require_metric, require_sources
+
+COLUMNS = (
+    *("source", "operation", "n", "r", "p", "low", "high", "p_holm", "rho", "rho_p"),
+    *("images", "metric", "performance", "marks", "signature", "p_independent", "warnings"),
+)
+
+
+def correlations_file(metric: str) -> str:
+    return "correlations.csv" if metric == "air_e" else f"correlations-{file_stem(metric)}.csv"
+
+
+def _rows(study: Study, summaries: Summaries, name: str, metric: str) -> list[dict[Any, Any]]:
+    """One source is in memory at a time."""
+    source = load_source(study, summaries.index, name)
+    for note in undefined_notes(summaries.index, [source], metric) + warning_notes([source]):
+        log.warning(note)
+    about = {
+        "source": name,
+        "metric": metric,
+        "performance": source.performance_kind,
+        "marks": ", ".join(source.marks),
+        "signature": study.signature,
+        "warnings": " ".join(source.info.warnings),
+    }
+    table = summaries.correlation(source, source.questions, metric)
+    return table.reset_index(names="operation").assign(**about).to_dict("records")
+
+
+def correlate(
+    study: StudyLike,
+    *,
+    metric: str = "air_e",
+    seed: int = 0,
+    out: PathLike | None = None,
+    replace: bool = False,
+) -> pd.DataFrame:
+    """Correlate attention with performance for each source that has answers, on all its own questions.
+
+    A row is a source and an operation: `n` questions on so many `images`; Pearson's `r` with its `p`,
+    95% interval `low`, `high` and `p_holm` (adjusted over the source's operations); Spearman's `rho`
+    and `rho_p`. These p-values are clustered by image; `p_independent` is the AiR paper's. The table is
+    written to `out`, or to the study's `correlations.csv` or `correlations-METRIC.csv`: see `attrs["path"]`.
+    """
+    study = open_study(study)
+    seen = study.manifest
+    require_sources(study)
+    answered = [name for name, record in study.sources.items() if record.performance]
+    scored = require_metric(study, metric, answered)
+    unanswered = [n for n, s in study.sources.items() if not s.performance and s.info.kind == "model"]
+    if not answered:
+        log.warning("No source has answers, so there is nothing to correlate. Score one with --answers.")
+    elif unanswered:
+        log.warning("Left out for having no answers: %s.", ", ".join(unanswered))
+    if lacking := [name for name in answered if name not in scored]:
+        log.warning("Left out for not being scored with --metric %s: %s.", metric, ", ".join(lacking))
+    summaries = Summaries(load_index(study), seed)
+    rows = [row for name in scored for row in _rows(study, summaries, name, metric)]
+    table = pd.DataFrame(rows, columns=list(COLUMNS))
+    study.require_unchanged(seen)
+    path, content = None, frame_to_csv(table).encode()
+    if out is not None and name_within(study, Path(out)) != correlations_file(metric):
+        require_outside(study, path := Path(out))
+        write_files({path: content}, replace)
+    elif takes_results(study):
+        path = study.folder / correlations_file(metric)
+        publish(study, seen, "", {path.name: content})
+    table.attrs = {"path": path and str(path)}
+    return table

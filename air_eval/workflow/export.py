@@ -1,0 +1,69 @@
+"""`export`: a source's scores as a file for other tools."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from pandas import DataFrame
+
+from air_eval.errors import AirError, log
+from air_eval.formats import files
+from air_eval.formats.files import PathLike
+from air_eval.reporting.table import warning_about
+from air_eval.reporting.text import frame_to_csv
+from air_eval.study.publishing import require_outside
+from air_eval.study.study import StudyLike, open_study
+from air_eval.workflow.checks import checked_info
+
+
+def export(
+    study: StudyLike,
+    source: str,
+    out: PathLike | None = None,
+    *,
+    format: Literal["att-score", "csv"] | None = None,
+    replace: bool = False,
+) -> DataFrame:
+    """A source's steps with their triplets, scores and performance, also written to `out` if given.
+
+    `att-score` is the AiR script's `{question id: [[operation, depth, "score"]]}`, the default for `.json`.
+    """
+    if format not in ("att-score", "csv", None):
+        raise AirError(f"{format!r} is not a format. Choose att-score or csv.")
+    study = open_study(study)
+    seen, scores = study.manifest, study.scores(source)
+    warnings = checked_info(study, source).warnings
+    for text in warnings:
+        log.warning(warning_about(source, text))
+    described = [
+        "question_id",
+        "image_id",
+        "step",
+        "depth",
+        "operation",
+        "attribute",
+        "category",
+        "no_region",
+    ]
+    steps = study.steps[described].take(scores["row"]).reset_index(drop=True)
+    steps = steps.join(scores[["air_e", *study.source(source).metrics]])
+    if (answers := study.answers(source)) is not None:
+        for column in ("performance", "correct"):
+            steps[column] = scores["question"].map(answers.set_index("question")[column])
+    if warnings:
+        steps["warnings"] = " ".join(warnings)
+    study.require_unchanged(seen, [source])
+    if out is not None:
+        require_outside(study, Path(out))
+        is_script = format == "att-score" or (format is None and Path(out).suffix.lower() == ".json")
+        content = _att_score(steps) if is_script else frame_to_csv(steps).encode()
+        files.write_files({Path(out): content}, replace)
+    return steps
+
+
+def _att_score(steps: DataFrame) -> bytes:
+    questions: dict[str, list[tuple[str, int, str]]] = {}
+    columns = (steps[name].tolist() for name in ("question_id", "operation", "depth", "air_e"))
+    for question_id, operation, depth, score in zip(*columns):
+        questions.setdefault(question_id, []).append((operation, depth, str(round(score, 3))))
+    return msgspec.json.encode(questions)

@@ -1,0 +1,61 @@
+"""The report's account of its inputs: each source, and everything that was left out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from air_eval.analysis.results import Results, StepIndex
+from air_eval.reporting.escape import without_folders
+from air_eval.reporting.notes import PERFORMANCE, counted
+from air_eval.reporting.result_tables import source_row
+from air_eval.reporting.table import Block, Cell, Row, Table
+from air_eval.study.study import Study
+from air_eval.workflow.source_writer import counted_once
+
+
+def sources_table(study: Study, sources: Sequence[Results]) -> Table:
+    rows = []
+    for source in sources:
+        record, info = study.sources.get(source.name), source.info
+        frames = f"{record.frames} ({info.frame_kind})" if record and record.frames else None
+        settings = "; ".join(f"{key}: {without_folders(value)}" for key, value in info.settings.items())
+        performance = PERFORMANCE.get(source.performance_kind or "")
+        origin = source.origin or "made for this report"
+        values = [int(source.questions.sum()), info.kind, origin, frames, performance, settings or None]
+        rows.append(source_row(source, [Cell(value) for value in values]))
+    columns = ["questions", "kind", "from", "frames", "performance", "settings"]
+    return Table(
+        "What each source is, and how many questions it has a score on.",
+        "Source",
+        columns,
+        [Block("", rows)],
+        "Sources",
+        (),
+        study.signature,
+    )
+
+
+def _reasons(label: str, counts: dict[str, int]) -> list[Row]:
+    return [Row(label, [Cell(reason), Cell(int(count))]) for reason, count in counts.items() if count]
+
+
+def left_out_table(study: Study, index: StepIndex, sources: Sequence[Results]) -> Table:
+    summary = study.manifest.summary
+    rows = _reasons("Study", {f"questions: {why}": count for why, count in summary.left_out.items()})
+    rows += _reasons("Study", {f"objects: {why}": count for why, count in summary.objects_left_out.items()})
+    notes = ["A row that names answers, a time bin or a metric leaves out only that."]
+    if study.manifest.protocol != "released":
+        rows += _reasons("Study", {f"steps with no region: {why}": n for why, n in summary.no_region.items()})
+    elif constant := sum(summary.no_region.values()):
+        notes.append(
+            f"Under the released protocol {counted(constant, 'step')} with no region score a constant. "
+            "They are in the means of AiR-E, and in those of no other metric."
+        )
+    for source in sources:
+        if record := study.sources.get(source.name):
+            unscored = source.questions[index.question] & index.has_region & np.isnan(source.scores["air_e"])
+            counts = counted_once(record.left_out, index.n_questions - record.scored)
+            rows += _reasons(source.name, counts | {"steps with a region but no score": unscored.sum()})
+    caption = f"What was left out, of {counted(index.n_questions, 'question')} and what was read for them."
+    rows = rows or [Row("Study", [Cell("nothing"), Cell(0)])]
+    return Table(caption, "From", ["what", "count"], [Block("", rows)], "Left out", notes, study.signature)

@@ -1,0 +1,203 @@
+"""`air report`: a study's tables, figures and explorer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from air_eval.analysis.families import Family, families
+from air_eval.analysis.metrics import METRICS
+from air_eval.analysis.results import Results, StepIndex
+from air_eval.analysis.selection import reference_human, select_questions
+from air_eval.analysis.summaries import Summaries
+from air_eval.errors import AirError
+from air_eval.formats.files import PathLike
+from air_eval.reporting.explorer import (
+    MAP_SIDE,
+    MOST_MAPS,
+    MOST_QUESTIONS,
+    PHOTO_SIDE,
+    Page,
+    Picture,
+    render_page,
+)
+from air_eval.reporting.figures import operations_figure, spatiotemporal_figure
+from air_eval.reporting.notes import SYNTHETIC, counted, warning_notes
+from air_eval.reporting.result_tables import ResultTables
+from air_eval.reporting.style import figure_files
+from air_eval.reporting.table import Table
+from air_eval.reporting.text import latex_document, table_files, to_frame
+from air_eval.study.folder import is_writable
+from air_eval.study.publishing import name_within, publish, publish_to, require_outside
+from air_eval.study.study import Study, StudyLike, open_study
+from air_eval.workflow.inventory import left_out_table, sources_table
+from air_eval.workflow.loading import load_all, load_index, require_sources
+from air_eval.workflow.views import footnote, question_views
+
+FOLDER = "report"
+_FIGURES = {
+    "spatiotemporal": "Mean AiR-E by step depth and by time bin or glimpse; a single map makes one row. "
+    "Each panel is on the questions of its family's tables.",
+    "operations": "Mean AiR-E by operation with 95% intervals. Grey lines are baselines.",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    path: Path | None
+    """Of `index.html`; None for a study in memory, without `out`."""
+    contents: pd.DataFrame
+    """Each family's two table numbers, and how many sources and questions they hold."""
+    notes: list[str]
+    """Who was left out of the tables and why, and the warnings about sources."""
+    tables: dict[str, pd.DataFrame] = field(repr=False)
+    """What each CSV file holds, by its stem, such as `table-1`."""
+    files: dict[str, bytes] = field(repr=False)
+
+
+def _result_tables(
+    layout: ResultTables, found: Sequence[Family], sources: Sequence[Results]
+) -> dict[str, Table]:
+    tables: dict[str, Table] = {}
+    for family in found:
+        for make in (layout.scores, layout.correlations):
+            number = len(tables) + 1
+            tables[f"table-{number}"] = make(family, f"Table {number}")
+    tables["all-sources"] = layout.all_sources(sources)
+    for metric in METRICS:
+        if metric != "air_e" and any(metric in source.scores for source in sources):
+            tables[f"metric-{metric}"] = layout.metric(sources, metric)
+    return tables
+
+
+def _table_files(sections: Mapping[str, Mapping[str, Table]]) -> dict[str, bytes]:
+    """The tables for a paper lie at the top; the many others are in folders."""
+    files = {}
+    for section, tables in sections.items():
+        for stem, table in tables.items():
+            for name, content in table_files(stem, table).items():
+                on_top = "intervals/" if "-intervals." in name else ""
+                files[(on_top if section == "results" else f"{section}/") + name] = content
+    return files
+
+
+def _omissions(study: Study) -> list[str]:
+    unknown = {metric for record in study.sources.values() for metric in record.metrics} - set(METRICS)
+    return [
+        f"The metric {metric} has no table. Register it, and call air_eval.report in the same process."
+        for metric in sorted(unknown)
+    ] + [
+        f"{record.name} has no proposals baseline, as none of its boxes were kept. Score it again."
+        for record in study.sources.values()
+        if record.uses_boxes and record.info.kind != "baseline" and not (record.maps_kept or record.stamp)
+    ]
+
+
+def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
+    warnings = [SYNTHETIC] * study.manifest.synthetic
+    if simulated := [source.name for source in sources if source.info.simulated]:
+        warnings.append(f"Simulated, not recorded: {', '.join(simulated)}.")
+    if study.manifest.protocol == "released":
+        warnings.append(
+            "Under the released protocol a step with no region scores a constant, which is in the means."
+        )
+    return warnings + _omissions(study) + warning_notes(sources)
+
+
+def _facts(study: Study, index: StepIndex, sources: Sequence[Results]) -> list[str]:
+    """What the study's own sources have a score on."""
+    steps = np.logical_or.reduce([np.isfinite(s.scores["air_e"]) for s in sources if s.name in study.sources])
+    questions = index.questions_with(steps)
+    return [
+        f"{questions.sum():,} of {counted(index.n_questions, 'question')} scored",
+        counted(steps.sum(), "step"),
+        counted(len(np.unique(index.image[questions])), "image"),
+        counted(len(study.sources), "source"),
+    ]
+
+
+def report(
+    study: StudyLike,
+    *,
+    seed: int = 0,
+    questions: int | None = None,
+    out: PathLike | None = None,
+    images: PathLike | None = None,
+) -> Report:
+    """Make every table, both figures and the explorer, and write them to `out` or the study's `report/`.
+
+    `questions` is the most that the explorer lists. By default it is 400, or fewer with over 15 sources.
+    `images` is the folder of photos, if they have moved.
+    """
+    study = open_study(study, images=images)
+    seen, folder = study.manifest, study.path and study.path / FOLDER
+    require_sources(study)
+    if out is not None and name_within(study, Path(out)) == FOLDER:
+        out = None
+    if out is not None:
+        require_outside(study, folder := Path(out))
+    elif not is_writable(study.folder):
+        raise AirError(f"{study.folder}: is read-only. Give --out a folder for the report.")
+    index = load_index(study)
+    sources = load_all(study, index)
+    found = families(sources)
+    layout = ResultTables(Summaries(index, seed), study.signature, study.manifest.synthetic)
+
+    sections = {
+        "results": _result_tables(layout, found, sources),
+        "breakdowns": layout.breakdowns(sources),
+        "sources": {
+            "sources": sources_table(study, sources),
+            "left-out": left_out_table(study, index, sources),
+        },
+    }
+    over_time = layout.over_time(
+        found, lambda s: study.frame_scores(s.name) if s.name in study.sources else pd.DataFrame()
+    )
+    sections["breakdowns"]["spatiotemporal"] = over_time
+    tables = {stem: table for section in sections.values() for stem, table in section.items()}
+    files = _table_files(sections)
+    files["tables.tex"] = latex_document(sections["results"]).encode()
+    panels = {block.label: tables[f"table-{2 * i + 1}"] for i, block in enumerate(over_time.blocks)}
+    foot = footnote(study, sources)
+    files |= figure_files("spatiotemporal", spatiotemporal_figure(over_time, foot))
+    files |= figure_files("operations", operations_figure(panels, foot))
+
+    limit = max(min(MOST_QUESTIONS, MOST_MAPS // len(sources)), 1) if questions is None else questions
+    codes, total = select_questions(index, sources, limit, seed)
+    human = reference_human(sources)
+    page = Page(
+        name=study.path.resolve().name if study.path else "Study",
+        signature=study.signature,
+        facts=_facts(study, index, sources),
+        warnings=_warnings(study, sources),
+        sections=sections,
+        figures=[Picture(files[f"{stem}.png"], caption) for stem, caption in _FIGURES.items()],
+        questions=question_views(study, sources, codes, photo_side=PHOTO_SIDE, map_side=MAP_SIDE),
+        total_questions=total,
+        sources=sorted(sources, key=lambda source: source.info.kind != "model"),
+        human=human.name if human else None,
+    )
+    files["index.html"] = render_page(page)
+    study.require_unchanged(seen)
+    if out is not None:
+        publish_to(Path(out), files)
+    elif study.path:
+        publish(study, seen, FOLDER, files)
+    contents = [
+        (family.name, 2 * i + 1, 2 * i + 2, len(family.sources), int(family.questions.sum()))
+        for i, family in enumerate(found)
+    ]
+    return Report(
+        folder and folder / "index.html",
+        pd.DataFrame(
+            contents, columns=["family", "score_table", "correlation_table", "sources", "questions"]
+        ),
+        [f"{family.name}: {note}" for family in found for note in family.notes]
+        + _omissions(study)
+        + warning_notes(sources),
+        {stem: to_frame(table).infer_objects() for stem, table in tables.items()},
+        files,
+    )

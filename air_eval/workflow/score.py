@@ -1,0 +1,205 @@
+"""`score`: attention, from files or from memory, to scores in a study."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from air_eval.analysis.metrics import metric_names
+from air_eval.analysis.scoring import score_block
+from air_eval.attention.maps import Maps, SourceInfo
+from air_eval.errors import AirError, gathering_doubts, keep_doubts
+from air_eval.formats.arrays.base import as_array, from_mapping
+from air_eval.formats.files import PathLike
+from air_eval.gaze.readers import looks_like_gaze
+from air_eval.ragged import owners_of, ranges
+from air_eval.sources import plain
+from air_eval.sources.boxes import BoxFile, Proposals, place_stacked, read_proposals
+from air_eval.sources.keyed import Request
+from air_eval.sources.layouts import as_grids, averaged
+from air_eval.sources.sides import parse_sides
+from air_eval.sources.source import Source
+from air_eval.sources.sweeps import answers_of_each, source_names
+from air_eval.study.study import Study, StudyLike, open_study, operation_column
+from air_eval.workflow.adding import KEEP_MAPS_MB, Scored, add_sources, scorer_of, with_doubts
+from air_eval.workflow.attention_files import attention_files, read_attention
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Boxes = BoxFile | PathLike | Mapping[str, Any]
+
+
+def score(
+    study: StudyLike,
+    attention: PathLike | Sequence[PathLike] | Mapping[str, Any],
+    *,
+    name: str | None = None,
+    boxes: Boxes | None = None,
+    grid: tuple[int, int] | str | None = None,
+    answers: Any = None,
+    metrics: Sequence[str] = (),
+    info: SourceInfo | None = None,
+    replace: bool = False,
+    keep_maps: float = KEEP_MAPS_MB,
+    scheduler: str | None = None,
+) -> Scored:
+    """Score attention on every step, and keep it in the study as a source.
+
+    `attention` is a file or folder, several of them, or `{question id: array or tensor}`. `boxes`
+    makes the arrays weights on each image's proposals; `grid` gives the rows and columns of flat ones.
+    `answers` is a file, a DataFrame or a mapping; for several files, a folder of files with their stems.
+    `metrics` adds to AiR-E. `keep_maps` is how many megabytes of each source's maps the study keeps.
+    `scheduler` is the address of a Dask scheduler.
+    """
+    study = open_study(study)
+    if boxes is not None and grid is not None:
+        raise AirError("Give --boxes or --grid, not both.")
+    proposals = None if boxes is None else proposal_reader(study, boxes)
+    request = Request(study.catalog, name, parse_sides(grid, "--grid", "stored"), proposals)
+    if not isinstance(attention, Mapping):
+        given: list[Any] = list(attention) if isinstance(attention, list | tuple | Iterator) else [attention]
+        if not all(isinstance(path, str | os.PathLike) for path in given):
+            raise AirError("Give attention as paths, or as a dictionary from question id to array.")
+        # Workers elsewhere have other working directories.
+        attention = [Path(path).absolute() if scheduler else Path(path) for path in given]
+    sources = _read(study, attention, request, answers)
+    if info:
+        sources = (with_doubts(dataclasses.replace(s, info=info), s.info.warnings) for s in sources)
+    if scheduler is None:
+        connection: Any = nullcontext()
+    else:
+        from air_eval.workflow.cluster import Cluster
+
+        connection = Cluster(scheduler, study)
+    with connection as cluster:
+        return add_sources(
+            study, sources, metrics=metrics, replace=replace, keep_maps=keep_maps, cluster=cluster
+        )
+
+
+def _read(study: Study, attention: Any, request: Request, answers: Any) -> Iterator[Source]:
+    for own, name, own_answers in _inputs(attention, request.name, answers):
+        with gathering_doubts() as doubts:
+            sources = _read_one(study, own, dataclasses.replace(request, name=name), own_answers)
+        yield from (with_doubts(source, doubts) for source in sources)
+
+
+def _inputs(attention: Any, name: str | None, answers: Any) -> Iterable[tuple[Any, str | None, Any]]:
+    """Each file or mapping, with its name and its answers."""
+    if isinstance(attention, Mapping):
+        return [(attention, name, answers)]
+    paths = [
+        file for path in attention for file in ([path] if looks_like_gaze(path) else attention_files(path))
+    ]
+    if not paths:
+        raise AirError("Name a file of attention, or a --baseline.")
+    return zip(paths, source_names(paths, name), answers_of_each(paths, answers))
+
+
+def _read_one(study: Study, attention: Any, request: Request, answers: Any) -> list[Source]:
+    if isinstance(attention, Mapping):
+        name = request.name or "attention"
+        sources = [plain.from_arrays(from_mapping(attention), name, "the arrays given", request)]
+    elif looks_like_gaze(attention):
+        from air_eval.workflow.gaze import gaze_sources
+
+        request.require_no_geometry(attention)
+        return gaze_sources(study, attention, name=request.name, answers=answers)
+    else:
+        sources = read_attention(attention, request)
+    return _with_answers(sources, answers, study)
+
+
+def _with_answers(sources: list[Source], answers: Any, study: Study) -> list[Source]:
+    if answers is None:
+        return sources
+    from air_eval.grading.answers import read_answers
+
+    graded = read_answers(answers, study.catalog)
+    return [dataclasses.replace(source, answers=graded) for source in sources]
+
+
+def box_file(boxes: Boxes) -> BoxFile:
+    return boxes if isinstance(boxes, BoxFile) else BoxFile(boxes)
+
+
+def proposal_reader(study: Study, boxes: Boxes) -> Callable[[np.ndarray], Proposals]:
+    """Reads the boxes of some images, and not again for a file of a sweep that has no others."""
+    file = box_file(boxes)
+    asked = np.zeros(len(study.catalog.image_names), bool)
+    latest: list[Proposals] = []
+    doubts: list[str] = []
+
+    def photo_size(image_id: str) -> tuple[int, int]:
+        from air_eval.formats.photos import open_photo
+
+        if (photo := study.photo(image_id)) is None:
+            raise AirError(
+                f"--box-size photo needs the photo of image {image_id!r}. Decompose with --images."
+            )
+        with open_photo(photo) as image:
+            return image.size
+
+    def read(images: np.ndarray) -> Proposals:
+        if not asked[images].all() or not latest[0].counts[images].any():
+            asked[:] = False
+            asked[images] = True
+            with gathering_doubts() as raised:
+                latest[:] = [read_proposals(file, study.catalog, images, photo_size)]
+            doubts[:] = raised
+        keep_doubts(doubts)
+        return latest[0]
+
+    return read
+
+
+def score_maps(
+    study: StudyLike,
+    question_ids: Sequence[str],
+    maps: Any,
+    boxes: Any = None,
+    *,
+    grid: tuple[int, int] | str | None = None,
+    metrics: Sequence[str] = (),
+) -> "DataFrame":
+    """Score one batch and store nothing, as a training loop would. Open the study once, beforehand.
+
+    `maps` is an array or tensor of n grids, shaped as `score` takes each, or of (n, P) weights on (n, P, 4)
+    `boxes`: x0, y0, x1, y1 in the scene's pixels or in 0–1. The rows follow the ids, which may repeat.
+    """
+    import pandas as pd
+
+    study, values = open_study(study), as_array(maps)
+    questions = study.codes(question_ids)
+    ids, plan = [study.catalog.ids[question] for question in questions.tolist()], study.plan
+    boxes = None if boxes is None else as_array(boxes)
+    fits = values.ndim >= 2 if boxes is None else values.ndim == 2 and boxes.shape == (*values.shape, 4)
+    if not fits or len(values) != len(ids) or not values.size or values.dtype.kind not in "fiub":
+        n, given = len(ids), "" if boxes is None else f" and the boxes {boxes.shape}"
+        raise AirError(
+            f"For {n} ids give ({n}, H, W) grids, or ({n}, P) weights with ({n}, P, 4) boxes. "
+            f"The maps are {values.shape}{given}."
+        )
+    if boxes is None:
+        block = averaged(ids, as_grids(values, parse_sides(grid, "--grid", "stored"), ids), None, None)[0]
+    else:
+        block = Maps(
+            ids, values, place_stacked(boxes, study.catalog.sizes[questions], ids), np.arange(len(ids))
+        )
+    names = metric_names(metrics)
+    scorer = scorer_of(study, names)
+    scores = score_block(
+        block, questions, plan, study.catalog.sizes, scorer.metrics, empty_is_flat=scorer.empty_is_flat
+    )
+    counts = plan.step_counts[questions]
+    columns = {
+        "question_id": np.array(ids, object)[owners_of(counts)],
+        "step": ranges(0, counts),
+        "operation": operation_column(plan.operations[plan.step_rows(questions)]),
+    }
+    return pd.DataFrame(columns | dict(zip(names, scores.values.T)), copy=False)

@@ -1,0 +1,125 @@
+"""`air show`: one question's steps, regions and scores."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from air_eval.errors import AirError
+from air_eval.formats import files
+from air_eval.formats.files import PathLike
+from air_eval.reporting.escape import file_stem
+from air_eval.reporting.notes import warning_notes
+from air_eval.reporting.steps_figure import steps_animation, steps_figure
+from air_eval.reporting.style import figure_bytes
+from air_eval.reporting.views import QuestionView
+from air_eval.study.manifest import Manifest
+from air_eval.study.publishing import name_within, publish, require_outside, takes_results
+from air_eval.study.study import Study, StudyLike, open_study
+from air_eval.workflow.loading import load_all, load_index, load_named
+from air_eval.workflow.views import footnote, question_views
+
+_FORMATS = (".png", ".pdf", ".svg")
+_PHOTO_SIDE, _MAP_SIDE = 512, 256
+
+
+@dataclass(frozen=True)
+class Shown:
+    question: str
+    answer: str
+    steps: pd.DataFrame
+    """step, depth, operation, attribute, category, regions (as x0, y0, x1, y1), stand_in, no_region."""
+    scores: pd.DataFrame
+    """source, marks, step, air_e."""
+    paths: list[Path]
+    """The files written: the figure, then any animation."""
+    figure: Figure = field(repr=False)
+    warnings: list[str]
+
+
+def _scores(view: QuestionView) -> pd.DataFrame:
+    rows = [
+        (source.name, ", ".join(source.marks), step, score)
+        for source in view.sources
+        for step, score in enumerate(source.scores)
+    ]
+    return pd.DataFrame(rows, columns=["source", "marks", "step", "air_e"])
+
+
+def _steps(view: QuestionView) -> pd.DataFrame:
+    rows = [
+        (i, s.depth, s.operation, s.attribute, s.category, s.regions.tolist(), s.stand_in, s.no_region)
+        for i, s in enumerate(view.steps)
+    ]
+    columns = ["step", "depth", "operation", "attribute", "category", "regions", "stand_in", "no_region"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _write_into_study(
+    study: Study, seen: Manifest, question_id: str, contents: dict[str, bytes]
+) -> list[Path]:
+    stem = file_stem(question_id)
+    if stem != question_id.lower():  # Keeps `a/b` apart from `a-b`, and `A` from `a` on any disk.
+        stem += "-" + hashlib.sha256(question_id.encode()).hexdigest()[:8]
+    named = {f"show/{stem}{ending}": content for ending, content in contents.items()}
+    publish(study, seen, "", named)
+    return [study.folder / name for name in named]
+
+
+def show(
+    study: StudyLike,
+    question_id: str,
+    *,
+    sources: Sequence[str] | None = None,
+    out: PathLike | None = None,
+    animate: bool = False,
+    replace: bool = False,
+    images: PathLike | None = None,
+) -> Shown:
+    """Draw a question with a column per step and a row per source: by default, all that attend to it.
+
+    The figure goes to `out` (.png, .pdf or .svg), or else to `show/` in a study on disk. `animate`
+    adds a GIF beside it, of the sources that have time bins or glimpses. `images` is the folder of photos,
+    if they have moved.
+    """
+    study = open_study(study, images=images)
+    seen = study.manifest
+    ending = ".png" if out is None else Path(out).suffix
+    if ending.lower() not in _FORMATS:
+        raise AirError(f"{out}: a figure's name must end in {', '.join(_FORMATS)}.")
+    sources = [sources] if isinstance(sources, str) else sources
+    codes, index = study.codes([question_id]), load_index(study)
+    chosen = load_named(study, index, sources) if sources else load_all(study, index)
+    if sources and (lacking := [source.name for source in chosen if not source.attended[codes[0]]]):
+        raise AirError(
+            f"{', '.join(lacking)}: no attention for question {question_id!r}. Choose another source."
+        )
+    chosen = [source for source in chosen if source.attended[codes[0]]]
+    (view,) = question_views(study, chosen, codes, photo_side=_PHOTO_SIDE, map_side=_MAP_SIDE, frames=animate)
+    if animate and not any(source.frames for source in view.sources):
+        raise AirError(
+            f"No source has time bins or glimpses for question {question_id!r}. Leave out --animate."
+        )
+    foot = footnote(study, chosen)
+    figure, paths = steps_figure(view, foot), []
+    study.require_unchanged(seen)
+    if out is not None or takes_results(study):
+        contents = {ending: figure_bytes(figure, ending[1:].lower())}
+        if animate:
+            contents[".gif"] = steps_animation(view, foot)
+        if out is None:
+            paths = _write_into_study(study, seen, view.question_id, contents)
+        else:
+            by_path = {Path(out).with_suffix(ending): data for ending, data in contents.items()}
+            paths = list(by_path)
+            if name_within(study, Path(out)).startswith("show/"):
+                publish(study, seen, "", {name_within(study, path): data for path, data in by_path.items()})
+            else:
+                require_outside(study, Path(out))
+                files.write_files(by_path, replace)
+    elif animate:
+        raise AirError("The animation cannot be saved in this study. Give --out.")
+    return Shown(view.text, view.answer, _steps(view), _scores(view), paths, figure, warning_notes(chosen))
