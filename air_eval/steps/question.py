@@ -65,7 +65,7 @@ class Step(_Record):
     """Why it has no region, if it has none."""
 
 
-class Conventions(_Record, frozen=True):
+class Conventions(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """What holds for a whole data set."""
 
     grading: str = "vqa"
