@@ -1,16 +1,13 @@
 """Baselines: attention that knows nothing of the question, and the oracle that knows its regions."""
 
-import hashlib
-import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace as with_fields
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
-from air_eval.analysis.metrics import metric_names
 from air_eval.attention.field import areas
 from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.attention.unions import disjoint
@@ -25,9 +22,6 @@ from air_eval.workflow.adding import Scored, add_sources, scorer_of, with_doubts
 from air_eval.workflow.score import Boxes, box_file, proposal_reader
 from air_eval.workflow.shards import score_here
 from air_eval.workflow.source_writer import Tally
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 Baseline = Literal["uniform", "center", "proposals", "shuffled", "oracle"]
 CENTRE_SIGMA = 0.25
@@ -72,12 +66,12 @@ def score_baseline(
     with gathering_doubts() as doubts:
         if "source" in settings:
             blocks = _made_from_source(study, settings)
-            for warning in _handed_on(study, baseline, settings["source"]):
+            for warning in handed_on(study, baseline, settings["source"]):
                 doubt(name or baseline, warning)
         elif boxes is not None:
             blocks = _proposals_in(study, boxes)
         else:
-            blocks = _oracle(study) if baseline == "oracle" else _fixed(study, baseline)
+            blocks = _oracle(study) if baseline == "oracle" else fixed_maps(study, baseline)
         shards = _shards(blocks)
     basis = source if boxes is None else box_file(boxes)
     origin = f"the {baseline} baseline" + (f" of {basis}" if basis else "")
@@ -87,46 +81,7 @@ def score_baseline(
     return add_sources(study, [made], metrics=metrics, replace=replace, seen=seen)
 
 
-class DefaultBaseline(NamedTuple):
-    kind: str
-    info: SourceInfo
-    made_from: tuple[str, ...]
-    """The sources that have these boxes."""
-    scores: "DataFrame"
-    """A `row` and each metric a step."""
-
-
-def default_baselines(study: Study, metrics: Sequence[str] = ()) -> list[DefaultBaseline]:
-    """`center`, and `proposals` for each detector behind the sources."""
-    import pandas as pd
-
-    names = metric_names(metrics)
-    detectors: list[tuple[Tally, list[str]]] = []
-    users_of: dict[bytes, list[str]] = {}
-    for record in study.sources.values():
-        if not record.uses_boxes or record.info.kind == "baseline":
-            continue
-        if not (blocks := list(study.proposals(record.name))):
-            continue
-        # The sources of a sweep have the very same boxes, which need scoring once.
-        if (digest := hashlib.sha256(pickle.dumps(blocks)).digest()) not in users_of:
-            tally = _tally(study, blocks, names)
-            users_of[digest] = next((users for other, users in detectors if other.absorb(tally)), [])
-            if not users_of[digest]:
-                detectors.append((tally, users_of[digest]))
-        users_of[digest].append(record.name)
-
-    def described(kind: str, tally: Tally, users: list[str]) -> DefaultBaseline:
-        rows = study.plan.step_rows(np.flatnonzero(tally.has_map))
-        scores = pd.DataFrame({"row": rows} | dict(zip(names, tally.values[rows].T)))
-        warnings = tuple(dict.fromkeys(text for user in users for text in _handed_on(study, kind, user)))
-        return DefaultBaseline(kind, SourceInfo("baseline", warnings=warnings), tuple(users), scores)
-
-    center = described("center", _tally(study, _fixed(study, "center"), names), [])
-    return [center, *(described("proposals", *detector) for detector in detectors)]
-
-
-def _handed_on(study: Study, baseline: str, source: str) -> list[str]:
+def handed_on(study: Study, baseline: str, source: str) -> list[str]:
     """The warnings that a baseline takes from its source. Those about answers do not concern it."""
     record = study.source(source)
     warnings = [text for text in record.info.warnings if text.startswith((_PARTLY_KEPT, ODD_BOXES))]
@@ -144,16 +99,16 @@ def check_unstamped(study: Study, record: SourceRecord, basis: str) -> list[str]
     """Version 0.1.0 kept outdated baselines, so one of those is made again. Returns its warnings."""
     settings, stored = record.info.settings, study.scores(record.name)
     fits = study.sources[basis].uses_boxes or settings["baseline"] == "shuffled"
-    again = _tally(study, _made_from_source(study, settings) if fits else [], ["air_e"]).values[
+    again = tally_of(study, _made_from_source(study, settings) if fits else [], ["air_e"]).values[
         stored["row"], 0
     ]
     # That version scored the rounding of a flat map.
     if not (np.isclose(again, stored["air_e"], atol=1e-6, equal_nan=True) | (again == 0)).all():
         raise AirError(f"{record.name} was made from an earlier {basis}. Score it again, or remove it.")
-    return _handed_on(study, settings["baseline"], basis)
+    return handed_on(study, settings["baseline"], basis)
 
 
-def _tally(study: Study, blocks: Iterable[Maps], metrics: list[str]) -> Tally:
+def tally_of(study: Study, blocks: Iterable[Maps], metrics: list[str]) -> Tally:
     tally = Tally(study.plan, study.catalog, len(metrics), "a baseline")
     for block in score_here(scorer_of(study, metrics), _shards(blocks), "a baseline", lambda: False):
         tally.add(block)
@@ -195,7 +150,7 @@ def _ids(study: Study, questions: np.ndarray) -> list[str]:
     return [ids[question] for question in questions.tolist()]
 
 
-def _fixed(study: Study, baseline: str) -> Iterator[Maps]:
+def fixed_maps(study: Study, baseline: str) -> Iterator[Maps]:
     sigma = CENTRE_SIGMA if baseline == "center" else None
     for questions in _cut(np.arange(len(study.catalog.ids))):
         yield Maps(_ids(study, questions), np.ones((len(questions), 1, 1), np.uint8), centre_sigma=sigma)

@@ -17,8 +17,8 @@ from air_eval.reporting.escape import without_folders
 from air_eval.steps.ids import few
 from air_eval.study.decomposition_files import QUESTIONS, STEPS
 from air_eval.study.study import Study
-from air_eval.workflow.baselines import default_baselines
 from air_eval.workflow.checks import checked_info
+from air_eval.workflow.default_baselines import default_baselines
 
 
 def load_index(study: Study) -> StepIndex:

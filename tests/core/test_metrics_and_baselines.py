@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import air_eval
-from air_eval.workflow.baselines import default_baselines
+from air_eval.workflow.default_baselines import default_baselines
 from tests.core import dense
 from tests.core.samples import QUESTIONS, SCENES, dense_scores
 from tests.core.test_closed_form import random_boxes, world
