@@ -176,9 +176,9 @@ def write_whole(path: Path, content: bytes) -> None:
 def require_free(path: Path, replace: bool, content: bytes | None = None) -> None:
     """Refuse to overwrite a file unasked, unless it holds this very content."""
     if path.is_dir():
-        raise AirError(f"{path}: is a folder, where a file is to be written. Give another --out.")
+        raise AirError(f"{path}: is a folder, where a file is to be written. Give another `out=`.")
     if path.exists() and not replace and not _holds(path, content):
-        raise AirError(f"{path}: exists already. Give another --out, or --replace to overwrite it.")
+        raise AirError(f"{path}: exists already. Give another `out=`, or `replace=True` to overwrite it.")
 
 
 def _holds(path: Path, content: bytes | None) -> bool:

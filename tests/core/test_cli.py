@@ -80,7 +80,7 @@ def test_json_output_and_export(study, grids, expected, tmp_path):
 
     air("export", study.path, "m", "--format", "att-score", "--out", tmp_path / "out")
     assert json.loads((tmp_path / "out").read_text())["77"] == [["select", 1, str(round(expected[-1], 3))]]
-    with pytest.raises(air_eval.AirError, match="--replace"):
+    with pytest.raises(air_eval.AirError, match="replace=True"):
         air_eval.export(study.path, "m", tmp_path / "out")
     air_eval.export(study.path, "m", tmp_path / "out", replace=True)
     table = pd.read_csv(tmp_path / "out", dtype={"question_id": str})

@@ -108,7 +108,7 @@ def test_predict_writes_the_submission_and_counts_what_it_cannot_answer(world, c
     said = {row["questionId"]: row["prediction"] for row in json.loads((tmp_path / "s.json").read_text())}
     assert list(said) == [unanswered, *known] and printed["left_out"] == {"no features for the image": 1}
     assert printed["accuracy"] == pytest.approx(np.mean([said[i] == questions[i]["answer"] for i in known]))
-    with pytest.raises(air.AirError, match="--replace"):
+    with pytest.raises(air.AirError, match="replace=True"):
         run(*arguments)
 
 

@@ -225,7 +225,7 @@ def test_options_that_do_not_fit(options, message, study, tmp_path):
 def test_results_are_not_overwritten_unasked(study, tmp_path):
     adapter, out = adapt(*tiny.build("blip")), tmp_path / "maps.npz"
     out.write_text("mine")
-    with pytest.raises(AirError, match="--replace"):
+    with pytest.raises(AirError, match="replace=True"):
         attend(adapter, study, out)
     assert out.read_text() == "mine"
     attend(adapter, study, out, limit=1, replace=True)

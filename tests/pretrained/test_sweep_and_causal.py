@@ -42,7 +42,7 @@ def test_the_sweep_equals_scoring_each_head_alone(study, tmp_path):
         for image, own in selects.groupby("image")
     ]
     assert best["held_out"] == pytest.approx(pd.concat(held_out)["air_e"].mean(), abs=1e-4)
-    with pytest.raises(AirError, match="--replace"):
+    with pytest.raises(AirError, match="replace=True"):
         sweep.sweep_heads(adapter, study, out)
 
 

@@ -77,6 +77,6 @@ def test_show_names_the_mistake(paper_study, question_id, options, message):
 
 def test_another_file_is_not_overwritten(paper_study, tmp_path):
     (out := tmp_path / "mine.png").write_text("mine")
-    with pytest.raises(AirError, match="--replace"):
+    with pytest.raises(AirError, match="replace=True"):
         air_eval.show(paper_study, "003", sources=["A-x"], out=out)
     assert out.read_text() == "mine"
