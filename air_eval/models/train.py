@@ -1,7 +1,7 @@
 """Training a registered model into a folder."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 import pandas as pd
 import torch
-from filelock import FileLock, Timeout
 
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike
+from air_eval.formats.locks import locked
 from air_eval.grading.performance import mean_credit
 from air_eval.models.checkpoint import CHECKPOINT, Card, mark_finished, save_checkpoint
 from air_eval.models.data.batching import Batcher, watching_loaders
@@ -190,21 +190,9 @@ def _identity(
     )
 
 
-@contextmanager
-def _locked(folder: Path, team: Team) -> Iterator[None]:
-    """Keep a second `air train` out of the folder."""
+def _locked(folder: Path, team: Team) -> AbstractContextManager:
+    """Keep a second run out of the folder."""
     if folder.exists() and not folder.is_dir():
-        raise AirError(f"{folder}: is a file. Give --out a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        if team.leads:
-            lock.acquire()
-    except Timeout as error:
-        raise AirError(
-            f"{folder}: another process is training there. Wait for it, or give another --out."
-        ) from error
-    try:
-        yield
-    finally:
-        lock.release()
+        raise AirError(f"{folder}: is a file. Give `out=` a folder.")
+    busy = f"{folder}: another process is training there. Wait for it, or give another `out=`."
+    return locked(folder / ".lock", busy=busy) if team.leads else nullcontext()

@@ -10,13 +10,13 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from air_eval.errors import AirError
+from air_eval.formats.locks import claiming, locked
 from air_eval.study.manifest import MANIFEST
 
 LISTING = ".air-files.json"
@@ -99,17 +99,15 @@ def changing(root: Path) -> Iterator[Change]:
     if not is_writable(root):
         raise AirError(f"{root}: is read-only. Work on a copy of it.")
     try:
-        with _locked(root):
-            _clear_abandoned(root)
-            in_use = FileLock(f"{staging}.lock")
-            in_use.acquire()
-        try:
+        with ExitStack() as undo:
+            with _locked(root):
+                _clear_abandoned(root)
+                in_use = Path(f"{staging}.lock")
+                undo.callback(in_use.unlink, missing_ok=True)
+                undo.enter_context(locked(in_use))
+            undo.callback(shutil.rmtree, staging, ignore_errors=True)
             staging.mkdir()
             yield Change(root, staging)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
-            in_use.release()
-            Path(in_use.lock_file).unlink(missing_ok=True)
     finally:
         if is_new and {path.name for path in root.iterdir()} <= {".lock"}:
             shutil.rmtree(root)
@@ -117,7 +115,7 @@ def changing(root: Path) -> Iterator[Change]:
 
 @contextmanager
 def _locked(root: Path) -> Iterator[None]:
-    with FileLock(root / ".lock"):
+    with locked(root / ".lock"):
         _finish_commit(root)
         yield
 
@@ -182,7 +180,8 @@ def _files_in(folder: Path) -> list[str]:
 def _clear_abandoned(root: Path) -> None:
     """Remove what killed commands left. A living one holds the lock beside its folder."""
     for lock in root.glob(".change-*.lock"):
-        with suppress(Timeout):
-            with FileLock(lock, timeout=0):
+        with claiming(lock) as is_abandoned:
+            if is_abandoned:
                 shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
+        if is_abandoned:
             lock.unlink(missing_ok=True)
