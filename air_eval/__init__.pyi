@@ -6,6 +6,8 @@ from .datasets.downloads import fetch_gqa as fetch_gqa
 from .datasets.downloads import fetch_shapes as fetch_shapes
 from .demo import run_demo as run_demo
 from .errors import AirError as AirError
+from .formats.bundle import Attended as Attended
+from .formats.bundle import write_bundle as write_bundle
 from .formats.features.store import ImageFeatures as ImageFeatures
 from .formats.features.store import open_features as open_features
 from .formats.features.writer import write_features as write_features
@@ -26,8 +28,6 @@ from .models.structured.potentials import PairwisePotentials as PairwisePotentia
 from .models.structured.potentials import UnaryPotentials as UnaryPotentials
 from .models.train import train as train
 from .sources.boxes import BoxFile as BoxFile
-from .sources.bundle import Attended as Attended
-from .sources.bundle import write_bundle as write_bundle
 from .study.study import Study as Study
 from .study.study import open_study as open_study
 from .vlm.causal import causal_check as causal_check

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from air_eval.errors import AirError
+from air_eval.formats.bundle import WrittenBundle
 from air_eval.formats.files import PathLike
 from air_eval.models.attend import attend_checkpoint
 from air_eval.models.checkpoint import is_checkpoint
-from air_eval.sources.bundle import WrittenBundle
 from air_eval.study.study import StudyLike, open_study
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.extraction import attend_pretrained

@@ -7,9 +7,9 @@ import msgspec
 from air_eval.datasets.gqa.programs import Question
 from air_eval.datasets.gqa.scenes import SceneGraph
 from air_eval.formats.arrays.json_lists import AttentionRecord
+from air_eval.formats.bundle import BundleIndex
 from air_eval.gaze.scanpaths import Scanpath
 from air_eval.models.checkpoint import Card
-from air_eval.sources.bundle import BundleIndex
 from air_eval.study.manifest import Manifest
 
 SCHEMAS = {

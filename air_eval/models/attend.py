@@ -9,6 +9,7 @@ import numpy as np
 
 from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError, gathering_doubts
+from air_eval.formats.bundle import Attended, WrittenBundle, write_bundle
 from air_eval.formats.features.store import open_features
 from air_eval.formats.files import PathLike
 from air_eval.grading.answers import normalise_answer
@@ -18,7 +19,6 @@ from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.gqa import study_dataset
 from air_eval.models.inference import BATCH_SIZE, Inferred, infer, probabilities
 from air_eval.progress import track
-from air_eval.sources.bundle import Attended, WrittenBundle, write_bundle
 from air_eval.study.study import StudyLike, open_study
 
 

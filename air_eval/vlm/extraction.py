@@ -11,12 +11,12 @@ import numpy as np
 
 from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError
+from air_eval.formats.bundle import Attended, WrittenBundle, write_bundle
 from air_eval.formats.files import PathLike
 from air_eval.formats.journal import Journal, open_journal
 from air_eval.grading.answers import compare_answers
 from air_eval.grading.performance import mean_credit
 from air_eval.progress import track
-from air_eval.sources.bundle import Attended, WrittenBundle, write_bundle
 from air_eval.study.study import Study
 from air_eval.vlm.adapter import Adapter, Reading
 from air_eval.vlm.heads import TOP_HEADS, HeadRanking
