@@ -2,14 +2,16 @@
 
 import os
 import re
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import distributed
+from torch import distributed, nn
 
 from air_eval.errors import AirError
 
@@ -27,7 +29,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     if kind not in available or (number and not (number.isdecimal() and int(number) < counts[kind])):
         found = ", ".join(f"{counts[kind]} {kind}" for kind in available)
         wanted = f"{kind}:{number}" if number else kind
-        raise AirError(f"There is no device {wanted!r}. This machine has {found}; or give --device auto.")
+        raise AirError(f'There is no device {wanted!r}. This machine has {found}; or give `device="auto"`.')
     return torch.device(kind, int(number)) if kind == "cuda" else torch.device(kind)
 
 
@@ -75,6 +77,8 @@ class Team:
     device: torch.device
     rank: int = 0
     size: int = 1
+    replicas: list[nn.Module] = field(default_factory=list, compare=False, repr=False)
+    """Each holds the processes' group, so only the team holds them, and only while it is joined."""
 
     @property
     def leads(self) -> bool:
@@ -87,6 +91,13 @@ class Team:
             distributed.all_gather_object(items, item)
         return items
 
+    def replicate(self, module: nn.Module) -> nn.Module:
+        """`module`, with its gradients averaged over the processes."""
+        if self.size == 1:
+            return module
+        self.replicas.append(nn.parallel.DistributedDataParallel(module, find_unused_parameters=True))
+        return weakref.proxy(self.replicas[-1])
+
 
 def under_torchrun() -> bool:
     """Whether this is one of several processes. Slurm scripts often export WORLD_SIZE without RANK."""
@@ -95,18 +106,23 @@ def under_torchrun() -> bool:
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[Team]:
-    """Join torchrun's processes, if there are any."""
+    """Join torchrun's processes, if there are any.
+
+    Nothing may hold their group at the end, or its threads run on. One that then frees a tensor while Python
+    shuts down aborts the process.
+    """
     if device.type == "cuda":
         torch.cuda.set_device(device)
     starts = under_torchrun() and not distributed.is_initialized()
     if starts:
+        # Its functions keep the group of the moment as a default argument, and every optimiser imports it.
+        import_module("torch.distributed.nn.functional")
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    together = distributed.is_available() and distributed.is_initialized()
+    team = Team(device, distributed.get_rank(), distributed.get_world_size()) if together else Team(device)
     try:
-        together = distributed.is_available() and distributed.is_initialized()
-        yield Team(device, distributed.get_rank(), distributed.get_world_size()) if together else Team(device)
-        if starts:
-            # Gloo's threads may still be freeing the last message, and abort a process that ends meanwhile.
-            distributed.barrier()
+        yield team
     finally:
+        team.replicas.clear()
         if starts:
             distributed.destroy_process_group()

@@ -45,7 +45,7 @@ def command(world, out, settings):
         "out": out,
     }
     return [
-        *("-m", "air_cli", "train", "updown-air-m", "--preset=small", "--device=cpu", "--json"),
+        *("train", "updown-air-m", "--preset=small", "--device=cpu", "--json"),
         *(f"--{name}={path}" for name, path in files.items()),
         *(f"--set={key}={value}" for key, value in settings.items()),
     ]
@@ -55,7 +55,7 @@ def test_a_killed_run_resumes_to_the_same_bytes(world, training, validation, tmp
     settings = {"epochs": 3, "batch_size": 8, "log_every": 5, "dropout": 0.2, "question_dropout": 0.2}
     killed, threads = tmp_path / "killed", {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     with subprocess.Popen(
-        [sys.executable, *command(world, killed, settings)], env=os.environ | threads
+        [sys.executable, "-m", "air_cli", *command(world, killed, settings)], env=os.environ | threads
     ) as child:
         while child.poll() is None and len(lines(killed / "log.csv")) < 4:
             time.sleep(0.005)
@@ -99,8 +99,9 @@ def test_two_processes_under_torchrun_learn_what_one_does(world, training, valid
     # 144 questions in batches of 13: the halves are unequal, and the last batch leaves one process none.
     settings = {"epochs": 1, "batch_size": 13, "rate": 1e-3}
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
+    air = Path(__file__).with_name("watching_gloo.py")
     printed = subprocess.check_output(
-        [sys.executable, *launcher, *command(world, tmp_path / "two", settings)]
+        [sys.executable, *launcher, air, *command(world, tmp_path / "two", settings)]
     )
     one = small("updown-air-m", training, tmp_path / "one", settings, validation=validation)
     two = json.loads(printed[printed.index(b"{") :])  # some versions of Gloo print a banner first

@@ -48,11 +48,7 @@ class Optimiser:
         self.optimizer = OPTIMIZERS[recipe.optimizer](
             self.parameters, recipe.rate, weight_decay=recipe.weight_decay, **fused
         )
-        self._objective: nn.Module = Objective(model)
-        if team.size > 1:
-            self._objective = nn.parallel.DistributedDataParallel(
-                self._objective, find_unused_parameters=True
-            )
+        self._objective = team.replicate(Objective(model))
 
     def update(self, batch: Batch, progress: Progress, rate: float, share: float = 1.0) -> dict[str, Term]:
         """Learn from this process's `share` of a batch. Returns the loss terms."""
