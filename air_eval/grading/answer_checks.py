@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from air_eval.errors import AirError, doubt
+from air_eval.grading.rules import EXACT, Right, Rule, accepted
 
 ENOUGH_TO_SUSPECT = 20
 """With this many answers, all right or all wrong is more likely the wrong file than the model."""
@@ -67,13 +68,14 @@ def check_confidences(
 
 def check_predictions(
     said: Sequence[str | None],
-    right: Sequence[str | None],
+    right: Sequence[Right],
     correct: np.ndarray,
     origin: object,
     column: str | None,
+    rule: Rule = EXACT,
 ) -> None:
     """`column` is the predictions' name in a table. Without it, they are known to be a model's own words."""
-    wrong = [(said[row] or "", right[row] or "") for row in np.flatnonzero(correct == 0).tolist()]
+    wrong = [(said[row] or "", right[row]) for row in np.flatnonzero(correct == 0).tolist()]
     graded = int((~np.isnan(correct)).sum())
     is_enough = graded >= ENOUGH_TO_SUSPECT
     if is_enough and not wrong:
@@ -85,7 +87,7 @@ def check_predictions(
         doubt(origin, f"All {graded:,} answers are right, so they may be the ground truth, not a model's.")
 
     sample = wrong[:: len(wrong) // _SAMPLE + 1]
-    within = [text for text, answer in sample if re.search(rf"(?i)\b{re.escape(answer)}\b", text)]
+    within = [text for text, answers in sample if _contains(text, answers)]
     if len(within) > max(len(sample) / 4, 2):
         sign = f"answers count as wrong though they contain the right one, as {within[0]!r:.60} does."
         # A good model's few mistakes may well be `teddy bear` for `bear`.
@@ -94,8 +96,13 @@ def check_predictions(
         doubt(origin, f"Many {sign}")
     if is_enough and len(wrong) == graded:
         first = f"{wrong[0][0]!r:.60}"
-        if column and {text.casefold() for text, _ in wrong}.isdisjoint(a.casefold() for _, a in wrong):
+        known = {rule.normalise(answer) for _, answers in wrong for answer in accepted(answers)}
+        if column and known.isdisjoint(rule.normalise(text) for text, _ in wrong):
             raise AirError(f"{origin}: its answers, such as {first}, are no question's answer.\n{_OR_FLAGS}")
         doubt(origin, f"No answer is right, so they may not be bare answers. The first is {first}.")
     if blank := sum(not text for text, _ in wrong):
         doubt(origin, f"{blank:,} answers are blank and count as wrong.")
+
+
+def _contains(text: str, right: Right) -> bool:
+    return any(re.search(rf"(?i)\b{re.escape(answer)}\b", text) for answer in accepted(right))

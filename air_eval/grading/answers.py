@@ -1,6 +1,5 @@
 """A source's performance on each question, from its answers, probabilities or flags."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -12,6 +11,10 @@ from air_eval.formats.cells import Columns, is_missing, is_null
 from air_eval.formats.tables import header_key, load_json, read_table
 from air_eval.grading import answer_checks
 from air_eval.grading.performance import Answers, PerformanceKind
+from air_eval.grading.rules import Right, Rule, right_answers, rule_of
+from air_eval.grading.rules import compare_answers as compare_answers
+from air_eval.grading.rules import normalise_answer as normalise_answer
+from air_eval.grading.rules import without_missing as without_missing
 from air_eval.memory import without_garbage_collection
 from air_eval.steps.ids import UNKNOWN, Catalog
 
@@ -32,36 +35,6 @@ COLUMNS = {
 }
 ROUNDING = 1e-3
 """How far past 1 a half-precision probability may be."""
-
-
-def normalise_answer(text: str) -> str:
-    """The form in which answers are compared: no case, outer spaces or final full stop."""
-    # Fixed-width exports pad with NUL.
-    return unicodedata.normalize("NFKC", text.rstrip("\0")).strip().removesuffix(".").rstrip().casefold()
-
-
-def compare_answers(said: Sequence[str | None], right: Sequence[str | None]) -> np.ndarray:
-    """1 where two answers match, 0 where they do not, and NaN where either is not known."""
-    forms: dict[str, int] = {}
-    numbers: dict[str | None, float] = {
-        text: np.nan if text is None else forms.setdefault(normalise_answer(text), len(forms))
-        for text in {*said, *right}
-    }
-    given = np.fromiter(map(numbers.__getitem__, said), float, len(said))
-    numbers[""] = np.nan
-    wanted = np.fromiter(map(numbers.__getitem__, right), float, len(right))
-    return np.where(np.isnan(given + wanted), np.nan, given == wanted)
-
-
-def without_missing(
-    said: Sequence[str | None], right: Sequence[str | None], *, blanks: bool = True
-) -> list[str | None]:
-    """None in place of NA and its like, except where that word is the question's right answer."""
-    missing = {text for text in set(said) if text is not None and is_missing(text, blanks=blanks)}
-    if not missing:
-        return list(said)
-    matches = compare_answers(said, right).tolist()
-    return [None if text in missing and match != 1 else text for text, match in zip(said, matches)]
 
 
 def is_consolidated(content: Any) -> bool:
@@ -173,7 +146,7 @@ def _grade(
     codes = catalog.match(ids, origin)
     catalog.require_overlap(ids, codes, origin)
     if predictions is not None:
-        predictions = without_missing(predictions, _right_answers(codes, catalog), blanks=blanks)
+        predictions = without_missing(predictions, right_answers(catalog, codes), blanks=blanks)
     marks = {kind: values for kind, values in marks.items() if not np.isnan(values).all()}
     left_out = Counter({"answers to unknown questions": int((codes == UNKNOWN).sum())})
     rows = _first_of_each(codes, predictions, marks.values(), catalog, origin)
@@ -187,9 +160,9 @@ def _grade(
 
     kind: PerformanceKind = next(iter(marks)) if marks else "correct"
     correct = marks.get("correct")
-    right = _right_answers(codes, catalog)
+    right = right_answers(catalog, codes)
     if said is not None:
-        correct = _judge(said, right, correct, origin, vague.get("prediction"))
+        correct = _judge(said, right, rule_of(catalog), correct, origin, vague.get("prediction"))
     if kind == "correct" and correct is not None:
         performance = correct
     else:
@@ -230,9 +203,10 @@ def _first_of_each(
     """The first row of each known question. Later rows must agree with it."""
     _, first, group = np.unique(codes, return_index=True, return_inverse=True)
     known, repeated = codes != UNKNOWN, first[group] != np.arange(len(codes))
+    normalise = rule_of(catalog).normalise
     for row in np.flatnonzero(known & repeated).tolist():
         both = [first[group[row]], row]
-        said = [] if predictions is None else [normalise_answer(predictions[r] or "") for r in both]
+        said = [] if predictions is None else [normalise(predictions[r] or "") for r in both]
         for pair in (said, *([str(value) for value in values[both]] for values in marks)):
             if len(set(pair)) > 1:
                 raise AirError(
@@ -254,24 +228,21 @@ def _within_range(
     return np.minimum(values, 1)
 
 
-def _right_answers(codes: np.ndarray, catalog: Catalog) -> list[str | None]:
-    return list(map(catalog.answers.__getitem__, codes.tolist()))
-
-
 def _judge(
     said: Sequence[str | None],
-    right: Sequence[str | None],
+    right: Sequence[Right],
+    rule: Rule,
     flags: np.ndarray | None,
     origin: object,
     column: str | None,
 ) -> np.ndarray:
     """Whether each answer is right: as the flags say, or else by its words."""
-    matches = compare_answers(said, right)
+    matches = compare_answers(said, right, rule)
     if flags is not None:
         return answer_checks.with_flags(said, matches, flags, origin)
-    answer_checks.check_predictions(said, right, matches, origin, column)
+    answer_checks.check_predictions(said, right, matches, origin, column, rule)
     joined = [row for row in np.flatnonzero(matches == 0).tolist() if "_" in (said[row] or "")]
     spaced = [(said[row] or "").replace("_", " ") for row in joined]
-    if near := int(compare_answers(spaced, [right[row] for row in joined]).sum()):
+    if near := int(compare_answers(spaced, [right[row] for row in joined], rule).astype(bool).sum()):
         doubt(origin, f"{near:,} answers count as wrong only because they have _ for a space.")
     return matches

@@ -22,7 +22,7 @@ class Answers:
     left_out: dict[str, int] = field(default_factory=dict)
     """Counts of records, by reason."""
     correct: np.ndarray | None = None
-    """1, 0 or NaN for whether each answer was right. None for shares, and for probabilities alone."""
+    """Each answer's credit: 1, 0, a part or NaN. None for shares of people, and for probabilities alone."""
 
 
 def mean_credit(credit: np.ndarray) -> float | None:

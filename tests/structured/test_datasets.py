@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from air_eval.analysis.consensus import consensus_accuracy, normalise_answer
 from air_eval.errors import AirError
 from air_eval.formats.features.store import ImageFeatures
 from air_eval.formats.features.writer import write_features
+from air_eval.grading.vqa import consensus_accuracy, normalise_answer
 from air_eval.models.data.loading import load_dataset
 from air_eval.models.data.vocabulary import Vocabulary
 from air_eval.models.predict import predict

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from air_eval.analysis.consensus import consensus_accuracy, normalise_answer
 from air_eval.datasets.vqa import (
     Annotation,
     GenomeQuestion,
@@ -16,6 +15,7 @@ from air_eval.datasets.vqa import (
     read_vqa_questions,
 )
 from air_eval.errors import AirError, log
+from air_eval.grading.vqa import consensus_accuracy, normalise_answer
 from air_eval.models.data.dataset import DataFiles, Dataset, Images
 from air_eval.models.data.records import COLUMNS, columns_with_images
 from air_eval.models.data.vocabulary import Vocabulary

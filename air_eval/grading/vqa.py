@@ -1,9 +1,11 @@
-"""VQA's consensus accuracy (Antol et al. 2015), by the rules of its evaluation script as of March 2021."""
+"""VQA's normalisation and consensus accuracy (Antol et al. 2015), as in its script of March 2021."""
 
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+ENOUGH_PEOPLE = 3
+"""An answer that this many people gave has full credit."""
 _PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
 _ARTICLES = ("a", "an", "the")
 _NUMBERS = "zero one two three four five six seven eight nine ten"
@@ -28,7 +30,7 @@ _SPELLINGS |= {
 
 
 @lru_cache(maxsize=1 << 17)
-def normalise_answer(answer: str) -> str:
+def normalise_answer(answer: str, *, keep_articles: bool = False) -> str:
     """Lower case, digits for number words, and no articles or punctuation: "The Two dogs." is "2 dogs"."""
     answer = _tidy(answer)
     has_thousands = re.search(r"\d,\d", answer)
@@ -37,7 +39,7 @@ def normalise_answer(answer: str) -> str:
         for mark in _PUNCTUATION
     }
     words = re.sub(r"\.(?!\d)", "", answer.translate(marks)).lower().split()
-    return " ".join(_SPELLINGS.get(word, word) for word in words if word not in _ARTICLES)
+    return " ".join(_SPELLINGS.get(word, word) for word in words if keep_articles or word not in _ARTICLES)
 
 
 def consensus_accuracy(prediction: str, answers: Sequence[str]) -> float:
@@ -48,7 +50,8 @@ def consensus_accuracy(prediction: str, answers: Sequence[str]) -> float:
     clean = normalise_answer if len(set(map(_tidy, answers))) > 1 else _tidy
     people = len(answers)
     agreeing = [clean(answer) for answer in answers].count(clean(prediction))
-    return (agreeing * min(3, agreeing - 1) + (people - agreeing) * min(3, agreeing)) / (3 * people)
+    with_one_less, with_all = min(ENOUGH_PEOPLE, agreeing - 1), min(ENOUGH_PEOPLE, agreeing)
+    return (agreeing * with_one_less + (people - agreeing) * with_all) / (ENOUGH_PEOPLE * people)
 
 
 def _tidy(answer: str) -> str:
