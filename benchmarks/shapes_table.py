@@ -16,6 +16,7 @@ import typer
 from matplotlib.figure import Figure
 from shapes import Data, Experiment, Size, evaluate, find_data
 
+from air_eval.datasets.shapes import world
 from air_eval.datasets.shapes.files import ShapesSplit, read_shapes, symbols
 from air_eval.models.checkpoint import load_checkpoint
 from air_eval.models.data.shapes import shapes_dataset
@@ -25,7 +26,7 @@ from air_eval.reporting.overlay import HEAT_COLOURS
 from air_eval.reporting.style import PAGE_WIDTH, figure_bytes, paper_style
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import frame_to_csv, to_markdown
-from air_eval.synthetic import shapes as world
+from air_eval.synthetic.shapes import generate
 
 SEEDS = (0, 1, 2)
 MODELS = ("sig-g2", "mf-g2", "lbp-g2")
@@ -114,7 +115,7 @@ def attention_table(frames: dict[str, np.ndarray], cells: dict[int, dict[str, np
 @paper_style()
 def belief_figure(queries: list[str], checkpoints: dict[str, Path]) -> Figure:
     """One generated image for each query: none is picked for its looks."""
-    examples = world.generate(queries, [True] * len(queries))
+    examples = generate(queries, [True] * len(queries))
     frames, cells = attention_frames(checkpoints, examples), relation_roles(examples)
     panels = [(model, when, t) for model in frames for when, t in (("before", 0), ("after", -1))]
     figure = Figure(figsize=(PAGE_WIDTH, 5.4))

@@ -3,5 +3,12 @@
 from air_eval.datasets.registry import DATASETS, Benchmark
 from air_eval.steps.question import Conventions
 
-for name, reader, conventions in (("gqa", "gqa.steps", Conventions("exact", turn_photos=False)),):
+# Each was annotated, and is read by its authors' code, on the pixels as stored.
+for name, reader, grading in (
+    ("gqa", "gqa.steps", "exact"),
+    ("shapes", "shapes.steps", "exact"),
+    ("visual-cot", "visual_cot", "vqa"),
+    ("mm-gcot", "mm_gcot", "mm-gcot"),
+):
+    conventions = Conventions(grading, turn_photos=False)
     DATASETS.add_built_in(name, Benchmark(f"air_eval.datasets.{reader}:read", conventions))

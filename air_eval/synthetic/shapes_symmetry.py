@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from air_eval.synthetic.shapes import COLOURS, GRID, RELATIONS, parse, phrase
+from air_eval.datasets.shapes.world import COLOURS, GRID, RELATIONS, parse, phrase
 
 
 class Symmetry(NamedTuple):

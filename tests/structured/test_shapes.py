@@ -4,6 +4,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+from air_eval.datasets.shapes import world
 from air_eval.datasets.shapes.files import read_shapes, read_shapes_labels, symbols
 from air_eval.errors import AirError
 from air_eval.models.data.batching import Batcher, Order
@@ -16,7 +17,7 @@ QUERIES = ["(is red (above circle))", "(is square (left_of (below blue)))", "(is
 
 
 def answers_by_rule(queries, images):
-    return [shapes.answer(query, scene[None])[0] for query, scene in zip(queries, shapes.recognise(images))]
+    return [world.answer(query, scene[None])[0] for query, scene in zip(queries, world.recognise(images))]
 
 
 def write_split(folder, **changed):
@@ -43,9 +44,9 @@ def test_every_official_training_label_can_be_generated_in_the_official_words(da
 def test_generated_images_look_like_the_official_ones(data):
     official = read_shapes(data / "shapes/val")
     ours = shapes.generate(official.queries, official.answers)
-    cells = [shapes.to_cells(split.images) for split in (official, ours)]
-    scenes = [shapes.recognise(split.images) for split in (official, ours)]
-    for kind in range(shapes.EMPTY + 1):
+    cells = [world.to_cells(split.images) for split in (official, ours)]
+    scenes = [world.recognise(split.images) for split in (official, ours)]
+    for kind in range(world.EMPTY + 1):
         theirs, own = (cell[scene == kind] for cell, scene in zip(cells, scenes))
         assert len(own) == pytest.approx(len(theirs), rel=0.15)
         assert np.abs(own.mean(0) - theirs.mean(0)).max() < 16  # of 255, in any pixel
@@ -54,7 +55,7 @@ def test_generated_images_look_like_the_official_ones(data):
 def test_no_held_out_question_occurs_in_training_even_when_augmented(data):
     queries = list(dict.fromkeys(read_shapes_labels(data / "shapes/train.large")[0]))
     held_out = {query for name in ("val", "test") for query in read_shapes_labels(data / "shapes" / name)[0]}
-    answers = [shapes.answer(q, np.arange(9).reshape(1, 3, 3))[0] for q in queries]
+    answers = [world.answer(q, np.arange(9).reshape(1, 3, 3))[0] for q in queries]
     dataset = shapes_dataset({"train": shapes.generate(queries, answers)}, augment_avoiding=held_out)
     trained = {tuple(text.split()) for options in dataset.variants.values() for text in options.values()}
     assert len(held_out) == 32
@@ -66,12 +67,12 @@ def test_no_held_out_question_occurs_in_training_even_when_augmented(data):
 
 def test_queries_have_one_meaning_exactly_when_their_answers_agree():
     scenes = np.random.default_rng(0).integers(10, size=(3000, 3, 3))
-    paths = [path for steps in range(3) for path in product(shapes.RELATIONS, repeat=steps)]
+    paths = [path for steps in range(3) for path in product(world.RELATIONS, repeat=steps)]
     nouns = [("red", "circle"), ("circle", "red"), ("red", "red")]
     queries = [
-        shapes.phrase(subject, path, landmark)[0] for (subject, landmark), path in product(nouns, paths)
+        world.phrase(subject, path, landmark)[0] for (subject, landmark), path in product(nouns, paths)
     ]
-    pairs = {(meaning(query), shapes.answer(query, scenes).tobytes()) for query in queries}
+    pairs = {(meaning(query), world.answer(query, scenes).tobytes()) for query in queries}
     assert len(pairs) == len(dict(pairs)) == len({answers for _, answers in pairs}) < len(queries)
 
 
@@ -87,7 +88,7 @@ def test_augmented_batches_keep_their_answers_and_avoid_held_out_queries():
         batch = batcher[Order(rows, (step,))]
         cells = batch.per_question(batch.images).view(-1, 3, 3, 3, 10, 10).movedim(3, -1)
         texts = [" ".join(words.entries[code] for code in row if code) for row in batch.words.tolist()]
-        assert answers_by_rule(texts, shapes.from_cells(cells.numpy() * 255)) == batch.answers.bool().tolist()
+        assert answers_by_rule(texts, world.from_cells(cells.numpy() * 255)) == batch.answers.bool().tolist()
         seen.update(texts)
     assert len(seen) > 30
     assert "is blue above circle" not in seen
@@ -103,8 +104,8 @@ def test_96_different_symmetries_keep_every_answer():
         colours = np.append(np.argsort(symmetry.channels), 3)
         changed = (3 * colours[scenes // 3] + scenes % 3)[:, symmetry.cells]
         np.testing.assert_array_equal(
-            shapes.answer(symmetry.rewrite(query), changed.reshape(-1, 3, 3)),
-            shapes.answer(query, scenes.reshape(-1, 3, 3)),
+            world.answer(symmetry.rewrite(query), changed.reshape(-1, 3, 3)),
+            world.answer(query, scenes.reshape(-1, 3, 3)),
         )
     assert [SYMMETRIES[0].rewrite(query) for query in QUERIES] == QUERIES
 

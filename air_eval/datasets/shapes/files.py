@@ -35,6 +35,11 @@ def split_of(path: PathLike) -> Path:
     return Path(_ENDING.sub("", str(path)))
 
 
+def example_ids(split_name: str, count: int) -> list[str]:
+    """What studies and models call a split's questions, and their pictures too."""
+    return [f"{split_name}-{row}" for row in range(count)]
+
+
 def read_shapes(split: PathLike) -> ShapesSplit:
     """Read a split, named by any of its files or by their common start."""
     queries, questions, answers = read_shapes_labels(split)
@@ -72,7 +77,7 @@ def _file(split: PathLike, ending: str) -> Path:
             return path
     raise AirError(
         f"{split}.{ending}: no such file. Name a SHAPES split as in DIR/shapes_dataset/val; "
-        "`air fetch shapes DIR` downloads them."
+        "`air_eval.fetch_shapes()` downloads them."
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from air_eval.datasets.shapes.files import ShapesSplit, read_shapes, split_of, symbols
+from air_eval.datasets.shapes.world import GRID, to_cells
 from air_eval.errors import AirError
 from air_eval.formats.features.store import FeatureBatch, cell_boxes
 from air_eval.models.batch import Batch
@@ -17,7 +18,6 @@ from air_eval.models.data.vocabulary import PADDING, Vocabulary
 from air_eval.models.registry import register_dataset
 from air_eval.models.structured.lenet import CELL_VALUES
 from air_eval.models.structured.network import question_starts
-from air_eval.synthetic.shapes import GRID, to_cells
 from air_eval.synthetic.shapes_symmetry import SYMMETRIES, meaning
 
 _CELLS = GRID * GRID

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from air_eval.synthetic.shapes import CELL, GRID
+from air_eval.datasets.shapes.world import CELL, GRID
 
 CELL_VALUES = 3 * CELL * CELL
 
