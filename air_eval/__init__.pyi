@@ -12,6 +12,7 @@ from .formats.features.store import ImageFeatures as ImageFeatures
 from .formats.features.store import open_features as open_features
 from .formats.features.writer import write_features as write_features
 from .gaze.layout import TableLayout as TableLayout
+from .models.attend import attend_checkpoint as attend_checkpoint
 from .models.checkpoint import load_checkpoint as load_checkpoint
 from .models.data.human import human_dataset as human_dataset
 from .models.data.loading import load_dataset as load_dataset
@@ -30,7 +31,9 @@ from .models.train import train as train
 from .sources.boxes import BoxFile as BoxFile
 from .study.study import Study as Study
 from .study.study import open_study as open_study
+from .vlm.attend import attend_pretrained as attend_pretrained
 from .vlm.causal import causal_check as causal_check
+from .vlm.families import register_family as register_family
 from .vlm.loading import adapt as adapt
 from .vlm.loading import load_pretrained as load_pretrained
 from .vlm.sweep import sweep_heads as sweep_heads

@@ -24,7 +24,7 @@ from air_eval.vlm.recorder import Extra, Recorder
 from air_eval.vlm.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply
 
 GENERIC_PROMPT = "Write a general description of the image."
-LESS_MEMORY = "--precision bfloat16, a smaller model or another --device"
+LESS_MEMORY = '`precision="bfloat16"`, a smaller model or another `device=`'
 
 Seen = TypeVar("Seen")
 """What a family keeps of an image for all of its questions."""
@@ -115,7 +115,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
     @torch.no_grad()
     def encode(self, photo: Image) -> Encoded[Seen]:
         """Do all the work that does not depend on the question."""
-        with self._computing(f"a lower --resolution (SmolVLM and Qwen-VL), {LESS_MEMORY}"):
+        with self._computing(f"a lower `resolution=` (SmolVLM and Qwen-VL), {LESS_MEMORY}"):
             return self._encode(photo)
 
     def read(
@@ -126,7 +126,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
         extras: Collection[Extra] = (),
     ) -> list[Reading]:
         """Answer a batch of questions about one image, and record where the model looks."""
-        with self._computing(f"a lower --batch-size, {LESS_MEMORY}"):
+        with self._computing(f"a lower `batch_size=`, {LESS_MEMORY}"):
             return self._read(image, questions, right_answers, extras)
 
     @torch.no_grad()
@@ -248,7 +248,9 @@ class Adapter(ABC, Generic[Seen, Asked]):
 
     def _resolution_options(self, resolution: int) -> dict[str, Any]:
         """The image processor's options that give `resolution`."""
-        raise AirError(f"{self.model.config.model_type} models fix their resolution. Leave out --resolution.")
+        raise AirError(
+            f"{self.model.config.model_type} models fix their resolution. Leave out `resolution=`."
+        )
 
     @property
     @abstractmethod
@@ -282,7 +284,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
 
 def _require_finite(*arrays: np.ndarray) -> None:
     if not all(np.isfinite(array).all() for array in arrays):
-        raise AirError("The model's attention or output is not finite. Run it with --precision float32.")
+        raise AirError('The attention or the output is not finite. Run the model with `precision="float32"`.')
 
 
 def _by_layer(layers: list[Tensor]) -> np.ndarray:

@@ -21,13 +21,14 @@ from air_eval.formats.photos import read_photo
 from air_eval.progress import track
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
+from air_eval.runtime.outputs import refuse_existing
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter, Reading
 from air_eval.vlm.hiding import elsewhere, hidden, paint
 from air_eval.vlm.loading import as_adapter
 from air_eval.vlm.methods import DEFAULT_METHOD, METHODS, Method
-from air_eval.vlm.outputs import count_steps, describe, refuse_existing, write_into
+from air_eval.vlm.outputs import count_steps, describe, write_into
 from air_eval.vlm.photos import Photo, gather_photos, step_scores
 from air_eval.vlm.replies import THINKING, count_unanswered
 

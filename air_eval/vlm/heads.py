@@ -22,7 +22,7 @@ class HeadRanking:
         for photo, readings in read:
             for question_id, reading in zip(photo.question_ids, readings):
                 if not 1 <= count <= (available := reading.heads[..., 0].size):
-                    raise AirError(f"The model has {available} heads, so --heads cannot be {count}.")
+                    raise AirError(f"The model has {available} heads, so `heads=` cannot be {count}.")
                 scores = step_scores(study, question_id, reading.layout.to_photo(reading.heads))
                 if counts := np.isfinite(scores).sum(axis=-1).max():
                     so_far = self._by_photo.get(photo.image_id, 0)
@@ -30,7 +30,7 @@ class HeadRanking:
         if len(self._by_photo) < 2:
             raise AirError(
                 "Heads are chosen on other photos than they are scored on, which takes two photos with "
-                f"regions; there is {len(self._by_photo) or 'none'}. Use more questions, or another --method."
+                f"regions; there is {len(self._by_photo) or 'none'}. Use more questions or another `method=`."
             )
         self._total = np.sum(list(self._by_photo.values()), axis=0)
 

@@ -10,21 +10,8 @@ from air_eval.formats.files import PathLike
 from air_eval.runtime.devices import computing, pick_device
 from air_eval.runtime.hub import load_weights, loading
 from air_eval.vlm.adapter import LESS_MEMORY, Adapter
-from air_eval.vlm.blip import Blip
-from air_eval.vlm.idefics import Idefics
-from air_eval.vlm.llava import Llava, LlavaNext
-from air_eval.vlm.qwen import Qwen2, Qwen3, Qwen25
+from air_eval.vlm.families import find_family
 
-ADAPTERS: dict[str, type[Adapter]] = {
-    "BlipForQuestionAnswering": Blip,
-    "Idefics3ForConditionalGeneration": Idefics,
-    "SmolVLMForConditionalGeneration": Idefics,
-    "LlavaForConditionalGeneration": Llava,
-    "LlavaNextForConditionalGeneration": LlavaNext,
-    "Qwen2VLForConditionalGeneration": Qwen2,
-    "Qwen2_5_VLForConditionalGeneration": Qwen25,
-    "Qwen3VLForConditionalGeneration": Qwen3,
-}
 PRECISIONS = {"float32": torch.float32, "mixed": torch.float32, "bfloat16": torch.bfloat16}
 
 
@@ -56,7 +43,12 @@ def load_pretrained(
         if not config:
             raise FileNotFoundError("it has no config.json")
         architecture = (config.get("architectures") or ["model of no stated architecture"])[0]
-        family = _family(name, [architecture])
+        family = find_family(name, [architecture])
+        if not hasattr(transformers, architecture):
+            raise AirError(
+                f"{name}: transformers has no class {architecture}. Upgrade it, or load the model in Python "
+                "and wrap it with air_eval.adapt."
+            )
         processor = images_only(family.processor_class).from_pretrained(
             name,
             backend="pil",  # the same pixels with torchvision as without
@@ -81,7 +73,7 @@ def adapt(
     model: Any, processor: Any, *, resolution: int | None = None, instruction: str | None = None
 ) -> Adapter:
     """Wrap a transformers model that is already in memory. It is put in evaluation mode."""
-    family = _family("The model", [base.__name__ for base in type(model).__mro__])
+    family = find_family("The model", [base.__name__ for base in type(model).__mro__])
     return family(model, processor, resolution=resolution, instruction=instruction)
 
 
@@ -102,13 +94,3 @@ def images_only(processor_class: str) -> Any:
     base = getattr(transformers, processor_class)
     parts = [part for part in base.get_attributes() if part != "video_processor"]
     return type(processor_class, (base,), {"get_attributes": classmethod(lambda _: parts)})
-
-
-def _family(name: str, architectures: list[str]) -> type[Adapter]:
-    for architecture in architectures:
-        if architecture in ADAPTERS:
-            return ADAPTERS[architecture]
-    raise AirError(
-        f"{name} is a {architectures[0]}, which is not supported; a model's own code is never run.\n"
-        f"Supported are: {', '.join(ADAPTERS)}."
-    )

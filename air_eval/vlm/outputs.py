@@ -1,21 +1,12 @@
-"""Writing results without overwriting earlier ones unasked."""
+"""What the tables of the sweep and of the causal check share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 
-from air_eval.errors import AirError
-from air_eval.formats.files import require_free, write_files
+from air_eval.formats.files import write_files
 from air_eval.reporting.notes import counted
-
-
-def refuse_existing(paths: Iterable[Path], replace: bool) -> None:
-    """Called before the model runs, so that a refusal costs no work."""
-    for path in paths:
-        require_free(path, replace)
-        if path.parent.is_file():
-            raise AirError(f"{path.parent} is a file, where a folder is needed. Give another --out.")
 
 
 def write_into(folder: Path, files: Mapping[str, bytes]) -> None:

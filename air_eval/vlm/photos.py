@@ -91,7 +91,7 @@ def gather_photos(
     if not photos:
         raise AirError(
             f"{study.path or 'The study'}: no question can be asked ({reasons}). "
-            "A pretrained model needs the questions' text, and the photos. Give their folder with --images."
+            "A pretrained model needs the questions' text, and the photos. Give their folder with `images=`."
         )
     if left_out:
         log.warning(

@@ -72,7 +72,7 @@ def count_unanswered(reasons: Sequence[str | None]) -> tuple[dict[str, int], tup
         warning += (
             " Use a version of it that does not think, such as its Instruct one."
             if counts[THINKING] > counts[CUT_OFF]
-            else " Ask for a single word with --instruction."
+            else " Ask for a single word with `instruction=`."
         )
     log.warning(warning)
     return dict(counts), (warning,)

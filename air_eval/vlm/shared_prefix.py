@@ -124,7 +124,7 @@ def _attention(
     if length > (options.get("sliding_window") or length):
         raise AirError(
             f"The prompt has {length} tokens, more than the model's sliding window of "
-            f"{options['sliding_window']}, which is not supported. Use a lower --resolution."
+            f"{options['sliding_window']}, which is not supported. Use a lower `resolution=`."
         )
     mixed = part.attend(query.float(), key.float(), value.float(), scaling)
     return mixed.to(value.dtype).transpose(1, 2).contiguous(), None

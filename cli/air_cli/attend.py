@@ -5,13 +5,15 @@ from typing import Annotated
 
 import typer
 
+from air_cli.grouped import Grouped
 from air_cli.output import Json, print_json, print_table
 from air_cli.pages import Images
 from air_cli.study import StudyFolder
 
 app = typer.Typer()
 
-PRETRAINED = "Pretrained models"
+PRETRAINED = "Options for pretrained models"
+CHECKPOINTS = "Options for checkpoints of `air train`"
 UNSUPERVISED = "contrast (default), relative, gradient, rollout, mean"
 
 Pretrained = Annotated[str, typer.Argument(help="A Hugging Face name, or a folder with such a model.")]
@@ -47,7 +49,7 @@ Replace = Annotated[
 ]
 
 
-@app.command()
+@app.command(cls=Grouped)
 def attend(
     model: Annotated[
         str,
@@ -70,7 +72,10 @@ def attend(
     instruction: Instruction = None,
     precision: Precision = None,
     features: Annotated[
-        Path | None, typer.Option(help="A checkpoint's feature store, if not the one it was trained on.")
+        Path | None,
+        typer.Option(
+            help="The feature store, if not the one it was trained on.", rich_help_panel=CHECKPOINTS
+        ),
     ] = None,
     device: Device = None,
     batch_size: BatchSize = None,
@@ -89,7 +94,7 @@ def attend(
         out,
         method=method,
         heads=heads,
-        layers=layers,
+        layers=layers or None,
         resolution=resolution,
         instruction=instruction,
         precision=precision,

@@ -13,6 +13,8 @@ _OPTIONS = {
     "splits": "split",
 }
 _COMMANDS = {
+    "attend_checkpoint": "attend",
+    "attend_pretrained": "attend",
     "causal_check": "causal",
     "effective_receptive_field": "erf",
     "fetch_air_d": "fetch air-d",

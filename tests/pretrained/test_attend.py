@@ -1,6 +1,8 @@
 import json
+import re
 import shutil
 import sys
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
 from air_cli.main import app
+from air_eval import attend_checkpoint, attend_pretrained
 from air_eval.attending import attend
 from air_eval.errors import AirError
 from air_eval.formats import journal
@@ -19,7 +22,6 @@ from air_eval.formats.photos import read_photo
 from air_eval.models.data.loading import load_dataset
 from air_eval.models.train import train
 from air_eval.study.study import open_study
-from air_eval.vlm import extraction
 from air_eval.vlm.adapter import Reading
 from air_eval.vlm.geometry import Layout, View, token_grid
 from air_eval.vlm.loading import adapt, load_pretrained
@@ -114,7 +116,7 @@ def test_the_methods_formulas_and_that_a_sink_goes():
 
 @pytest.mark.parametrize("method", ["gradient", "heads"])
 def test_an_interrupted_run_resumes_and_no_photo_is_encoded_twice(method, study, tmp_path, monkeypatch):
-    monkeypatch.setattr(extraction, "CHOOSING_QUESTIONS", 5)
+    monkeypatch.setattr("air_eval.vlm.attend.CHOOSING_QUESTIONS", 5)
     out, whole = tmp_path / "resumed.npz", tmp_path / "whole.npz"
     counting(adapter := adapt(*tiny.build("idefics3-tiles")), stop_at=4)
     with pytest.raises(KeyboardInterrupt):
@@ -153,7 +155,7 @@ def test_work_from_before_the_journal_had_revisions_is_not_resumed(study, tmp_pa
         earlier.delitem(journal.MADE_BY, "revision")
         attend(adapter, study, tmp_path / "maps.npz")
     encoded = counting(adapter := adapt(*tiny.build("blip")))
-    with pytest.raises(AirError, match=r"another version.*--replace"):
+    with pytest.raises(AirError, match=r"another version.*replace"):
         attend(adapter, study, tmp_path / "maps.npz")
     attend(adapter, study, tmp_path / "maps.npz", replace=True)
     assert len(encoded) == 6
@@ -209,7 +211,7 @@ def test_heads_are_chosen_on_the_other_photos_only(study, tmp_path):
     ("options", "message"),
     [
         ({"method": "best"}, "no method 'best'"),
-        ({"heads": 2}, "--heads belongs to"),
+        ({"heads": 2}, "`heads=` belongs to"),
         ({"method": "heads", "heads": 13}, "has 12 heads"),
         ({"method": "heads", "limit": 1}, "two photos"),
         ({"features": "store"}, "no checkpoint"),
@@ -275,6 +277,18 @@ def test_lower_precision_stays_close(name, precision, study, tmp_path):
     assert 0.95 < np.corrcoef(exact, rounded)[0, 1] < 1
 
 
+def test_the_help_says_which_options_are_whose():
+    page = CliRunner().invoke(app, ["attend", "--help"]).stdout
+    shared, pretrained, checkpoints = (
+        {name.replace("-", "_") for name in re.findall(r"(?m)^  --([a-z-]+)", section)}
+        for section in page.split("\nOptions for ")
+    )
+    ours, theirs = (set(signature(one).parameters) for one in (attend_pretrained, attend_checkpoint))
+    assert pretrained == ours - theirs - shared - {"model", "study"}
+    assert checkpoints == {"features"} <= theirs - ours
+    assert {"device", "batch_size", "limit"} <= shared & ours & theirs
+
+
 def test_a_checkpoint_goes_to_its_own_code(study, tmp_path):
     rng, asked = np.random.default_rng(0), study.questions[:12]
     images = (ImageFeatures(f"i{image}", rng.random((2, 3, 8))) for image in range(6))
@@ -286,7 +300,7 @@ def test_a_checkpoint_goes_to_its_own_code(study, tmp_path):
     data = load_dataset(questions, store)
     run = train("mfb-s-soft", data, tmp_path / "run", preset="small", settings={"epochs": 0}, quiet=True)
     out = tmp_path / "maps.npz"
-    with pytest.raises(AirError, match="--method is for pretrained models"):
+    with pytest.raises(AirError, match="`method=` is for pretrained models"):
         attend(run.checkpoint, study, out, method="mean")
     assert (
         air("attend", tmp_path / "run", study.path, "--out", out, "--features", store, "--limit", 5)[
@@ -296,5 +310,5 @@ def test_a_checkpoint_goes_to_its_own_code(study, tmp_path):
     )
     assert stored_maps(study, out)["0cup0"].shape == (2, 3)
     run.checkpoint.write_bytes(run.checkpoint.read_bytes()[:100])
-    with pytest.raises(AirError, match="checkpoint of `air train`"):
+    with pytest.raises(AirError, match="checkpoint of `air"):
         attend(tmp_path / "run", study, out, replace=True)

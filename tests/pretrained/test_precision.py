@@ -133,7 +133,7 @@ def out_of_memory(*_, **__):
 
 @pytest.mark.parametrize("verb", [attend, sweep_heads, causal_check])
 @pytest.mark.parametrize(
-    ("part", "advice"), [("vision_model", "--resolution"), ("text_decoder", "--batch-size")]
+    ("part", "advice"), [("vision_model", "`resolution=`"), ("text_decoder", "`batch_size=`")]
 )
 def test_running_out_of_memory_gives_advice(verb, part, advice, study, tmp_path):
     adapter = adapt(*tiny.build("blip"))
@@ -148,7 +148,7 @@ def test_running_out_of_memory_in_loading_and_in_a_probability(tmp_path, monkeyp
     with pytest.raises(AirError, match="out of memory"):
         adapter.probability(adapter.encode(PHOTO), QUESTIONS[0], ANSWERS[0])
     monkeypatch.setattr(loading, "load_weights", out_of_memory)
-    with pytest.raises(AirError, match=r"out of memory.*--precision bfloat16"):
+    with pytest.raises(AirError, match=r"out of memory.*`precision="):
         load_pretrained(saved("blip", tmp_path))
 
 

@@ -1,11 +1,9 @@
 """Running a pretrained model over a study's photos, and turning its readings into a file of maps."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,28 +15,18 @@ from air_eval.formats.journal import Journal, open_journal
 from air_eval.grading.answers import compare_answers
 from air_eval.grading.performance import mean_credit
 from air_eval.progress import track
-from air_eval.study.study import Study
+from air_eval.runtime.outputs import bundle_path
+from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter, Reading
 from air_eval.vlm.heads import TOP_HEADS, HeadRanking
 from air_eval.vlm.loading import as_adapter
-from air_eval.vlm.methods import DEFAULT_METHOD, METHODS, Method
+from air_eval.vlm.methods import DEFAULT_METHOD, METHODS, LayerMaps, Method
 from air_eval.vlm.photos import Photo, gather_photos, with_regions
 from air_eval.vlm.replies import count_unanswered
 
 SUPERVISED = "heads"
 CHOOSING_QUESTIONS = 512
 """Heads are chosen on about this many questions, whose every head waits on disk until then."""
-
-
-@dataclass(frozen=True)
-class Mapped:
-    """What is kept of a reading."""
-
-    attention: np.ndarray
-    frames: np.ndarray | None
-    answer: str | None
-    probability: float
-    no_answer: str | None
 
 
 @dataclass(frozen=True)
@@ -49,11 +37,13 @@ class PretrainedAttention(WrittenBundle):
     """Questions that have a map but no answer, by reason."""
 
 
-Mapper = Callable[[Photo], list[Mapped]]
+Kept = list[tuple[Attended, str | None]]
+"""For each question of a photo, its record and why its reply holds no answer."""
+Mapper = Callable[[Photo], Kept]
 
 
 @dataclass(frozen=True)
-class Extraction:
+class _Mappers:
     """Maps photo by photo, from the journal or else from the model."""
 
     adapter: Adapter
@@ -62,27 +52,24 @@ class Extraction:
     batch_size: int | None
 
     def by_method(self, method: Method) -> Mapper:
-        def compute(photo: Photo) -> list[Mapped]:
-            readings = photo.read(self.adapter, method.extras, self.batch_size)
-            return [self._kept(reading, *method.maps(reading)) for reading in readings]
+        def compute(photo: Photo) -> Kept:
+            return self._kept(photo, photo.read(self.adapter, method.extras, self.batch_size), method.maps)
 
-        return lambda photo: self.journal.remember(photo.key, list[Mapped], partial(compute, photo))
+        return lambda photo: self.journal.remember(photo.key, Kept, partial(compute, photo))
 
     def by_heads(self, study: Study, photos: list[Photo], count: int) -> tuple[Mapper, HeadRanking]:
         sample = _choosing_sample(study, photos)
         read = ((photo, self._every_head(photo)) for photo in track(sample, "Choosing heads"))
         ranking, sampled = HeadRanking(study, read, count), {photo.image_id for photo in sample}
 
-        def chosen(photo: Photo, readings: list[Reading]) -> list[Mapped]:
-            return [self._kept(reading, *ranking.maps(reading, photo.image_id)) for reading in readings]
-
-        def maps(photo: Photo) -> list[Mapped]:
+        def maps(photo: Photo) -> Kept:
+            chosen = partial(ranking.maps, image_id=photo.image_id)
             if photo.image_id in sampled:
-                return chosen(photo, self._every_head(photo))
+                return self._kept(photo, self._every_head(photo), chosen)
             return self.journal.remember(
                 f"{photo.key} {ranking.best()} {ranking.best_of_each_layer()}",
-                list[Mapped],
-                lambda: chosen(photo, photo.read(self.adapter, (), self.batch_size)),
+                Kept,
+                lambda: self._kept(photo, photo.read(self.adapter, (), self.batch_size), chosen),
             )
 
         return maps, ranking
@@ -91,9 +78,15 @@ class Extraction:
         read = partial(photo.read, self.adapter, (), self.batch_size)
         return self.journal.remember(photo.key, list[Reading], read)
 
-    def _kept(self, reading: Reading, whole: np.ndarray, layers: np.ndarray) -> Mapped:
-        frames = layers if self.layers else None
-        return Mapped(whole, frames, reading.answer, reading.probability, reading.no_answer)
+    def _kept(self, photo: Photo, readings: list[Reading], maps: Callable[[Reading], LayerMaps]) -> Kept:
+        kept = []
+        for question_id, reading in zip(photo.question_ids, readings):
+            whole, layers = maps(reading)
+            probability = None if np.isnan(reading.probability) else reading.probability
+            frames = layers if self.layers else None
+            record = Attended(question_id, whole, frames, answer=reading.answer, probability=probability)
+            kept.append((record, reading.no_answer))
+        return kept
 
 
 def _choosing_sample(study: Study, photos: list[Photo]) -> list[Photo]:
@@ -108,43 +101,56 @@ def _choosing_sample(study: Study, photos: list[Photo]) -> list[Photo]:
 
 def attend_pretrained(
     model: Adapter | PathLike,
-    study: Study,
-    out: Path,
+    study: StudyLike,
+    out: PathLike,
     *,
     method: str = DEFAULT_METHOD,
     heads: int | None = None,
     layers: bool = False,
+    resolution: int | None = None,
+    instruction: str | None = None,
+    precision: str | None = None,
+    device: str | None = None,
     batch_size: int | None = None,
     limit: int | None = None,
     replace: bool = False,
-    **loading: Any,
 ) -> PretrainedAttention:
-    """See `attend`."""
+    """Write a pretrained model's maps, answers and probability of a right answer to `out`, an `.npz`.
+
+    An interrupted run resumes.
+
+    Args:
+        model: A Hugging Face name, a folder, or what `load_pretrained` or `adapt` returned.
+        method: How layers and heads become one map: a key of `METHODS`, or `heads`.
+        heads: How many heads the method `heads` takes.
+        layers: Also keep each layer's map, as a frame.
+        resolution, instruction, precision, device: See `load_pretrained`.
+        batch_size: How many questions about one photo are asked at a time.
+        limit: Take only the first so many questions.
+        replace: Overwrite `out`, and drop an unfinished run that had other options.
+    """
+    out = bundle_path(out, replace)
     if method not in (*METHODS, SUPERVISED):
         raise AirError(f"There is no method {method!r}. Choose from: {', '.join([*METHODS, SUPERVISED])}.")
     if heads is not None and method != SUPERVISED:
-        raise AirError(f"--heads belongs to --method {SUPERVISED}, not to {method}. Leave it out.")
+        raise AirError(f'`heads=` belongs to `method="{SUPERVISED}"`, not to {method}. Leave it out.')
+    study = open_study(study)
     photos, left_out = gather_photos(study, limit)
-    adapter = as_adapter(model, **loading)
+    adapter = as_adapter(
+        model, resolution=resolution, instruction=instruction, precision=precision, device=device
+    )
     settings = adapter.settings | {"method": method}
-
-    def records(maps: Mapper) -> Iterator[Attended]:
-        for photo in photos:
-            for question_id, kept in zip(photo.question_ids, maps(photo)):
-                probability = None if np.isnan(kept.probability) else kept.probability
-                yield Attended(question_id, kept.attention, kept.frames, None, kept.answer, probability)
-
     count = TOP_HEADS if heads is None else heads
     with open_journal(out, settings | {"layers": str(layers), "heads": str(count)}, replace) as journal:
-        extraction = Extraction(adapter, journal, layers, batch_size)
+        mappers = _Mappers(adapter, journal, layers, batch_size)
         if method == SUPERVISED:
-            maps, ranking = extraction.by_heads(study, photos, count)
+            maps, ranking = mappers.by_heads(study, photos, count)
             settings["heads"] = " ".join(f"{layer}.{head}" for layer, head in ranking.best())
         else:
-            maps = extraction.by_method(METHODS[method])
+            maps = mappers.by_method(METHODS[method])
         # The file's description needs every reply, so the maps wait in the journal until then.
         said, reasons = zip(
-            *((kept.answer, kept.no_answer) for photo in track(photos, "Attending") for kept in maps(photo))
+            *((record.answer, why) for photo in track(photos, "Attending") for record, why in maps(photo))
         )
         unanswered, warnings = count_unanswered(reasons)
         labels = range(adapter.model.config.text_config.num_hidden_layers if layers else 0)
@@ -155,7 +161,7 @@ def attend_pretrained(
             settings=settings,
             warnings=warnings,
         )
-        write_bundle(out, records(maps), info)
+        write_bundle(out, (record for photo in photos for record, _ in maps(photo)), info)
     credit = compare_answers(said, [answer for photo in photos for answer in photo.answers])
     graded = int(np.isfinite(credit).sum())
     return PretrainedAttention(out, len(said), mean_credit(credit), left_out, graded, unanswered)
