@@ -1,10 +1,12 @@
 """Muon (Jordan et al. 2024) for a model's weight matrices and AdamW for the rest, as one optimiser."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 _SMALLEST_SIDE = 16
 _ADAM_SHARE = 1 / 3
@@ -30,7 +32,19 @@ class Muon(torch.optim.Optimizer):
         for part, share in self._parts:
             part.state = self.state  # one state, so that saving and resuming work as for any optimiser
             part.param_groups[0]["lr"] = share * self.param_groups[0]["lr"]
-            part.step()
+            is_slow = isinstance(part, torch.optim.Muon) and self._emulates_bfloat16()
+            with _KeepingFloat32() if is_slow else nullcontext():
+                part.step()
+
+    def _emulates_bfloat16(self) -> bool:
+        return self.param_groups[0]["params"][0].is_cpu and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+class _KeepingFloat32(TorchFunctionMode):
+    """torch's Muon always multiplies in bfloat16. On a CPU that lacks it, that is most of a training step."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0].clone() if func is Tensor.bfloat16 else func(*args, **kwargs or {})
 
 
 def _is_matrix(parameter: Tensor) -> bool:
