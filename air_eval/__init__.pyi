@@ -1,9 +1,9 @@
 from .analysis.metrics import register_metric as register_metric
 from .attending import attend as attend
 from .attention.maps import SourceInfo as SourceInfo
-from .datasets.downloads import fetch_air_d as fetch_air_d
-from .datasets.downloads import fetch_gqa as fetch_gqa
-from .datasets.downloads import fetch_shapes as fetch_shapes
+from .datasets.air_d.download import fetch_air_d as fetch_air_d
+from .datasets.gqa.download import fetch_gqa as fetch_gqa
+from .datasets.shapes.download import fetch_shapes as fetch_shapes
 from .demo import run_demo as run_demo
 from .errors import AirError as AirError
 from .formats.bundle import Attended as Attended

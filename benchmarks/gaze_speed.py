@@ -18,7 +18,7 @@ from scipy.io import loadmat, savemat
 from timing import air, least_seconds, measure
 
 import air_eval
-from air_eval.gaze.readers import read_gaze
+from air_eval.workflow.gaze_files import read_gaze
 
 QUESTIONS, MIXED, PEOPLE, FIXATIONS = 1422, 934, 10, 10
 WIDTH, HEIGHT = 500, 375

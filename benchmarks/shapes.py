@@ -20,7 +20,7 @@ import torch
 import typer
 
 from air_cli.output import print_table
-from air_eval.datasets.downloads import fetch_shapes
+from air_eval.datasets.shapes.download import fetch_shapes
 from air_eval.datasets.shapes.files import read_shapes, read_shapes_labels
 from air_eval.errors import AirError
 from air_eval.models.data.shapes import shapes_dataset

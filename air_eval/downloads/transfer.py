@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 
-import filelock
 import gdown
 import requests
 import tenacity
@@ -15,6 +14,7 @@ from gdown.exceptions import DownloadError, FileURLRetrievalError
 
 from air_eval.errors import AirError
 from air_eval.formats.files import replacing
+from air_eval.formats.locks import locked
 
 ATTEMPTS = 6
 FIRST_WAIT = 1.0
@@ -36,12 +36,10 @@ class Absent(Refused):
 def staging(folder: Path, name: str) -> Iterator[Path]:
     """A hidden folder for unfinished files, held by one process. It is kept only while it has some."""
     stage = folder / f".{name}.partial"
-    stage.mkdir(parents=True, exist_ok=True)
-    try:
-        with filelock.FileLock(stage / "lock", timeout=0):
-            yield stage
-    except filelock.Timeout:
-        raise AirError(f"{folder}: another `air fetch {name}` is writing here. Wait for it to end.") from None
+    with locked(
+        stage / "lock", busy=f"{folder}: another fetch of {name} is writing here. Wait for it to end."
+    ):
+        yield stage
     shutil.rmtree(stage, ignore_errors=True)
 
 

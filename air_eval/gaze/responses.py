@@ -1,24 +1,19 @@
-"""What each person answered: AiR-D's `consolidated_answers.json`, or a table."""
+"""What each person answered, and whether it was right."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.cells import Columns, as_key, is_missing, is_null
-from air_eval.formats.files import archive_of, zip_members
-from air_eval.formats.tables import header_key, load_json, read_table
+from air_eval.formats.cells import Columns, is_missing
+from air_eval.formats.tables import header_key, read_table
 from air_eval.gaze.recording import match_trials
 from air_eval.grading.answer_checks import check_failed, with_flags
-from air_eval.grading.answers import compare_answers, is_consolidated, read_answers, without_missing
+from air_eval.grading.answers import compare_answers, without_missing
 from air_eval.grading.performance import Answers
 from air_eval.steps.ids import UNKNOWN, Catalog
-
-CONSOLIDATED = "consolidated_answers.json"
-FIXATIONS_FOLDER = "air-fixations"
 
 PERSON_COLUMNS = {
     "subject": (
@@ -39,29 +34,8 @@ class Responses:
     origin: str
 
 
-def find_responses(path: Path) -> Path | None:
-    """The `consolidated_answers.json` in, beside or above a folder or zip of AiR-D."""
-    path = (archive_of(path) or path).resolve()
-    if path.suffix.lower() == ".zip" and (member := _member(path)):
-        return member
-    for folder in (path, path.parent):
-        for name in (CONSOLIDATED, f"{FIXATIONS_FOLDER}/{CONSOLIDATED}"):
-            if (folder / name).is_file():
-                return folder / name
-        if (archive := folder / f"{FIXATIONS_FOLDER}.zip").is_file():
-            return _member(archive)
-    return None
-
-
-def _member(archive: Path) -> Path | None:
-    return next((member for member in zip_members(archive) if member.name == CONSOLIDATED), None)
-
-
-def read_responses(source: Any, catalog: Catalog) -> Responses:
-    """Read AiR-D's answers, or a table with a row for each person and question."""
-    source, origin = load_json(source, "answers")
-    if is_consolidated(source):
-        return _consolidated(source, catalog, origin)
+def read_responses(source: Any, catalog: Catalog, origin: str) -> Responses:
+    """Read a table with a row for each person and question."""
     table = read_table(source, PERSON_COLUMNS, ["subject", "question"], origin)
     if "correct" not in table and "answer" not in table:
         raise AirError(f"{origin}: no column named answer or correct. Add what each person answered.")
@@ -77,22 +51,6 @@ def read_responses(source: Any, catalog: Catalog) -> Responses:
             )
     answered = np.array([code for code, _ in correct], np.int64)
     return Responses(correct, share_correct(answered, np.array(list(correct.values())), catalog), origin)
-
-
-def _consolidated(content: Any, catalog: Catalog, origin: str) -> Responses:
-    accuracy = read_answers(content, catalog, origin)
-    given = [
-        (catalog.rows[question_id], as_key(subject), str(said))
-        for subject, answers in content.items()
-        if subject not in ("accuracy", "question", "answer") and isinstance(answers, dict)
-        for question_id, said in answers.items()
-        if question_id in catalog.rows and not is_null(said)
-    ]
-    stated = content.get("answer", {})
-    right = [right_answer(stated.get(catalog.ids[code]), code, catalog) for code, _, _ in given]
-    flags = judge_people([said for _, _, said in given], right)
-    correct = {(code, subject): flag for (code, subject, _), flag in zip(given, flags)}
-    return Responses(correct, accuracy, origin)
 
 
 def right_answer(stated: Any, question: int, catalog: Catalog) -> str | None:

@@ -14,10 +14,9 @@ from air_eval import limits
 from air_eval.attention.fixations import NO_BIN, fixation_maps, time_bins
 from air_eval.attention.maps import SourceInfo
 from air_eval.columns import labels, to_arrow
-from air_eval.datasets.air_d.maps import group_names
 from air_eval.errors import AirError, doubt, gathering_doubts, log
+from air_eval.gaze.groups import group_names
 from air_eval.gaze.layout import TableLayout
-from air_eval.gaze.readers import describe, read_gaze
 from air_eval.gaze.recording import Recording
 from air_eval.grading.answer_checks import check_missing
 from air_eval.grading.performance import Answers
@@ -26,6 +25,7 @@ from air_eval.sources.source import Shard, Source
 from air_eval.steps.ids import UNKNOWN, Catalog
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.adding import KEEP_MAPS_MB, Scored, add_sources, with_doubts
+from air_eval.workflow.gaze_files import describe, read_gaze
 
 FIXATIONS = "fixations"
 """The key of the table of fixations that each source keeps."""

@@ -15,7 +15,6 @@ from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.errors import AirError, gathering_doubts, keep_doubts
 from air_eval.formats.arrays.base import as_array, from_mapping
 from air_eval.formats.files import PathLike
-from air_eval.gaze.readers import looks_like_gaze
 from air_eval.ragged import owners_of, ranges
 from air_eval.sources import plain
 from air_eval.sources.boxes import BoxFile, Proposals, place_stacked, read_proposals
@@ -27,6 +26,7 @@ from air_eval.sources.sweeps import answers_of_each, source_names
 from air_eval.study.study import Study, StudyLike, open_study, operation_column
 from air_eval.workflow.adding import KEEP_MAPS_MB, Scored, add_sources, scorer_of, with_doubts
 from air_eval.workflow.attention_files import attention_files, read_attention
+from air_eval.workflow.gaze_files import looks_like_gaze
 
 if TYPE_CHECKING:
     from pandas import DataFrame

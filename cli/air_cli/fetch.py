@@ -8,7 +8,7 @@ import typer
 from air_cli.output import Json, print_json, print_table
 
 if TYPE_CHECKING:
-    from air_eval.datasets.downloads import Fetched
+    from air_eval.downloads.fetched import Fetched
 
 app = typer.Typer()
 datasets = typer.Typer(help="Download public data. Run it again to resume.", no_args_is_help=True)
@@ -29,7 +29,7 @@ def gqa(
     as_json: Json = False,
 ) -> None:
     """GQA's scene graphs and balanced questions."""
-    from air_eval.datasets.downloads import fetch_gqa
+    from air_eval.datasets.gqa.download import fetch_gqa
 
     _print(fetch_gqa(folder, splits=split or ["val"], images=images or (), mirror=mirror), as_json)
 
@@ -37,7 +37,7 @@ def gqa(
 @datasets.command("air-d")
 def air_d(folder: Folder, mirror: Mirror = None, as_json: Json = False) -> None:
     """AiR-D's human attention maps, fixations and answers."""
-    from air_eval.datasets.downloads import fetch_air_d
+    from air_eval.datasets.air_d.download import fetch_air_d
 
     _print(fetch_air_d(folder, mirror=mirror), as_json)
 
@@ -45,7 +45,7 @@ def air_d(folder: Folder, mirror: Mirror = None, as_json: Json = False) -> None:
 @datasets.command()
 def shapes(folder: Folder, mirror: Mirror = None, as_json: Json = False) -> None:
     """The SHAPES questions and images."""
-    from air_eval.datasets.downloads import fetch_shapes
+    from air_eval.datasets.shapes.download import fetch_shapes
 
     _print(fetch_shapes(folder, mirror=mirror), as_json)
 

@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 
 from air_cli.main import app
 from air_eval import open_study
-from air_eval.datasets import downloads as datasets
-from air_eval.datasets.downloads import fetch_air_d, fetch_gqa, fetch_shapes
+from air_eval.datasets.air_d.download import AIR_D, fetch_air_d
+from air_eval.datasets.gqa.download import fetch_gqa
+from air_eval.datasets.shapes.download import SHAPES_FILES, fetch_shapes
 from air_eval.downloads import transfer
 from air_eval.errors import AirError
 from tests.core import samples
@@ -135,7 +136,7 @@ def test_drive_refusals_name_both_files(tmp_path, monkeypatch):
     monkeypatch.setattr(transfer.gdown, "download", over_quota)
     with pytest.raises(AirError) as refusal:
         fetch_air_d(tmp_path)
-    for name, (drive_id, _) in datasets.AIR_D.items():
+    for name, (drive_id, _) in AIR_D.items():
         assert f"{drive_id} by hand, save it as {tmp_path / name}.zip" in str(refusal.value)
 
 
@@ -202,10 +203,10 @@ def test_two_fetches_do_not_share_a_partial_file(host, tmp_path):
 
 
 def test_shapes(host, tmp_path):
-    host.files.update({name: b"\x93NUMPY" + name.encode() for name in datasets.SHAPES_FILES})
+    host.files.update({name: b"\x93NUMPY" + name.encode() for name in SHAPES_FILES})
     fetch_shapes(tmp_path, mirror=host.url)
     assert len(listing(tmp_path)) == 24
-    assert all((tmp_path / name).read_bytes() == host.files[name] for name in datasets.SHAPES_FILES)
+    assert all((tmp_path / name).read_bytes() == host.files[name] for name in SHAPES_FILES)
 
 
 def test_the_printed_command_for_train_takes_the_train_scenes(host, tmp_path, monkeypatch):

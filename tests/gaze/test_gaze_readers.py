@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
+from air_eval.datasets.air_d.answers import find_responses
 from air_eval.errors import AirError, gathering_doubts
 from air_eval.gaze.layout import TableLayout
-from air_eval.gaze.readers import looks_like_gaze, read_gaze
-from air_eval.gaze.responses import find_responses
+from air_eval.workflow.gaze_files import looks_like_gaze, read_gaze
 
 SIZES = {"0123": (400, 200), "123": (100, 200)}
 RIGHT = {"0123": "red", "123": "blue"}
@@ -78,7 +78,7 @@ def air_d(tmp_path):
 
 
 def test_air_d_as_a_folder_and_as_a_zip(air_d, catalog, monkeypatch):
-    monkeypatch.setattr("air_eval.gaze.air_d.BATCH", 2)
+    monkeypatch.setattr("air_eval.datasets.air_d.fixations.BATCH", 2)
     archive = shutil.make_archive(air_d.parent / "download/fixations", "zip", air_d.parent, air_d.name)
     for path in (air_d, air_d / "fix", archive):
         assert looks_like_gaze(path)

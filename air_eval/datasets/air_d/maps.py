@@ -8,26 +8,24 @@ from pathlib import Path
 from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.errors import AirError, log
 from air_eval.formats.arrays import read_arrays
+from air_eval.gaze.groups import group_names
 from air_eval.sources.keyed import Request, keyed_shards
 from air_eval.sources.source import Shard, Source
 
-GROUPS = {"Tot": "fixmaps", "Cor": "fixmaps_corr", "Inc": "fixmaps_incorr"}
+MAPS_FOLDER = "AiR-D"
+_GROUP_FOLDERS = {"Tot": "fixmaps", "Cor": "fixmaps_corr", "Inc": "fixmaps_incorr"}
 INFO = SourceInfo("human", "time", ("0–1 s", "1–2 s", "2–3 s"))
 
 
-def group_names(name: str | None) -> dict[str, str]:
-    return {group: f"{name or 'H'}-{group}" for group in GROUPS}
-
-
 def find_root(path: Path) -> Path | None:
-    return next((p for p in (path, path / "AiR-D") if (p / "aggregated_maps").is_dir()), None)
+    return next((p for p in (path, path / MAPS_FOLDER) if (p / "aggregated_maps").is_dir()), None)
 
 
 def read(path: Path, request: Request) -> list[Source] | None:
     root = find_root(path)
     if root is None:
         return None
-    from air_eval.gaze.responses import find_responses
+    from air_eval.datasets.air_d.answers import find_responses
     from air_eval.grading.answers import read_answers
 
     request.require_no_geometry(path)
@@ -36,7 +34,7 @@ def read(path: Path, request: Request) -> list[Source] | None:
     answers = read_answers(responses, request.catalog) if responses else None
     sources = []
     names = group_names(request.name)
-    for group, folder in GROUPS.items():
+    for group, folder in _GROUP_FOLDERS.items():
         name = names[group]
         whole = _shards(root / "aggregated_maps" / folder, request, required=group == "Tot")
         if whole is None:

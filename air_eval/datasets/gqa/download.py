@@ -1,51 +1,27 @@
-"""Where GQA, AiR-D and SHAPES are published, and what is needed of each."""
+"""Where GQA and its photos are published, and what is needed of them."""
 
 import re
 import shlex
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from air_eval.downloads.archives import fetch_members, unpack
-from air_eval.downloads.transfer import Absent, Refused, download, staging
+from air_eval.datasets.air_d.maps import MAPS_FOLDER
+from air_eval.downloads.archives import fetch_members
+from air_eval.downloads.fetched import Fetched, address
+from air_eval.downloads.transfer import Absent, download, staging
 from air_eval.errors import AirError
 from air_eval.formats.files import PathLike, list_folder, read_json, reading
-from air_eval.gaze.responses import FIXATIONS_FOLDER
 from air_eval.progress import track
 from air_eval.steps.ids import few
 
 GQA = "https://downloads.cs.stanford.edu/nlp/data/gqa"
 VISUAL_GENOME = "https://cs.stanford.edu/people/rak248"
-SHAPES = (
-    "https://raw.githubusercontent.com/ronghanghu/n2nmn/ccbca1c623f3e208e7cde8d57b00e32dfb7c3c14/exp_shapes"
-)
-DRIVE = "https://drive.google.com/uc?id="
-
-MAPS_FOLDER = "AiR-D"
-AIR_D = {
-    # Each folder's Drive id, and a folder that it holds.
-    MAPS_FOLDER: ("1_yWlv3GXYw0-qBan5pPEmV8vd-Y8Duh5", "aggregated_maps"),
-    FIXATIONS_FOLDER: ("1HFlX09kRB2lOa6qYihFjQ0Q8KSvxfPcZ", "fix"),
-}
 SCENE_GRAPHS = "sceneGraphs.zip"
-SHAPES_FILES = tuple(
-    f"shapes_dataset/{split}.{ending}"
-    for split in ("train.tiny", "train.small", "train.med", "train.large", "val", "test")
-    for ending in ("input.npy", "output", "query", "query_str.txt")
-)
 IMAGE_THREADS = 4
-
-
-@dataclass(frozen=True)
-class Fetched:
-    paths: dict[str, Path]
-    """What is now in the folder, by what it holds."""
-    commands: list[str]
-    """What to run next."""
 
 
 class _Asked(msgspec.Struct, rename="camel", gc=False):
@@ -66,62 +42,28 @@ def fetch_gqa(
     """
     folder = Path(folder)
     if not splits or not set(splits) <= {"val", "train"}:
-        raise AirError("--split must be val or train: GQA's other splits have no scene graphs to score with.")
+        raise AirError(
+            "`splits=` must be val or train: GQA's other splits have no scene graphs to score with."
+        )
     wanted = _requested_images(images, folder)
     questions = {f"{split} questions": folder / f"{split}_balanced_questions.json" for split in splits}
     paths = {"scene graphs": folder / SCENE_GRAPHS, **questions}
     with staging(folder, "gqa") as stage:
-        download(f"{_host(mirror, GQA)}/{SCENE_GRAPHS}", folder / SCENE_GRAPHS, stage)
+        download(f"{address(mirror, GQA)}/{SCENE_GRAPHS}", folder / SCENE_GRAPHS, stage)
         names = [path.name for path in questions.values()]
-        fetch_members(f"{_host(mirror, GQA)}/questions1.2.zip", names, folder, stage)
+        fetch_members(f"{address(mirror, GQA)}/questions1.2.zip", names, folder, stage)
         if images in ("all", "air-d"):
             asked = [read_json(path, dict[str, _Asked], "GQA's questions") for path in questions.values()]
             chosen = set(wanted)
             wanted = [q.image_id for a in asked for key, q in a.items() if images == "all" or key in chosen]
             if not wanted:
-                raise AirError(f"--images {images} matches no question. AiR-D's are in --split val.")
+                raise AirError(
+                    f'`images="{images}"` matches no question. For those of AiR-D, give `splits=["val"]`.'
+                )
         if wanted:
             paths["images"] = folder / "images"
-            _fetch_images(wanted, paths["images"], _host(mirror, VISUAL_GENOME), stage)
-    return Fetched(paths, _next_commands(folder, "val" if "val" in splits else splits[0], mirror))
-
-
-def fetch_air_d(folder: PathLike, *, mirror: str | None = None) -> Fetched:
-    """Fetch and unpack AiR-D's maps, and its fixations, which come with people's answers."""
-    folder, refusals = Path(folder), []
-    with staging(folder, "air-d") as stage:
-        for name, (drive_id, marker) in AIR_D.items():
-            target, archive = folder / name, folder / f"{name}.zip"
-            if (target / marker).is_dir():
-                continue
-            if target.exists() and any(target.iterdir()):
-                raise AirError(f"{target}: is in the way, and has no {marker} folder. Move it elsewhere.")
-            try:
-                download(
-                    f"{mirror.rstrip('/')}/{archive.name}" if mirror else DRIVE + drive_id, archive, stage
-                )
-            except Refused as refusal:
-                # Drive refuses files one by one, and the user should hear of both at once.
-                refusals.append(str(refusal))
-            else:
-                unpack(archive, marker, target, stage)
-        if refusals:
-            raise Refused("\n".join(refusals))
-    paths = {"maps": folder / MAPS_FOLDER, "fixations and answers": folder / FIXATIONS_FOLDER}
-    return Fetched(paths, _next_commands(folder, "val", mirror))
-
-
-def fetch_shapes(folder: PathLike, *, mirror: str | None = None) -> Fetched:
-    """Fetch the six splits of SHAPES."""
-    folder = Path(folder)
-    with staging(folder, "shapes") as stage:
-        for name in track(SHAPES_FILES, "SHAPES"):
-            download(f"{_host(mirror, SHAPES)}/{name}", folder / name, stage, bar=False)
-    return Fetched({"SHAPES": folder / "shapes_dataset"}, [])
-
-
-def _host(mirror: str | None, published: str) -> str:
-    return mirror.rstrip("/") if mirror else published
+            _fetch_images(wanted, paths["images"], address(mirror, VISUAL_GENOME), stage)
+    return Fetched(paths, next_commands(folder, "val" if "val" in splits else splits[0], mirror))
 
 
 def _requested_images(images: PathLike | Sequence[str], folder: Path) -> list[str]:
@@ -131,7 +73,7 @@ def _requested_images(images: PathLike | Sequence[str], folder: Path) -> list[st
     if images == "air-d":
         maps = folder / MAPS_FOLDER / "aggregated_maps" / "fixmaps"
         if not maps.is_dir():
-            raise AirError(f"--images air-d needs AiR-D. Run `air fetch air-d {folder}` first.")
+            raise AirError(f'`images="air-d"` needs AiR-D. Run `air_eval.fetch_air_d()` on {folder} first.')
         return [Path(name).stem for name in list_folder(maps)]
     if isinstance(images, list | tuple):
         return _image_ids(images)
@@ -145,7 +87,9 @@ def _requested_images(images: PathLike | Sequence[str], folder: Path) -> list[st
 def _image_ids(names: Sequence[Any]) -> list[str]:
     ids = [str(name).removesuffix(".jpg") for name in names]
     if odd := [image_id for image_id in ids if not re.fullmatch(r"[0-9]+", image_id)]:
-        raise AirError(f"--images: {few(odd)} is not the id of a Visual Genome image, such as 2354786.")
+        raise AirError(
+            f"`images=` has {few(odd)}, which is not the id of a Visual Genome image, such as 2354786."
+        )
     return ids
 
 
@@ -172,7 +116,8 @@ def _fetch_images(ids: list[str], folder: Path, host: str, stage: Path) -> None:
         )
 
 
-def _next_commands(folder: Path, split: str, mirror: str | None) -> list[str]:
+def next_commands(folder: Path, split: str, mirror: str | None) -> list[str]:
+    """The commands that lead from what `folder` holds to a study, and with AiR-D to its report."""
     source = ["--mirror", mirror] if mirror else []
     questions = folder / f"{split}_balanced_questions.json"
     if not questions.exists():

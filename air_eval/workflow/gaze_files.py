@@ -1,4 +1,4 @@
-"""One way in to every format of raw gaze."""
+"""Picking the reader for raw gaze, and joining what it reads to people's answers."""
 
 import os
 from dataclasses import replace
@@ -7,19 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from air_eval.datasets.air_d import fixations as air_d
+from air_eval.datasets.air_d.answers import FIXATIONS_FOLDER, find_responses, read_consolidated
 from air_eval.errors import AirError
 from air_eval.formats.files import PathLike, list_folder, reading, suffix
-from air_eval.gaze import air_d, scanpaths, table
+from air_eval.formats.tables import load_json
+from air_eval.gaze import scanpaths, table
 from air_eval.gaze.layout import TableLayout
 from air_eval.gaze.recording import Recording, concatenate, tidy
-from air_eval.gaze.responses import (
-    FIXATIONS_FOLDER,
-    Responses,
-    find_responses,
-    read_responses,
-    share_correct,
-)
+from air_eval.gaze.responses import Responses, read_responses, share_correct
 from air_eval.gaze.subjects import compare_subjects, require_one_spelling
+from air_eval.grading.answers import is_consolidated
 from air_eval.grading.performance import Answers
 from air_eval.steps.ids import UNKNOWN, Catalog, few
 
@@ -71,7 +69,10 @@ def read_gaze(
     recording = tidy(recording, catalog, origin, until)
     if answers is None:
         return recording, share_correct(recording.questions, recording.correct, catalog)
-    responses = read_responses(answers, catalog)
+    content, answers_origin = load_json(answers, "answers")
+    responses = (read_consolidated if is_consolidated(content) else read_responses)(
+        content, catalog, answers_origin
+    )
     return _answered(recording, responses, origin), responses.accuracy
 
 
