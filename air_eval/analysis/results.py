@@ -1,13 +1,17 @@
 """A source's scores and answers, lined up with a study's steps by position: nothing is joined on text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from air_eval.attention.maps import SourceInfo
+
+Frames = Iterator[tuple[int, np.ndarray]]
+"""The number of each of a source's frames, with its AiR-E per step. Hundreds would fill the memory."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +72,26 @@ class Results:
     performance_kind: str | None = None
     all_were_right: bool | None = None
     """True or False for people who were chosen by their answer. Their performance is everyone's."""
+    baseline: str | None = None
+    """Which of our baselines it is, whatever its name."""
     made_from: tuple[str, ...] = ()
     """The sources whose maps or boxes a baseline has."""
     origin: str = ""
+    is_stored: bool = False
+    """False for a default baseline, which is computed when it is needed."""
+
+    @classmethod
+    def unanswered(
+        cls,
+        index: StepIndex,
+        name: str,
+        info: SourceInfo,
+        scores: Mapping[str, np.ndarray],
+        attended: np.ndarray,
+    ) -> Self:
+        unknown = np.full(index.n_questions, np.nan)
+        scored = index.questions_with(np.isfinite(scores["air_e"]))
+        return cls(name, info, scores, scored, attended, unknown, unknown)
 
     @property
     def family(self) -> str:

@@ -112,24 +112,6 @@ class Summaries:
             table.insert(position, name, [*group_means(values, groups.codes, len(table) - 1), *overall])
         return table.assign(p_holm=[*holm(table["p"].iloc[:-1]), np.nan])
 
-    def over_time(
-        self, source: Results, frames: pd.DataFrame, questions: np.ndarray
-    ) -> dict[str, tuple[pd.DataFrame, int]]:
-        """Mean AiR-E by depth, and the questions behind it, for each frame by its label.
-
-        A source without frames gives one, unlabelled.
-        """
-        depths = by_depth(self.index)
-        if frames.empty:
-            return {"": (self.by(source, questions, "depth", depths), int(questions.sum()))}
-        by_frame = {}
-        for frame, scores in frames.groupby("frame"):
-            values = np.full(len(depths), np.nan)
-            values[scores["row"].to_numpy()] = scores["air_e"].to_numpy()
-            count = int((questions & self.index.questions_with(np.isfinite(values))).sum())
-            by_frame[source.frame_label(frame)] = self.means(values, questions, depths), count
-        return by_frame
-
     def by(self, source: Results, questions: np.ndarray, name: str, groups: pd.Categorical) -> pd.DataFrame:
         """Mean AiR-E in the groups of the breakdown called `name`."""
         values = source.scores["air_e"]

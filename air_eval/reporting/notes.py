@@ -73,7 +73,7 @@ def origin_notes(sources: Sequence[Results]) -> list[str]:
     return [
         f"{s.name} is {s.origin or f'equal weights on the boxes of {_some(s.made_from)}'}."
         for s in sources
-        if s.made_from or (s.is_baseline and " of " in s.origin)
+        if s.made_from or s.baseline == "proposals"
     ]
 
 

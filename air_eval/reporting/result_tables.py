@@ -10,7 +10,7 @@ import pandas as pd
 from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.analysis.families import Family, names
 from air_eval.analysis.metrics import METRICS
-from air_eval.analysis.results import Results
+from air_eval.analysis.results import Frames, Results
 from air_eval.analysis.statistics import ALL
 from air_eval.analysis.summaries import Summaries, by_depth, by_outcome, by_region_size, by_type
 from air_eval.reporting.notes import (
@@ -240,19 +240,25 @@ class ResultTables:
             )
         return tables
 
-    def over_time(self, families: Sequence[Family], frames: Callable[[Results], pd.DataFrame]) -> Table:
+    def over_time(self, families: Sequence[Family], frames: Callable[[Results], Frames]) -> Table:
         """The numbers of the spatiotemporal figure: a block per family, a row per source and frame."""
         index = self.summaries.index
         shown = np.logical_or.reduce([family.questions for family in families])[index.question]
-        columns = list(by_depth(index).categories)[: index.depth[shown].max(initial=1)]
-        blocks = []
+        depths, blocks = by_depth(index), []
+        columns = list(depths.categories)[: index.depth[shown].max(initial=1)]
         for family in families:
             total, rows = int(family.questions.sum()), []
             for source in family.sources:
-                by_frame = self.summaries.over_time(source, frames(source), family.questions)
-                for label, (means, count) in by_frame.items():
-                    row = source_row(source, _mean_cells(means, columns), label)
-                    rows.append(replace(row, fewer=count if count < total else None))
+                own = []
+                for frame, values in frames(source):
+                    cells = _mean_cells(self.summaries.means(values, family.questions, depths), columns)
+                    count = int((family.questions & index.questions_with(np.isfinite(values))).sum())
+                    row = source_row(source, cells, source.frame_label(frame))
+                    own.append(replace(row, fewer=count if count < total else None))
+                if not own:
+                    means = self.summaries.by(source, family.questions, "by-depth", depths)
+                    own.append(source_row(source, _mean_cells(means, columns)))
+                rows += own
             blocks.append(Block(f"{family.name}, {counted(total, 'question')}", rows))
         caption = "Mean AiR-E by the step's depth (columns) and by time bin or glimpse (rows)."
         note = "Each block is on the questions of its family. A row with n is on so many of them."

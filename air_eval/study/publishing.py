@@ -18,7 +18,7 @@ from air_eval.study.study import Study
 def takes_results(study: Study) -> bool:
     """Whether results can be saved in the study. If that is for lack of permission, it says so."""
     if study.path and not is_writable(study.path):
-        log.warning(f"{study.path}: is read-only, so nothing is saved in it. Give --out for a file.")
+        log.warning(f"{study.path}: is read-only, so nothing is saved in it. Give `out=` for a file.")
         return False
     return study.path is not None
 
@@ -54,7 +54,7 @@ def require_outside(study: Study, out: Path) -> None:
     name = name_within(study, out)
     is_own = name in (".", "report", "show", MANIFEST, *FILES, *study.manifest.files)
     if is_own or name.startswith(("scores/", "sources/")) or fnmatch(name, "correlations*.csv"):
-        raise AirError(f"{out}: belongs to the study. Leave out --out, or give another.")
+        raise AirError(f"{out}: belongs to the study. Leave out `out=`, or give another.")
 
 
 def _stage(change: Change, contents: Mapping[str, bytes], earlier: list[str]) -> None:

@@ -64,11 +64,11 @@ def correlate(
     scored = require_metric(study, metric, answered)
     unanswered = [n for n, s in study.sources.items() if not s.performance and s.info.kind == "model"]
     if not answered:
-        log.warning("No source has answers, so there is nothing to correlate. Score one with --answers.")
+        log.warning("No source has answers, so there is nothing to correlate. Score one with `answers=`.")
     elif unanswered:
         log.warning("Left out for having no answers: %s.", ", ".join(unanswered))
     if lacking := [name for name in answered if name not in scored]:
-        log.warning("Left out for not being scored with --metric %s: %s.", metric, ", ".join(lacking))
+        log.warning(f'Left out for not being scored with `metrics=["{metric}"]`: {", ".join(lacking)}.')
     summaries = Summaries(load_index(study), seed)
     rows = [row for name in scored for row in _rows(study, summaries, name, metric)]
     table = pd.DataFrame(rows, columns=list(COLUMNS))

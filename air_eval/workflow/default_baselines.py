@@ -3,34 +3,41 @@
 import hashlib
 import pickle
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
+from dataclasses import replace
 
 from air_eval.analysis.metrics import metric_names
+from air_eval.analysis.results import Results, StepIndex
 from air_eval.attention.maps import SourceInfo
+from air_eval.reporting.escape import without_folders
 from air_eval.study.study import Study
 from air_eval.workflow.baselines import fixed_maps, handed_on, tally_of
 from air_eval.workflow.source_writer import Tally
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
+
+def default_baselines(study: Study, index: StepIndex, metrics: Sequence[str] = ()) -> list[Results]:
+    """`center`, and `proposals` for each detector behind the sources, under names that no source has."""
+    metrics = metric_names(metrics)
+
+    def results(baseline: str, tally: Tally, users: list[str], is_alone: bool) -> Results:
+        name = baseline
+        if name in study.sources or not is_alone:
+            name += f" of {users[0]}" if users else " baseline"
+        while name in study.sources:
+            name += " (automatic)"
+        warnings = dict.fromkeys(text for user in users for text in handed_on(study, baseline, user))
+        info = SourceInfo("baseline", warnings=tuple(map(without_folders, warnings)))
+        source = Results.unanswered(index, name, info, dict(zip(metrics, tally.values.T)), tally.has_map)
+        return replace(source, baseline=baseline, made_from=tuple(users))
+
+    center, detectors = tally_of(study, fixed_maps(study, "center"), metrics), _detectors(study, metrics)
+    return [
+        results("center", center, [], is_alone=True),
+        *(results("proposals", tally, users, len(detectors) == 1) for tally, users in detectors),
+    ]
 
 
-class DefaultBaseline(NamedTuple):
-    kind: str
-    info: SourceInfo
-    made_from: tuple[str, ...]
-    """The sources that have these boxes."""
-    scores: "DataFrame"
-    """A `row` and each metric a step."""
-
-
-def default_baselines(study: Study, metrics: Sequence[str] = ()) -> list[DefaultBaseline]:
-    """`center`, and `proposals` for each detector behind the sources."""
-    import pandas as pd
-
-    names = metric_names(metrics)
+def _detectors(study: Study, metrics: list[str]) -> list[tuple[Tally, list[str]]]:
+    """The scores of equal weights on each detector's boxes, and the sources that have those boxes."""
     detectors: list[tuple[Tally, list[str]]] = []
     users_of: dict[bytes, list[str]] = {}
     for record in study.sources.values():
@@ -40,17 +47,9 @@ def default_baselines(study: Study, metrics: Sequence[str] = ()) -> list[Default
             continue
         # The sources of a sweep have the very same boxes, which need scoring once.
         if (digest := hashlib.sha256(pickle.dumps(blocks)).digest()) not in users_of:
-            tally = tally_of(study, blocks, names)
+            tally = tally_of(study, blocks, metrics)
             users_of[digest] = next((users for other, users in detectors if other.absorb(tally)), [])
             if not users_of[digest]:
                 detectors.append((tally, users_of[digest]))
         users_of[digest].append(record.name)
-
-    def described(kind: str, tally: Tally, users: list[str]) -> DefaultBaseline:
-        rows = study.plan.step_rows(np.flatnonzero(tally.has_map))
-        scores = pd.DataFrame({"row": rows} | dict(zip(names, tally.values[rows].T)))
-        warnings = tuple(dict.fromkeys(text for user in users for text in handed_on(study, kind, user)))
-        return DefaultBaseline(kind, SourceInfo("baseline", warnings=warnings), tuple(users), scores)
-
-    center = described("center", tally_of(study, fixed_maps(study, "center"), names), [])
-    return [center, *(described("proposals", *detector) for detector in detectors)]
+    return detectors

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import msgspec
 import numpy as np
 import pandas as pd
 
-from air_eval.analysis.metrics import METRICS, find_metric
-from air_eval.analysis.results import Results, StepIndex, spread
-from air_eval.attention.maps import SourceInfo
+from air_eval.analysis.metrics import METRICS, find_metric, metric_names
+from air_eval.analysis.results import Frames, Results, StepIndex, spread
 from air_eval.datasets.gqa.programs import OPERATIONS
 from air_eval.errors import AirError
 from air_eval.ragged import owners_of
@@ -36,23 +36,19 @@ def load_index(study: Study) -> StepIndex:
     )
 
 
-def _unanswered(index: StepIndex, name: str, info: SourceInfo, scores: pd.DataFrame) -> Results:
-    rows, unknown = scores["row"].to_numpy(), np.full(index.n_questions, np.nan)
-    dense = {
-        metric: spread(scores[metric], rows, len(index.question)) for metric in METRICS if metric in scores
-    }
-    info = msgspec.structs.replace(info, warnings=tuple(map(without_folders, info.warnings)))
-    scored = index.questions_with(np.isfinite(dense["air_e"]))
-    return Results(name, info, dense, scored, index.questions_with(rows), unknown, unknown)
-
-
 def load_source(study: Study, index: StepIndex, name: str) -> Results:
-    record, answers = study.sources[name], study.answers(name)
+    record, info = study.sources[name], checked_info(study, name)
+    info = msgspec.structs.replace(info, warnings=tuple(map(without_folders, info.warnings)))
+    table, answers = study.scores(name), study.answers(name)
+    rows, metrics = table["row"].to_numpy(), filter(METRICS.__contains__, metric_names(record.metrics))
+    scores = {metric: spread(table[metric], rows, len(index.question)) for metric in metrics}
     source = replace(
-        _unanswered(index, name, checked_info(study, name), study.scores(name)),
+        Results.unanswered(index, name, info, scores, index.questions_with(rows)),
         all_were_right=record.all_were_right,
+        baseline=info.settings.get("baseline") if info.kind == "baseline" else None,
         made_from=(record.made_from,) if record.made_from else (),
         origin=without_folders(record.origin),
+        is_stored=True,
     )
     if answers is None:
         return source
@@ -67,23 +63,17 @@ def _metrics(study: Study) -> list[str]:
     return [metric for record in study.sources.values() for metric in record.metrics if metric in METRICS]
 
 
-def _default_baselines(study: Study, index: StepIndex) -> dict[str, Results]:
-    """The baselines that need no scoring, by name. One that the study stores under its usual name is that."""
-    found, sources = default_baselines(study, _metrics(study)), {}
-    for kind, info, made_from, scores in found:
-        own_name = f"{kind} of {made_from[0]}" if made_from else f"{kind} baseline"
-        is_usual = kind not in study.sources and sum(other.kind == kind for other in found) == 1
-        source = _unanswered(index, kind if is_usual else own_name, info, scores)
-        while source.name in study.sources:
-            source = replace(source, name=f"{source.name} (automatic)")
-        name, source = source.name, replace(source, made_from=made_from)
-        if kind in study.sources and study.sources[kind].info.kind == "baseline":
-            stored = load_source(study, index, kind)
-            steps = source.attended[index.question]
-            if np.allclose(stored.scores["air_e"][steps], source.scores["air_e"][steps], equal_nan=True):
-                source = replace(stored, made_from=made_from, scores={**source.scores, **stored.scores})
-        sources[name] = source
-    return sources
+def load_frames(study: Study, index: StepIndex, source: Results) -> Frames:
+    for frame, own in study.frame_scores(source.name).groupby("frame") if source.is_stored else ():
+        yield frame, spread(own["air_e"], own["row"], len(index.question))
+
+
+def _stands_for(index: StepIndex, stored: Results, default: Results) -> bool:
+    """A baseline that the study stores under its usual name takes the default one's place, if they agree."""
+    if not (stored.is_baseline and stored.name == default.baseline):
+        return False
+    steps = default.attended[index.question]
+    return np.allclose(stored.scores["air_e"][steps], default.scores["air_e"][steps], equal_nan=True)
 
 
 def _first_origin(study: Study, name: str) -> str:
@@ -96,37 +86,49 @@ def _first_origin(study: Study, name: str) -> str:
 
 def load_named(study: Study, index: StepIndex, names: Sequence[str]) -> list[Results]:
     """The sources that a user names. Beside a source that has boxes, `proposals` is of those very boxes."""
-    stored = study.sources
-    means_boxes = "proposals" in names and (
-        "proposals" not in stored or stored["proposals"].info.kind == "baseline"
-    )
-    defaults = _default_baselines(study, index) if means_boxes or set(names) - set(stored) else {}
-    chosen = {name: source for name, source in defaults.items() if name in names}
+    stored, load = study.sources, cache(partial(load_source, study, index))
+    baselines = {name for name, record in stored.items() if record.info.kind == "baseline"}
+    means_boxes = "proposals" in names and ("proposals" not in stored or "proposals" in baselines)
+    needs_defaults = means_boxes or set(names) - set(stored)
+    defaults = default_baselines(study, index, _metrics(study)) if needs_defaults else []
+    chosen = {default.name: default for default in defaults}
     if means_boxes:
         beside = {_first_origin(study, name) for name in names if name != "proposals"}
-        own = {name: source for name, source in defaults.items() if beside.intersection(source.made_from)}
+        own = [default for default in defaults if beside.intersection(default.made_from)]
         if len(own) > 1:
-            raise AirError(f"These sources have different boxes. For `proposals`, name: {', '.join(own)}.")
-        chosen |= dict(zip(["proposals"], own.values()))
-    for name in names:
-        if name not in stored and name not in chosen:
-            known = dict.fromkeys([*stored, *(source.name for source in defaults.values())])
-            raise AirError(f"The study has no source {name!r}. It has: {', '.join(known)}.")
-    return [chosen[name] if name in chosen else load_source(study, index, name) for name in names]
+            choice = ", ".join(default.name for default in own)
+            raise AirError(f"These sources have different boxes. For `proposals`, name: {choice}.")
+        chosen |= dict(zip(["proposals"], own))
+
+    def find(name: str) -> Results:
+        if (default := chosen.get(name)) is None:
+            if name not in stored:
+                known = [*stored, *(other.name for other in defaults)]
+                raise AirError(f"The study has no source {name!r}. It has: {', '.join(known)}.")
+            return load(name)
+        if default.baseline in baselines and _stands_for(index, twin := load(default.baseline), default):
+            return replace(twin, made_from=default.made_from, scores={**default.scores, **twin.scores})
+        return default
+
+    return [find(name) for name in names]
 
 
 def load_all(study: Study, index: StepIndex) -> list[Results]:
     """Humans, then models, then baselines with the default ones, each in the order of scoring."""
-    sources = [load_source(study, index, name) for name in study.sources]
-    sources += [
-        source for source in _default_baselines(study, index).values() if source.name not in study.sources
+    stored = [load_source(study, index, name) for name in study.sources]
+    defaults = [
+        default
+        for default in default_baselines(study, index, _metrics(study))
+        if not any(_stands_for(index, source, default) for source in stored)
     ]
-    return sorted(sources, key=lambda source: ("human", "model", "baseline").index(source.info.kind))
+    return sorted(stored + defaults, key=lambda s: ("human", "model", "baseline").index(s.info.kind))
 
 
 def require_sources(study: Study) -> None:
     if not study.sources:
-        raise AirError(f"{study.path or 'The study'} has no scores yet. Add a source with `air score`.")
+        raise AirError(
+            f"{study.path or 'The study'} has no scores yet. Add a source with `air_eval.score()`."
+        )
 
 
 def require_metric(study: Study, metric: str, names: list[str]) -> list[str]:
@@ -138,5 +140,5 @@ def require_metric(study: Study, metric: str, names: list[str]) -> list[str]:
         if metric in ("air_e", *(study.sources[name].metrics if name in study.sources else _metrics(study)))
     ]
     if names and not scored:
-        raise AirError(f"No {metric} was computed for {few(names)}. Score again, adding --metric {metric}.")
+        raise AirError(f'No {metric} was computed for {few(names)}. Score again with `metrics=["{metric}"]`.')
     return scored

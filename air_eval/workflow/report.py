@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,7 @@ from air_eval.study.folder import is_writable
 from air_eval.study.publishing import name_within, publish, publish_to, require_outside
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.inventory import left_out_table, sources_table
-from air_eval.workflow.loading import load_all, load_index, require_sources
+from air_eval.workflow.loading import load_all, load_frames, load_index, require_sources
 from air_eval.workflow.views import footnote, question_views
 
 FOLDER = "report"
@@ -86,7 +87,7 @@ def _table_files(sections: Mapping[str, Mapping[str, Table]]) -> dict[str, bytes
 def _omissions(study: Study) -> list[str]:
     unknown = {metric for record in study.sources.values() for metric in record.metrics} - set(METRICS)
     return [
-        f"The metric {metric} has no table. Register it, and call air_eval.report in the same process."
+        f"The metric {metric} has no table. Install its package, or register it in this process."
         for metric in sorted(unknown)
     ] + [
         f"{record.name} has no proposals baseline, as none of its boxes were kept. Score it again."
@@ -108,7 +109,7 @@ def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
 
 def _facts(study: Study, index: StepIndex, sources: Sequence[Results]) -> list[str]:
     """What the study's own sources have a score on."""
-    steps = np.logical_or.reduce([np.isfinite(s.scores["air_e"]) for s in sources if s.name in study.sources])
+    steps = np.logical_or.reduce([np.isfinite(s.scores["air_e"]) for s in sources if s.is_stored])
     questions = index.questions_with(steps)
     return [
         f"{questions.sum():,} of {counted(index.n_questions, 'question')} scored",
@@ -139,7 +140,7 @@ def report(
     if out is not None:
         require_outside(study, folder := Path(out))
     elif not is_writable(study.folder):
-        raise AirError(f"{study.folder}: is read-only. Give --out a folder for the report.")
+        raise AirError(f"{study.folder}: is read-only. Give `out=`, a folder for the report.")
     index = load_index(study)
     sources = load_all(study, index)
     found = families(sources)
@@ -153,9 +154,7 @@ def report(
             "left-out": left_out_table(study, index, sources),
         },
     }
-    over_time = layout.over_time(
-        found, lambda s: study.frame_scores(s.name) if s.name in study.sources else pd.DataFrame()
-    )
+    over_time = layout.over_time(found, partial(load_frames, study, index))
     sections["breakdowns"]["spatiotemporal"] = over_time
     tables = {stem: table for section in sections.values() for stem, table in section.items()}
     files = _table_files(sections)

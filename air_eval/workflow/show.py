@@ -101,7 +101,7 @@ def show(
     (view,) = question_views(study, chosen, codes, photo_side=_PHOTO_SIDE, map_side=_MAP_SIDE, frames=animate)
     if animate and not any(source.frames for source in view.sources):
         raise AirError(
-            f"No source has time bins or glimpses for question {question_id!r}. Leave out --animate."
+            f"No source has time bins or glimpses for question {question_id!r}. Leave out `animate=True`."
         )
     foot = footnote(study, chosen)
     figure, paths = steps_figure(view, foot), []
@@ -121,5 +121,5 @@ def show(
                 require_outside(study, Path(out))
                 files.write_files(by_path, replace)
     elif animate:
-        raise AirError("The animation cannot be saved in this study. Give --out.")
+        raise AirError("The animation cannot be saved in this study. Give `out=`.")
     return Shown(view.text, view.answer, _steps(view), _scores(view), paths, figure, warning_notes(chosen))

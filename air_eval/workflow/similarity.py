@@ -66,7 +66,7 @@ def similarity(study: StudyLike, source: str, human: str = "H-Tot", *, seed: int
     if unkept := len(shared) - len(rows) - blank:
         warnings.append(
             f"{unkept:,} of {len(shared):,} shared questions have no kept whole map, so this depends on "
-            "--keep-maps. Score both sources with enough of it."
+            "how many were kept. Score both sources again, keeping more maps."
         )
     notes += warnings
     if not rows:
@@ -79,7 +79,7 @@ def similarity(study: StudyLike, source: str, human: str = "H-Tot", *, seed: int
         notes.append(f"SIM and KL are undefined for signed maps, and {signed:,} questions have one.")
     if not fixations:
         notes.append(
-            f"NSS and AUC need fixations, and {human} has only maps. Score raw ones with `air gaze`."
+            f"NSS and AUC need fixations, and {human} has only maps. Score the raw fixations instead."
         )
     notes += [f"{name} is simulated." for name in (source, human) if study.sources[name].info.simulated]
     summary = _summarise(questions, seed)

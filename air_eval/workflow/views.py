@@ -38,9 +38,9 @@ def _photo(study: Study, image_id: str, size: Size) -> Image.Image | None:
 
 def _maps(study: Study, source: Results, question_ids: list[str], frames: bool) -> Iterator[Maps]:
     """A source's kept maps, or those of a default baseline, which the study does not store."""
-    if source.name in study.sources:
+    if source.is_stored:
         yield from study.maps(source.name, question_ids, frames)
-    elif not source.made_from:
+    elif source.baseline == "center":
         yield Maps(question_ids, np.ones((len(question_ids), 1, 1)), centre_sigma=CENTRE_SIGMA)
     else:
         missing = set(question_ids)
@@ -107,7 +107,7 @@ def _viewer(
 
 def footnote(study: Study, sources: Sequence[Results]) -> str:
     """What a figure of these sources says at its foot."""
-    stored = origin_notes([source for source in sources if source.origin])
+    stored = origin_notes([source for source in sources if source.is_stored])
     return " ".join(
         [*warning_notes(sources), *stored, *[SYNTHETIC] * study.manifest.synthetic, study.signature]
     )

@@ -52,7 +52,7 @@ def correlate(
             | {"Spearman ρ": row["rho"]}
             for row in own.to_dict("records")
         ]
-        label = marked(source, marks.split(", ") if marks else ())
+        label = marked(source, [marks] if marks else ())
         print_table(
             rows, f"{label}: {METRICS[metric].label} against {PERFORMANCE[kind]}", own["warnings"].iloc[0]
         )

@@ -3,6 +3,7 @@ import pytest
 
 import air_eval
 from air_eval.workflow.default_baselines import default_baselines
+from air_eval.workflow.loading import load_index
 from tests.core import dense
 from tests.core.samples import QUESTIONS, SCENES, dense_scores
 from tests.core.test_closed_form import random_boxes, world
@@ -98,10 +99,15 @@ def test_center_uniform_and_oracle(seed):
     np.testing.assert_allclose(oracle["mass"], shares / shares)
 
 
+def defaults(study):
+    return default_baselines(study, load_index(study))
+
+
 def test_center_on_the_real_photos(real, data):
     study, photos = real["corrected"], [path.stem for path in (data / "gqa/images").iterdir()]
     chosen = study.questions.query("image_id in @photos and question != ''")
-    means = default_baselines(study)[0].scores["air_e"].groupby(study.steps["question"]).mean()[chosen.index]
+    means = study.steps.assign(center=defaults(study)[0].scores["air_e"]).groupby("question")["center"].mean()
+    means = means[chosen.index]
     assert (len(photos), means.count(), round(means.mean(), 2)) == (136, 119, 0.83)
 
 
@@ -111,10 +117,10 @@ def test_proposals_come_from_a_source_or_a_file(study):
     expected = dense_scores(
         QUESTIONS, SCENES, lambda i, *s: dense.paint(np.ones(5), boxes[QUESTIONS[i]["imageId"]], *s)
     )
-    assert [found.kind for found in default_baselines(study)] == ["center"]
+    assert [found.baseline for found in defaults(study)] == ["center"]
     air_eval.score(study, {i: rng.random(5) for i in ["0123", "77"]}, boxes=boxes, name="a")
     air_eval.score(study, {i: rng.random(5) for i in QUESTIONS}, boxes=boxes, name="b")
-    np.testing.assert_allclose(default_baselines(study)[1].scores["air_e"], expected)
+    np.testing.assert_allclose(defaults(study)[1].scores["air_e"], expected)
     np.testing.assert_allclose(
         air_eval.score_baseline(study, "proposals", boxes=boxes).scores["air_e"], expected
     )
@@ -124,7 +130,7 @@ def test_proposals_come_from_a_source_or_a_file(study):
 
     others = {i: random_boxes(rng, scene, 5) for i, scene in SCENES.items()}
     air_eval.score(study, {i: rng.random(5) for i in QUESTIONS}, boxes=others, name="c")
-    assert [found.made_from for found in default_baselines(study)] == [(), ("a", "b"), ("c",)]
+    assert [found.made_from for found in defaults(study)] == [(), ("a", "b"), ("c",)]
 
 
 def test_shuffled_gives_each_question_the_map_of_another_image():

@@ -50,7 +50,7 @@ def test_no_answers_give_an_empty_table_and_a_warning(new_study, add_source, cap
         air_eval.correlate(study)
     add_source(study, "A", answered=False)
     assert air_eval.correlate(study).empty
-    assert "--answers" in caplog.text
+    assert "`answers=`" in caplog.text
 
 
 def test_compare_pairs_the_steps_that_both_score(paper_study):
@@ -75,7 +75,7 @@ def test_compare_finds_the_oracle_better_than_the_unscored_center(paper_study):
     ("second", "metric", "message"),
     [
         ("nobody", "air_e", "It has: A-x, H-Tot"),
-        ("A-y", "mass", "--metric mass"),
+        ("A-y", "mass", r'`metrics=\["mass"\]`'),
         ("A-y", "cc", "not a metric"),
     ],
 )
