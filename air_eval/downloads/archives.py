@@ -1,74 +1,23 @@
 """Taking what is needed out of zip files, here or on a host."""
 
-import hashlib
-import io
 import shutil
 import zipfile
 import zlib
 from collections.abc import Sequence
-from http import HTTPStatus
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import requests
+import urllib3
 from gdown.exceptions import DownloadError, FileURLRetrievalError
+from remotezip import RemoteIOError, RemoteZip, RemoteZipError
 
 from air_eval.downloads.transfer import TIMEOUT, by_hand, retrying
 from air_eval.errors import AirError
-from air_eval.formats.files import is_stray, reading, write_whole
+from air_eval.formats.files import is_stray, reading
 from air_eval.progress import track
 
-BLOCK = 1 << 20
-"""Bytes in one request: the most that an interruption loses."""
-
-
-class _RemoteFile(io.RawIOBase):
-    """A file on a host, read by byte ranges. Blocks are kept on disk, so a later run resumes."""
-
-    def __init__(self, session: requests.Session, url: str, local: Path, stage: Path) -> None:
-        self._session, self._url, self._local, self._position = session, url, local, 0
-        headers = retrying()(self._get, 0, 1).headers
-        self._size = int(headers["Content-Range"].rpartition("/")[2])
-        # Blocks of a file that has since changed must not be joined to new ones.
-        version = f"{url} {self._size} {headers.get('ETag')} {headers.get('Last-Modified')}"
-        self.blocks = stage / hashlib.sha256(version.encode()).hexdigest()[:16]
-
-    def _get(self, first: int, length: int) -> requests.Response:
-        headers = {"Range": f"bytes={first}-{first + length - 1}", "Accept-Encoding": "identity"}
-        with self._session.get(self._url, headers=headers, stream=True, timeout=TIMEOUT) as response:
-            response.raise_for_status()
-            if response.status_code != HTTPStatus.PARTIAL_CONTENT:
-                raise FileURLRetrievalError("the host will not send a part of the file")
-            if len(response.content) != length:
-                raise DownloadError("the host sent too few bytes")
-        return response
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
-            return 0
-        within = self._position % BLOCK
-        first = self._position - within
-        block = self.blocks / str(first)
-        if not block.exists():
-            # Out of the reach of zipfile, which takes any OSError for a damaged archive.
-            with by_hand(self._url, self._local):
-                content = retrying()(self._get, first, min(BLOCK, self._size - first)).content
-            write_whole(block, content)
-        with block.open("rb") as file:
-            file.seek(within)
-            count = file.readinto(buffer)
-        self._position += count
-        return count
+CHUNK = 1 << 20
+_REQUEST = {"timeout": TIMEOUT, "allow_redirects": True, "headers": {"Accept-Encoding": "identity"}}
 
 
 def fetch_members(url: str, names: Sequence[str], folder: Path, stage: Path) -> None:
@@ -79,30 +28,38 @@ def fetch_members(url: str, names: Sequence[str], folder: Path, stage: Path) -> 
         return
     if local.exists():
         with reading(local, "a zip file"), zipfile.ZipFile(local) as archive:
-            _copy_members(archive, names, folder, stage, local)
+            for name in names:
+                _copy_member(archive, name, folder, stage, local)
         return
-    with requests.Session() as session, by_hand(url, local):
-        remote = _RemoteFile(session, url, local, stage)
-        try:
-            with zipfile.ZipFile(io.BufferedReader(remote, BLOCK)) as archive:
-                _copy_members(archive, names, folder, stage, url)
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            shutil.rmtree(remote.blocks, ignore_errors=True)
-            raise DownloadError(f"it arrived damaged: {error}") from error
+    with by_hand(url, local):
+        for name in names:
+            retrying()(_fetch_member, url, name, folder, stage)
 
 
-def _copy_members(
-    archive: zipfile.ZipFile, names: Sequence[str], folder: Path, stage: Path, origin: object
-) -> None:
-    members = {PurePosixPath(member.filename).name: member for member in archive.infolist()}
-    for name in names:
-        if name not in members:
-            raise AirError(f"{origin}: holds no {name}. Is it GQA's questions1.2.zip?")
-        _require_room(folder, members[name].file_size, origin)
-        with archive.open(members[name]) as packed, (stage / name).open("wb") as file:
-            chunks = iter(lambda: packed.read(BLOCK), b"")
-            file.writelines(track(chunks, name, -(-members[name].file_size // BLOCK)))
-        (stage / name).replace(folder / name)
+def _fetch_member(url: str, name: str, folder: Path, stage: Path) -> None:
+    try:
+        # Some hosts of mirrors refuse a range that counts from the end.
+        with RemoteZip(url, support_suffix_range=False, **_REQUEST) as archive:
+            _copy_member(archive, name, folder, stage, url)
+    except RemoteIOError as error:
+        # Only the error that it wraps has the status, which tells a refusal from a busy host.
+        raise error.__context__ or error from None
+    except RemoteZipError as error:
+        raise FileURLRetrievalError(f"the host will not send a part of the file: {error}") from error
+    except urllib3.exceptions.HTTPError as error:
+        raise requests.ConnectionError(error) from error
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise DownloadError(f"it arrived damaged: {error}") from error
+
+
+def _copy_member(archive: zipfile.ZipFile, name: str, folder: Path, stage: Path, origin: object) -> None:
+    member = next((m for m in archive.infolist() if PurePosixPath(m.filename).name == name), None)
+    if member is None:
+        raise AirError(f"{origin}: holds no {name}. Is it the published file?")
+    _require_room(folder, member.file_size, origin)
+    with archive.open(member) as packed, (stage / name).open("wb") as file:
+        file.writelines(track(iter(lambda: packed.read(CHUNK), b""), name, -(-member.file_size // CHUNK)))
+    (stage / name).replace(folder / name)
 
 
 def unpack(path: Path, marker: str, target: Path, stage: Path) -> None:

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from air_eval.downloads import archives, transfer
+from air_eval.downloads import transfer
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -14,6 +14,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, name = self.server, self.path.lstrip("/")
+        if name.startswith("moved/"):
+            return self.redirect()
         fault = server.faults[name].pop(0) if server.faults[name] else None
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         server.requests.append((name, int(wanted[1]) if wanted else None))
@@ -33,6 +35,21 @@ class Handler(BaseHTTPRequestHandler):
         server.sent[name] += len(content)
         self.wfile.write(content)
 
+    def do_HEAD(self):
+        name = self.path.lstrip("/")
+        if name.startswith("moved/"):
+            return self.redirect()
+        if name not in self.server.files:
+            return self.send_error(404)
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(self.server.files[name])))
+        self.end_headers()
+
+    def redirect(self):
+        self.send_response(302)
+        self.send_header("Location", self.path.removeprefix("/moved"))
+        self.end_headers()
+
     def log_message(self, *args):
         pass
 
@@ -49,7 +66,6 @@ def host(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(transfer, "FIRST_WAIT", 0)
-    monkeypatch.setattr(archives, "BLOCK", 1 << 14)
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.files, server.requests, server.faults, server.sent = {}, [], defaultdict(list), defaultdict(int)
     server.url = f"http://127.0.0.1:{server.server_port}"

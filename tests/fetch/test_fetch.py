@@ -19,6 +19,7 @@ from air_eval.errors import AirError
 from tests.core import samples
 
 QUESTIONS, SCENES, VAL = "questions1.2.zip", "sceneGraphs.zip", "val_balanced_questions.json"
+TRAIN = "train_balanced_questions.json"
 NOISE = random.Random(0).randbytes(1_500_000)
 ASKED = {"01": {"imageId": "11"}, "1": {"imageId": "22", "padding": NOISE[:100_000].hex()}}
 JPEG = b"\xff\xd8\xff photo"
@@ -33,7 +34,7 @@ def zipped(members, compression=zipfile.ZIP_DEFLATED):
 
 
 PUBLISHED = {
-    QUESTIONS: zipped({"a.json": NOISE, VAL: json.dumps(ASKED), "train_balanced_questions.json": "{}"}),
+    QUESTIONS: zipped({"a.json": NOISE, VAL: json.dumps(ASKED), TRAIN: json.dumps(ASKED)}),
     SCENES: zipped({"val_sceneGraphs.json": NOISE}),
     "VG_100K/11.jpg": JPEG,
     "VG_100K_2/22.jpg": JPEG,
@@ -86,16 +87,27 @@ def test_a_later_run_resumes_a_file(host, tmp_path):
     assert (tmp_path / SCENES).read_bytes() == PUBLISHED[SCENES]
 
 
-def test_a_later_run_resumes_a_member(host, tmp_path):
-    host.faults[QUESTIONS] += [None] * 5 + [403]
+def test_a_later_run_fetches_only_the_members_that_are_not_whole(host, tmp_path):
+    # A member takes two requests: for the zip's index, and for itself.
+    host.faults[QUESTIONS] += [None, None, None, "cut", 403]
     with pytest.raises(AirError, match="HTTP 403"):
-        fetch_gqa(tmp_path, mirror=host.url)
-    assert visible(tmp_path) == [SCENES]
-    received = {first for name, first in host.requests[:-1] if name == QUESTIONS and first}
+        fetch_gqa(tmp_path, splits=["val", "train"], mirror=host.url)
+    assert visible(tmp_path) == [SCENES, VAL]
     host.requests.clear()
-    fetch_gqa(tmp_path, mirror=host.url)
-    assert len(received) == 4 and not received & {first for _, first in host.requests}
+    fetch_gqa(tmp_path, splits=["val", "train"], mirror=host.url)
+    assert len(host.requests) == 2
+    assert json.loads((tmp_path / TRAIN).read_text()) == ASKED
+
+
+def test_a_mirror_may_redirect(host, tmp_path):
+    fetch_gqa(tmp_path, mirror=f"{host.url}/moved")
     assert json.loads((tmp_path / VAL).read_text()) == ASKED
+
+
+def test_a_zip_that_the_host_lacks_is_named(host, tmp_path):
+    del host.files[QUESTIONS]
+    with pytest.raises(AirError, match=rf"{QUESTIONS} could not be fetched \(HTTP 404"):
+        fetch_gqa(tmp_path, mirror=host.url)
 
 
 @pytest.mark.parametrize("fault", [403, "no ranges"])
@@ -106,12 +118,12 @@ def test_a_refusal_says_what_to_save_where_and_that_file_is_used(host, tmp_path,
     assert f"download {host.url}/{QUESTIONS} by hand, save it as {tmp_path / QUESTIONS}" in str(refusal.value)
     (tmp_path / QUESTIONS).write_bytes(host.files.pop(QUESTIONS))
     fetch_gqa(tmp_path, splits=["val", "train"], mirror=host.url)
-    assert listing(tmp_path) == [QUESTIONS, SCENES, "train_balanced_questions.json", VAL]
+    assert listing(tmp_path) == [QUESTIONS, SCENES, TRAIN, VAL]
 
 
 def test_a_damaged_member_is_not_kept(host, tmp_path):
     damaged = bytearray(PUBLISHED[QUESTIONS])
-    damaged[-50_000] ^= 0xFF
+    damaged[-170_000] ^= 0xFF
     host.files[QUESTIONS] = bytes(damaged)
     with pytest.raises(AirError, match="damaged"):
         fetch_gqa(tmp_path, mirror=host.url)
@@ -212,7 +224,7 @@ def test_shapes(host, tmp_path):
 def test_the_printed_command_for_train_takes_the_train_scenes(host, tmp_path, monkeypatch):
     scenes = {"val_sceneGraphs.json": "{}", "train_sceneGraphs.json": json.dumps(samples.SCENES)}
     host.files[SCENES] = zipped(scenes)
-    host.files[QUESTIONS] = zipped({"train_balanced_questions.json": json.dumps(samples.QUESTIONS)})
+    host.files[QUESTIONS] = zipped({TRAIN: json.dumps(samples.QUESTIONS)})
     monkeypatch.chdir(tmp_path)
     (command,) = fetch_gqa("data", splits=["train"], mirror=host.url).commands
     CliRunner().invoke(app, shlex.split(command)[1:], catch_exceptions=False)
