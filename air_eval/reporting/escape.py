@@ -3,14 +3,12 @@
 import re
 import unicodedata
 
+from pylatexenc.latexencode import UnicodeToLatexEncoder
+
 _MARKDOWN = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;"} | {c: "\\" + c for c in "\\`*_[]|$~#"})
 
-_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
+_LATEX = {
+    # pylatexenc leaves these to come out as other signs in the default font.
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     "`": r"\`{}",
@@ -18,29 +16,16 @@ _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
-    "–": "--",
-    "—": "---",
-    "‘": "`",
-    "’": "'",
-    "“": "``",
-    "”": "''",
+    # Tables are full of these, and people edit them.
     "−": "$-$",
+    "–": "--",
+    # Our own captions have these. As text symbols they may bring in a bitmap font, which publishers refuse.
     "×": r"$\times$",
-    "±": r"$\pm$",
-    "≤": r"$\leq$",
-    "≥": r"$\geq$",
     "·": r"$\cdot$",
-    "ß": r"\ss{}",
-    "ø": r"\o{}",
-    "Ø": r"\O{}",
-    "æ": r"\ae{}",
-    "ł": r"\l{}",
-    "Ł": r"\L{}",
 }
-_LATEX |= {
-    letter: "$\\" + unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda") + "$"
-    for letter in "αβγδεζηθικλμνξπρστυφχψω"
-}
+# Many of pylatexenc's macros need packages, so it is asked only for these.
+_NEED_NO_PACKAGE = re.compile("[ -~¡-ª®-³µ-·¹º¼-¿×÷ßØøÆæŒœŁłıΓΔΘΛΞΠΣΦΨΩα-ξπ-ω–—‘’“”†‡•…‰€™←→↑↓↔−≤≥≈≠∞]")
+_ENCODER = UnicodeToLatexEncoder()
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc")
 )
@@ -65,8 +50,8 @@ def markdown(text: str) -> str:
 
 
 def _latex_character(character: str) -> str:
-    if character in _LATEX or " " <= character <= "~":
-        return _LATEX.get(character, character)
+    if _NEED_NO_PACKAGE.match(character):
+        return _LATEX.get(character) or _ENCODER.unicode_to_latex(character)
     letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and marks and all(mark in _ACCENTS for mark in marks):
         for mark in marks:

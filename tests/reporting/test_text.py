@@ -82,7 +82,7 @@ def test_no_text_starts_a_formula_or_breaks_a_csv_row(text):
 
 
 def test_any_text_compiles_with_booktabs_alone(tmp_path, pdflatex):
-    everything = "".join(map(chr, range(0x400)))
+    everything = "".join(map(chr, [*range(0x460), *range(0x2000, 0x2300)]))
     names = AWKWARD + [everything[start : start + 32] for start in range(0, len(everything), 32)]
     body = to_latex(named(names)) + to_latex(TABLE, intervals=True)
     assert body.isascii()
@@ -101,7 +101,10 @@ def test_a_long_table_stays_on_its_page(tmp_path, pdflatex):
 
 
 def test_latex_keeps_accents_and_spells_out_what_it_cannot_set():
-    assert escape.latex("é α 注 a--b") == r"\'{e} $\alpha$ (U+6CE8) a-{}-b"
+    assert (
+        escape.latex("é Δ 5° 注 Ж a--b")
+        == r"\'{e} \ensuremath{\Delta} 5{\textdegree} (U+6CE8) (U+0416) a-{}-b"
+    )
 
 
 def test_a_frame_becomes_a_table_with_whole_numbers_kept_whole():
