@@ -6,7 +6,9 @@ from air_eval.steps.question import Conventions
 # Each was annotated, and is read by its authors' code, on the pixels as stored.
 for name, reader, grading in (
     ("gqa", "gqa.steps", "exact"),
+    ("clevr", "clevr.steps", "exact"),
     ("shapes", "shapes.steps", "exact"),
+    ("coco", "coco", "vqa"),
     ("visual-cot", "visual_cot", "vqa"),
     ("mm-gcot", "mm_gcot", "mm-gcot"),
 ):
