@@ -1,4 +1,4 @@
-"""`air demo`: the whole job, from pictures to the report, on a synthetic world."""
+"""The demo: the whole job, from pictures to the report, on a synthetic world."""
 
 import shutil
 from collections.abc import Iterator
@@ -11,11 +11,11 @@ from pathlib import Path
 import loky
 import msgspec
 import pandas as pd
-from filelock import FileLock, Timeout
 
 from air_eval import __version__
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike, list_folder, read_json, write_whole
+from air_eval.formats.locks import locked
 from air_eval.parallel import watching_workers
 from air_eval.progress import track
 from air_eval.study.study import Study, open_study
@@ -149,20 +149,15 @@ def _claimed(folder: Path, marker: _Marker, replace: bool) -> Iterator[None]:
     """Mark a new or empty folder as this demo's, or find it marked, and keep other demos out of it."""
     path = folder / _MARKER
     if path.is_file():
-        before = read_json(path, _Marker, "the record of `air demo`")
+        before = read_json(path, _Marker, "the record of a demo")
         if before != marker and not replace:
             raise AirError(
                 f"{folder}: it holds another demo (size {before.size}, seed {before.seed}, version"
-                f" {before.version}).\nName a new folder, or pass --replace to delete its models and scores."
+                f" {before.version}).\nName a new folder, or give `replace=True` to delete what it made."
             )
     elif folder.is_file() or (folder.is_dir() and list_folder(folder)):
-        raise AirError(f"{folder}: it holds files that `air demo` did not make. Name a new folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".demo.lock").acquire(timeout=0)
-    except Timeout as error:
-        raise AirError(f"{folder}: another `air demo` is running there. Wait for it to end.") from error
-    with lock:
+        raise AirError(f"{folder}: it holds files that a demo did not make. Name a new folder.")
+    with locked(folder / ".demo.lock", busy=f"{folder}: another demo is running there. Wait for it to end."):
         for name in _GENERATED:
             if replace and (folder / name).exists():
                 shutil.rmtree(folder / name)

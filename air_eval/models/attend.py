@@ -1,4 +1,4 @@
-"""A checkpoint's attention on a study's questions, as one file for `air score`."""
+"""A checkpoint's attention on a study's questions, as one file for `score`."""
 
 import math
 from collections import defaultdict
@@ -61,7 +61,7 @@ def attend_checkpoint(
         for result in batches if quiet else track(batches, "Attending", math.ceil(len(data) / batch_size)):
             if result[2].attention is None:
                 raise AirError(
-                    f"{loaded.path}: {card.model} has no attention. `air predict` gives its answers."
+                    f"{loaded.path}: {card.model} has no attention. `air_eval.predict()` gives its answers."
                 )
             for row, record in zip(result[0], _records(result, data, card.answers, codes)):
                 predictions[row] = record.answer or ""

@@ -17,7 +17,7 @@ from air_eval.formats.files import PathLike, reading, write_whole
 from air_eval.models.data.dataset import Images
 from air_eval.models.model import Model, Shape
 from air_eval.models.recipe import Recipe
-from air_eval.models.registry import find_model
+from air_eval.models.registry import MODELS
 from air_eval.runtime.devices import pick_device
 
 FORMAT_VERSION = 1
@@ -66,7 +66,7 @@ class Checkpoint:
             return None
         if dataset.lower() != card.dataset:  # two datasets may give one id to different photos
             raise AirError(
-                f"{self.path}: was trained on {card.dataset}. Give --features of the {dataset} images."
+                f"{self.path}: was trained on {card.dataset}. Give `features=` of the {dataset} images."
             )
         for path in (
             self.path.resolve().parent / (card.features_nearby or card.features),
@@ -74,7 +74,7 @@ class Checkpoint:
         ):
             if path.is_file():
                 return path.resolve()
-        raise AirError(f"{self.path}: its feature store {card.features} is not there. Give --features.")
+        raise AirError(f"{self.path}: its feature store {card.features} is not there. Give `features=`.")
 
 
 def locate(images: Images, folder: Path) -> dict[str, Any]:
@@ -100,12 +100,8 @@ def load_checkpoint(path: PathLike, device: str | torch.device = "cpu") -> Check
     """A checkpoint, or a run's folder, with its model ready for evaluation. No code in the file is run."""
     path = _file(path)
     weights, card = read_tensors(path, "checkpoint", Card)
-    try:
-        entry = find_model(card.model)
-    except AirError as error:
-        raise AirError(
-            f"{path}: holds a {card.model!r}, which is not bundled. Register that model first."
-        ) from error
+    if (entry := MODELS.get(card.model)) is None:
+        raise AirError(f"{path}: holds a {card.model!r}, which is not bundled. Register that model first.")
     if not card.finished:
         doubt(path, f"The model is unfinished: it holds epoch {card.epochs_trained} of {card.recipe.epochs}.")
     with torch.random.fork_rng(devices=[]):
@@ -123,7 +119,7 @@ def load_checkpoint(path: PathLike, device: str | torch.device = "cpu") -> Check
 
 
 def is_checkpoint(path: PathLike) -> bool:
-    """Whether this is a checkpoint of `air train`, or a folder with one, as against a pretrained model."""
+    """Whether this is a checkpoint of `train`, or a folder with one, as against a pretrained model."""
     try:
         with safe_open(_file(path), "pt") as file:
             return "air_checkpoint" in (file.metadata() or {})
@@ -142,7 +138,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], kind: str, header: 
 
 
 def read_tensors(path: Path, kind: str, header: type[T]) -> tuple[dict[str, Tensor], T]:
-    with reading(path, f"a {kind} of `air train`"):
+    with reading(path, f"a {kind} of `air_eval.train()`"):
         try:
             with safe_open(path, "pt") as file:
                 text = (file.metadata() or {}).get(f"air_{kind}")

@@ -90,7 +90,7 @@ def check_features(images: Images, kind: str, channels: int, settings: dict[str,
     if (images.kind, images.channels) != (kind, channels):
         raise AirError(
             f"{images.path}: holds {images.kind} features of {images.channels} channels, and {owner} takes"
-            f" {kind} features of {channels}. Give --features like those it was trained on."
+            f" {kind} features of {channels}. Give `features=` like those it was trained on."
         )
     made = getattr(images, "settings", {})
     for key in (*_NETWORK, "size", "format"):

@@ -34,7 +34,7 @@ class Progress(NamedTuple):
     total: int
 
 
-class Term(NamedTuple):
+class Loss(NamedTuple):
     """One part of the loss, a mean over the batch's questions. It is logged raw, beside its weight."""
 
     value: Tensor
@@ -50,7 +50,7 @@ class Model(nn.Module):
     def forward(self, batch: Batch) -> Output:
         raise NotImplementedError
 
-    def losses(self, batch: Batch, progress: Progress) -> dict[str, Term]:
+    def losses(self, batch: Batch, progress: Progress) -> dict[str, Loss]:
         return {"answer": answer_loss(self(batch), batch)}
 
     def teacher(self) -> "tuple[Model, int] | None":
@@ -58,10 +58,10 @@ class Model(nn.Module):
         return None
 
 
-def answer_loss(output: Output, batch: Batch) -> Term:
+def answer_loss(output: Output, batch: Batch) -> Loss:
     """Cross-entropy. A question whose answer is outside the vocabulary adds nothing."""
     assert batch.answers is not None
     logits = output.logits.float()
     if batch.answers.is_floating_point():
-        return Term(functional.cross_entropy(logits, batch.answers))
-    return Term(functional.cross_entropy(logits, batch.answers, ignore_index=-1, reduction="none").mean())
+        return Loss(functional.cross_entropy(logits, batch.answers))
+    return Loss(functional.cross_entropy(logits, batch.answers, ignore_index=-1, reduction="none").mean())

@@ -73,7 +73,7 @@ def predict(
     data = datasets[0]
     if any(other.question_ids != data.question_ids for other in datasets):
         raise AirError(
-            "The checkpoints' feature stores hold different images. Give one store with --features."
+            "The checkpoints' feature stores hold different images. Give one store with `features=`."
         )
 
     answers = Vocabulary(list(dict.fromkeys(answer for member in members for answer in member.card.answers)))

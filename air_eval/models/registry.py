@@ -1,11 +1,7 @@
-"""Models and dataset formats by name."""
+"""Models, and the formats of their training data, by name."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
-from functools import cache
-from importlib import import_module
-from importlib.metadata import entry_points
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -15,19 +11,11 @@ from air_eval.errors import AirError
 from air_eval.models.data.dataset import DataFiles, Dataset
 from air_eval.models.model import Model, Settings, Shape
 from air_eval.models.recipe import Recipe
+from air_eval.registry import Registry, look_up
 
 T = TypeVar("T")
 FeatureKind = Literal["object", "grid", "any", "pixels"]
-
-FAMILIES = (
-    "air_eval.models.zoo",
-    "air_eval.models.data.gqa",
-    "air_eval.models.structured.presets",
-    "air_eval.models.data.shapes",
-    "air_eval.models.data.clevr",
-    "air_eval.models.data.vqa",
-)
-"""The modules that register something when imported."""
+Loader = Callable[[DataFiles], Dataset]
 
 
 class Preset(NamedTuple):
@@ -54,17 +42,22 @@ class Entry:
         return tuple(self.used(dict.fromkeys(settings.__struct_fields__ + recipe.__struct_fields__)))
 
     def configure(self, preset: str, changes: Mapping[str, Any]) -> Preset:
-        """A preset with some of its settings or recipe changed. Values may be text, as `--set` gives them."""
-        settings, recipe = _look_up(self.presets, preset, f"preset of {self.name}")
+        """A preset with some of its settings or recipe changed. Values may be text."""
+        settings, recipe = look_up(self.presets, preset, f"preset of {self.name}")
         known = dict.fromkeys(self.setting_names())
         for key in changes:
-            _look_up(known, key, f"setting of {self.name}")
+            look_up(known, key, f"setting of {self.name}")
         return Preset(_changed(settings, changes), _changed(recipe, changes))
 
 
-_models: dict[str, Entry] = {}
-_bundled: set[str] = set()
-_datasets: dict[str, Callable[[DataFiles], Dataset]] = {}
+MODELS: Registry[Entry] = Registry(
+    "model", "air_eval.models", ["air_eval.models.zoo", "air_eval.models.structured.presets"]
+)
+FORMATS: Registry[Loader] = Registry(
+    "training format",
+    "air_eval.models",
+    [f"air_eval.models.data.{name}" for name in ("gqa", "shapes", "clevr", "vqa")],
+)
 
 
 def register_model(
@@ -76,36 +69,25 @@ def register_model(
     summary: str,
 ) -> None:
     """Make `build(settings, shape)` available to training and to checkpoints as `name`."""
-    name = name.lower()
-    _import_families()
-    if name in _bundled:
-        raise AirError(f"{name!r} is a bundled model. Give yours another name.")
-    _models[name] = Entry(name, build, presets, features, summary)
+    MODELS[name.lower()] = Entry(name.lower(), build, presets, features, summary)
 
 
 def bundle_model(name: str, *arguments: Any, **options: Any) -> None:
-    """`register_model` for the modules of `FAMILIES`. It takes the fields of an `Entry`."""
-    _models[name] = Entry(name, *arguments, **options)
-    _bundled.add(name)
+    """`register_model` for the built-in models. It takes the fields of an `Entry`."""
+    MODELS.add_built_in(name, Entry(name, *arguments, **options))
 
 
-def register_dataset(name: str, load: Callable[[DataFiles], Dataset]) -> None:
-    name = name.lower()
-    if getattr(load, "__module__", None) not in FAMILIES:
-        _import_families()
-        if name in _datasets and getattr(_datasets[name], "__module__", None) in FAMILIES:
-            raise AirError(f"{name!r} is a bundled dataset format. Give yours another name.")
-    _datasets[name] = load
+def register_training_format(name: str, load: Loader) -> None:
+    """Make `load(files)` available to `load_dataset` as `name`."""
+    FORMATS[name.lower()] = load
 
 
 def find_model(name: str) -> Entry:
-    _import_families()
-    return _look_up(_models, name.lower(), "model")
+    return MODELS.find(name.lower())
 
 
-def find_dataset(name: str) -> Callable[[DataFiles], Dataset]:
-    _import_families()
-    return _look_up(_datasets, name.lower(), "dataset format")
+def find_format(name: str) -> Loader:
+    return FORMATS.find(name.lower())
 
 
 def create_model(name: str, shape: Shape, preset: str = "paper", **settings: Any) -> Model:
@@ -116,8 +98,7 @@ def create_model(name: str, shape: Shape, preset: str = "paper", **settings: Any
 
 def list_models() -> pd.DataFrame:
     """One row for each model: `name`, `features`, `presets`, `summary`."""
-    _import_families()
-    rows = [(e.name, e.features, ", ".join(e.presets), e.summary) for e in _models.values()]
+    rows = [(e.name, e.features, ", ".join(e.presets), e.summary) for e in MODELS.values()]
     return pd.DataFrame(rows, columns=["name", "features", "presets", "summary"])
 
 
@@ -131,28 +112,11 @@ def list_settings(name: str) -> pd.DataFrame:
     return pd.DataFrame(presets, dtype=object).rename_axis("setting").reset_index()
 
 
-def _import_families() -> None:
-    for module in (*FAMILIES, *_plugins()):
-        import_module(module)
-
-
-@cache
-def _plugins() -> list[str]:
-    """The modules in which other installed packages register their models."""
-    return [point.module for point in entry_points(group="air_eval.models")]
-
-
-def _look_up(table: Mapping[str, T], name: str, kind: str) -> T:
-    if name not in table:
-        close = get_close_matches(name, table, n=3)
-        hint = f"Did you mean {' or '.join(close)}?" if close else f"Choose from {', '.join(table)}."
-        raise AirError(f"There is no {kind} named {name!r}. {hint}")
-    return table[name]
-
-
 def _changed(struct: Any, changes: Mapping[str, Any]) -> Any:
     own = {key: value for key, value in changes.items() if key in struct.__struct_fields__}
     try:
         return msgspec.convert(msgspec.to_builtins(struct) | own, type(struct), strict=False)
     except msgspec.ValidationError as error:
-        raise AirError(f"A setting has a wrong value: {error}. `air models NAME` lists them.") from error
+        raise AirError(
+            f"A setting has a wrong value: {error}. `air_eval.list_models()` lists a named model's."
+        ) from error

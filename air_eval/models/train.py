@@ -35,7 +35,7 @@ class Run:
     """False in all of torchrun's processes but the one that writes."""
 
 
-@computing("Give a smaller --set batch_size=..., or train on several GPUs.")
+@computing('Give a smaller batch, as in `settings={"batch_size": 32}`, or train on several GPUs.')
 def train(
     model: str,
     data: Dataset,

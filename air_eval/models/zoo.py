@@ -10,7 +10,7 @@ import msgspec
 from air_eval.models.backbones import ban, mfb, mutan, updown
 from air_eval.models.backbones.composed import BackboneSettings, Parts
 from air_eval.models.backbones.question_only import QuestionOnly
-from air_eval.models.layers.attention import Attention, MultiHeadAttention
+from air_eval.models.layers.attention import AttentionLayer, MultiHeadAttention
 from air_eval.models.model import Model, Settings, Shape
 from air_eval.models.registry import FeatureKind, Preset, bundle_model
 from air_eval.models.supervision.air_m import AirM, AirMSettings, step_attention
@@ -37,7 +37,7 @@ def _with(presets: Mapping[str, Preset], supervision: Settings) -> dict[str, Pre
     return combined
 
 
-def _multi_head(settings: BackboneSettings, shape: Shape, question_size: int) -> Attention:
+def _multi_head(settings: BackboneSettings, shape: Shape, question_size: int) -> AttentionLayer:
     size = max(settings.width, 8 * settings.heads)
     return MultiHeadAttention(shape.channels, question_size, size, settings.heads, settings.dropout)
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from air_eval.synthetic.icons import COLORS, ICONS, STRIPE
-from air_eval.synthetic.scenes import Scene
+from air_eval.synthetic.scenes import Sketch
 
 GRID = (7, 7)
 _PALETTE = [*(icon.ink for icon in ICONS.values()), *COLORS.values(), STRIPE]
@@ -16,7 +16,7 @@ _GAIN = 4
 """Brings the roots of the shares to about unit size."""
 
 
-def propose(scene: Scene, count: int, rng: random.Random) -> np.ndarray:
+def propose(scene: Sketch, count: int, rng: random.Random) -> np.ndarray:
     """(count, 4) boxes in pixels, shuffled: a close and a loose one on each thing, the rest anywhere."""
     boxes = [_jitter(thing.box, spread, rng) for spread in (0.06, 0.25) for thing in scene.things][:count]
     while len(boxes) < count:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from air_eval.synthetic.drafts import Draft
-from air_eval.synthetic.scenes import Scene, Thing
+from air_eval.synthetic.scenes import Sketch, Thing
 
 VIEWING_MS = 3000
 OBSERVERS = 20
@@ -28,7 +28,7 @@ class _Fixation:
     on_task: bool
 
 
-def observe(question_id: str, scene: Scene, draft: Draft, rng: random.Random) -> list[dict[str, Any]]:
+def observe(question_id: str, scene: Sketch, draft: Draft, rng: random.Random) -> list[dict[str, Any]]:
     """One scanpath record for each observer who is shown the question."""
     difficulty = rng.uniform(0, 0.45)
     records = []
@@ -57,7 +57,7 @@ def observe(question_id: str, scene: Scene, draft: Draft, rng: random.Random) ->
 
 
 def _scanpath(
-    scene: Scene, looks: Sequence[Sequence[Thing]], focus: float, rng: random.Random
+    scene: Sketch, looks: Sequence[Sequence[Thing]], focus: float, rng: random.Random
 ) -> list[_Fixation]:
     """Start at the centre, then share the time evenly among the steps, straying now and then."""
     fixations: list[_Fixation] = []

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 from air_eval.synthetic.icons import COLORS, GLASS, ICONS, STRIPE, Part
-from air_eval.synthetic.scenes import HORIZON, Scene
+from air_eval.synthetic.scenes import HORIZON, Sketch
 
 _OUTLINE = 6
 _OVERSAMPLING = 2
@@ -21,7 +21,7 @@ _BACKDROPS = {
 """The colours at the top, just above the horizon, just below it, and at the bottom."""
 
 
-def draw_scene(scene: Scene) -> Image.Image:
+def draw_scene(scene: Sketch) -> Image.Image:
     picture = _backdrop(scene.place, scene.width, scene.height).copy()
     for thing in scene.things:
         x0, y0, x1, y1 = thing.box

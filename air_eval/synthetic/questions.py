@@ -10,14 +10,14 @@ from typing import TypeVar
 
 from air_eval.synthetic.drafts import Draft, id_list
 from air_eval.synthetic.icons import COLORS, ICONS
-from air_eval.synthetic.scenes import ATTRIBUTES, OPPOSITES, PLACES, Scene, Thing
+from air_eval.synthetic.scenes import ATTRIBUTES, OPPOSITES, PLACES, Sketch, Thing
 
 T = TypeVar("T")
 _STRANGERS = 0.2
 """The share of absent kinds that are drawn from all places, not from the scene's own."""
 
 
-def ask_about(scene: Scene, count: int, rng: random.Random) -> list[Draft]:
+def ask_about(scene: Sketch, count: int, rng: random.Random) -> list[Draft]:
     """`count` questions, on different topics as far as the scene allows."""
     drafts: list[Draft] = []
     topics, repeats = set(), 0
@@ -35,7 +35,7 @@ def ask_about(scene: Scene, count: int, rng: random.Random) -> list[Draft]:
     return drafts
 
 
-def _query_attribute(scene: Scene, rng: random.Random) -> Draft | None:
+def _query_attribute(scene: Sketch, rng: random.Random) -> Draft | None:
     thing, draft = _pick(_singles(scene), rng), Draft()
     if not thing:
         return None
@@ -51,7 +51,7 @@ def _query_attribute(scene: Scene, rng: random.Random) -> Draft | None:
     )
 
 
-def _query_side(scene: Scene, rng: random.Random) -> Draft | None:
+def _query_side(scene: Sketch, rng: random.Random) -> Draft | None:
     middle, draft = scene.width / 2, Draft()
     thing = _pick([thing for thing in _singles(scene) if not thing.box[0] < middle < thing.box[2]], rng)
     if not thing:
@@ -61,7 +61,7 @@ def _query_side(scene: Scene, rng: random.Random) -> Draft | None:
     return draft.asking(f"On which side is the {thing.name}?", side, ("left", "right"))
 
 
-def _query_name(scene: Scene, rng: random.Random) -> Draft | None:
+def _query_name(scene: Sketch, rng: random.Random) -> Draft | None:
     colors, draft = [thing.color for thing in scene.things], Draft()
     thing = _pick([thing for thing in scene.things if colors.count(thing.color) == 1], rng)
     if not thing:
@@ -71,7 +71,7 @@ def _query_name(scene: Scene, rng: random.Random) -> Draft | None:
     return draft.asking(f"What is the {thing.color} object?", thing.name, PLACES[scene.place])
 
 
-def _query_filtered(scene: Scene, rng: random.Random) -> Draft | None:
+def _query_filtered(scene: Sketch, rng: random.Random) -> Draft | None:
     kind, draft = rng.choice(("size", "pattern")), Draft()
     pairs = permutations(scene.things, 2)
     thing = _pick([a for a, b in pairs if a.name == b.name and a.attribute(kind) != b.attribute(kind)], rng)
@@ -82,7 +82,7 @@ def _query_filtered(scene: Scene, rng: random.Random) -> Draft | None:
     return draft.asking(f"What color is the {value} {thing.name}?", thing.color, ATTRIBUTES["color"])
 
 
-def _query_related(scene: Scene, rng: random.Random) -> Draft | None:
+def _query_related(scene: Sketch, rng: random.Random) -> Draft | None:
     anchor, thing, draft = _pick(_singles(scene), rng), rng.choice(scene.things), Draft()
     if not anchor:
         return None
@@ -96,7 +96,7 @@ def _query_related(scene: Scene, rng: random.Random) -> Draft | None:
     return draft.asking(text, thing.color, ATTRIBUTES["color"])
 
 
-def _verify_attributes(scene: Scene, rng: random.Random) -> Draft | None:
+def _verify_attributes(scene: Sketch, rng: random.Random) -> Draft | None:
     thing, draft = _pick(_singles(scene), rng), Draft()
     if not thing:
         return None
@@ -113,7 +113,7 @@ def _verify_attributes(scene: Scene, rng: random.Random) -> Draft | None:
     return draft.asking_whether(text, holds, "logical" if len(checks) > 1 else "verify")
 
 
-def _verify_relation(scene: Scene, rng: random.Random) -> Draft | None:
+def _verify_relation(scene: Sketch, rng: random.Random) -> Draft | None:
     pair = _pick(list(permutations(_singles(scene), 2)), rng)
     if not pair:
         return None
@@ -124,7 +124,7 @@ def _verify_relation(scene: Scene, rng: random.Random) -> Draft | None:
     return draft.asking_whether(f"Is the {a.name} {claim} the {b.name}?", holds)
 
 
-def _compare(scene: Scene, rng: random.Random) -> Draft | None:
+def _compare(scene: Sketch, rng: random.Random) -> Draft | None:
     kind, draft = rng.choice(("color", "pattern")), Draft()
     pairs = list(permutations(_singles(scene), 2))
     pair = _balanced(pairs, lambda pair: pair[0].attribute(kind) == pair[1].attribute(kind), rng)
@@ -137,13 +137,13 @@ def _compare(scene: Scene, rng: random.Random) -> Draft | None:
     return draft.asking_whether(text, a.attribute(kind) == b.attribute(kind), "compare")
 
 
-def _exist(scene: Scene, rng: random.Random) -> Draft | None:
+def _exist(scene: Sketch, rng: random.Random) -> Draft | None:
     name, draft = _some_kind(scene, _toss(rng), rng), Draft()
     draft.exist(draft.select(name, scene.named(name)))
     return draft.asking_whether(f"Is there {_article(name)}?", bool(scene.named(name)))
 
 
-def _exist_filtered(scene: Scene, rng: random.Random) -> Draft | None:
+def _exist_filtered(scene: Sketch, rng: random.Random) -> Draft | None:
     holds, draft = _toss(rng), Draft()
     name = _some_kind(scene, holds or rng.random() > 0.25, rng)
     things = scene.named(name)
@@ -153,7 +153,7 @@ def _exist_filtered(scene: Scene, rng: random.Random) -> Draft | None:
     return draft.asking_whether(f"Is there {_article(f'{color} {name}')}?", holds)
 
 
-def _exist_related(scene: Scene, rng: random.Random) -> Draft | None:
+def _exist_related(scene: Sketch, rng: random.Random) -> Draft | None:
     anchor, relation, draft = _pick(_singles(scene), rng), rng.choice(list(OPPOSITES)), Draft()
     if not anchor:
         return None
@@ -166,7 +166,7 @@ def _exist_related(scene: Scene, rng: random.Random) -> Draft | None:
     return draft.asking_whether(f"Is there {_article(name)} {relation} the {anchor.name}?", bool(things))
 
 
-def _exist_two(scene: Scene, rng: random.Random) -> Draft | None:
+def _exist_two(scene: Sketch, rng: random.Random) -> Draft | None:
     connective, holds, draft = rng.choice(("and", "or", "or")), _toss(rng), Draft()
     present = [holds, holds] if (connective == "and") == holds else rng.sample([True, False], 2)
     a = _some_kind(scene, present[0], rng)
@@ -177,7 +177,7 @@ def _exist_two(scene: Scene, rng: random.Random) -> Draft | None:
     return draft.asking_whether(text, holds, "logical")
 
 
-_TEMPLATES: dict[Callable[[Scene, random.Random], Draft | None], float] = {
+_TEMPLATES: dict[Callable[[Sketch, random.Random], Draft | None], float] = {
     _query_attribute: 4,
     _query_side: 1,
     _query_name: 2,
@@ -194,17 +194,17 @@ _TEMPLATES: dict[Callable[[Scene, random.Random], Draft | None], float] = {
 """How often each is tried. Those that often find no question are tried more."""
 
 
-def _singles(scene: Scene) -> list[Thing]:
+def _singles(scene: Sketch) -> list[Thing]:
     """The things that "the cup" can mean."""
     names = [thing.name for thing in scene.things]
     return [thing for thing in scene.things if names.count(thing.name) == 1]
 
 
-def _related(scene: Scene, name: str, relation: str, anchor: Thing) -> list[Thing]:
+def _related(scene: Sketch, name: str, relation: str, anchor: Thing) -> list[Thing]:
     return [thing for thing in scene.named(name) if relation in thing.relations_to(anchor)]
 
 
-def _some_kind(scene: Scene, present: bool, rng: random.Random, besides: str = "") -> str:
+def _some_kind(scene: Sketch, present: bool, rng: random.Random, besides: str = "") -> str:
     names = {thing.name for thing in scene.things}
     fitting = [name for name in ICONS if (name in names) == present and name != besides]
     local = [name for name in fitting if name in PLACES[scene.place]]

@@ -52,7 +52,7 @@ class Thing:
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class Sketch:
     id: str
     place: str
     width: int
@@ -83,7 +83,7 @@ class Scene:
         return {"width": self.width, "height": self.height, "location": self.place, "objects": objects}
 
 
-def make_scene(number: int, rng: random.Random) -> Scene:
+def make_scene(number: int, rng: random.Random) -> Sketch:
     """Three to five of a place's six kinds, up to two of them twice, none overlapping."""
     place, (width, height) = rng.choice(list(PLACES)), rng.choice(_CANVASES)
     kinds = rng.sample(PLACES[place], rng.randint(_FEWEST_KINDS, 5))
@@ -96,7 +96,7 @@ def make_scene(number: int, rng: random.Random) -> Scene:
             things.append(Thing(thing_id, name, color, size, pattern, box))
     if len({thing.name for thing in things}) < _FEWEST_KINDS:
         return make_scene(number, rng)
-    return Scene(f"{number:07d}", place, width, height, tuple(things))
+    return Sketch(f"{number:07d}", place, width, height, tuple(things))
 
 
 def _find_room(

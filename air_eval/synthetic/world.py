@@ -17,7 +17,7 @@ from air_eval.synthetic.layout import Split, World, encoded, new_world, write_js
 from air_eval.synthetic.observers import observe
 from air_eval.synthetic.pictures import draw_scene
 from air_eval.synthetic.questions import ask_about
-from air_eval.synthetic.scenes import Scene, make_scene
+from air_eval.synthetic.scenes import Sketch, make_scene
 
 __all__ = ["World", "WorldSize", "write_world"]
 
@@ -86,7 +86,7 @@ class _Writer:
         write_json(self.world.questions(split), questions)
         write_json(self.world.scanpaths(split), scanpaths)
 
-    def _write_image(self, scene: Scene, proposals: np.ndarray) -> None:
+    def _write_image(self, scene: Sketch, proposals: np.ndarray) -> None:
         picture = draw_scene(scene)
         picture.save(self.world.images / f"{scene.id}.jpg", quality=90)
         np.save(self.world.boxes / f"{scene.id}.npy", proposals)

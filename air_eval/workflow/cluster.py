@@ -31,7 +31,7 @@ class Cluster(ExitStack):
         try:
             from distributed import Client
         except ImportError as error:
-            raise AirError("--scheduler needs Dask. Install air-eval with its `cluster` extra.") from error
+            raise AirError("`scheduler=` needs Dask. Install air-eval with its `cluster` extra.") from error
         try:
             self._client = self.enter_context(
                 Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)

@@ -41,14 +41,14 @@ def features(
 ) -> None:
     """Make the store of image features that the bundled models read."""
     from air_eval.models.features.make import make_features
-    from air_eval.models.features.settings import Extraction
+    from air_eval.models.features.settings import Extractor
 
     options = {"resnet": resnet, "layer": layer, "size": size, "proposals": proposals, "detector": detector}
     chosen: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     made = make_features(
         inputs,
         out,
-        Extraction(**chosen) if chosen else None,
+        Extractor(**chosen) if chosen else None,
         questions=questions or (),
         dtype=dtype.value,
         device=device,

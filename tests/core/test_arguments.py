@@ -73,10 +73,10 @@ def test_ones_own_metric_can_be_registered_again(study, grids, request):
 
 
 def test_a_bundled_dataset_format_keeps_its_name():
-    from air_eval.models.registry import register_dataset
+    from air_eval.models.registry import register_training_format
 
-    with pytest.raises(AirError, match="bundled"):
-        register_dataset("GQA", lambda files: None)
+    with pytest.raises(AirError, match="built-in"):
+        register_training_format("GQA", lambda files: None)
 
 
 def test_maps_chosen_by_their_regions_are_marked(study, grids, tmp_path):

@@ -9,7 +9,7 @@ from air_eval.errors import AirError
 from air_eval.models.features.detector import choose_boxes, pool_boxes
 from air_eval.models.features.make import make_features
 from air_eval.models.features.resnet import find_block, load_resnet
-from air_eval.models.features.settings import Extraction
+from air_eval.models.features.settings import Extractor
 from tests.models.toy import iou
 
 transformers = pytest.importorskip("transformers")
@@ -41,7 +41,7 @@ def photos(tmp_path):
 def test_a_grid_equals_the_whole_networks_hidden_state(resnet, photos, tmp_path, layer, stage, side):
     (photos / "broken.jpg").write_bytes(b"")
     (photos / "._00.PNG").write_bytes(b"")
-    made = make_features(photos, tmp_path / "store", Extraction(resnet, layer, size=64), dtype="float32")
+    made = make_features(photos, tmp_path / "store", Extractor(resnet, layer, size=64), dtype="float32")
     assert (len(made.store), made.store.grid, made.left_out) == (6, (side, side), {"unreadable photo": 1})
     assert made.store.settings["layer"] == layer
     model = transformers.ResNetModel.from_pretrained(resnet).requires_grad_(False)
@@ -54,7 +54,7 @@ def test_a_grid_equals_the_whole_networks_hidden_state(resnet, photos, tmp_path,
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_gives_the_cpus_features(resnet, photos, tmp_path):
-    cpu, gpu = (make_features(photos, tmp_path / on, Extraction(resnet), device=on) for on in ("cpu", "cuda"))
+    cpu, gpu = (make_features(photos, tmp_path / on, Extractor(resnet), device=on) for on in ("cpu", "cuda"))
     assert np.allclose(cpu.store["03"].features, gpu.store["03"].features, rtol=2e-3, atol=1e-4)
 
 
@@ -75,14 +75,14 @@ def test_layers_by_every_name():
 
 def test_mistakes_are_named(resnet, photos, tmp_path):
     with pytest.raises(AirError, match="multiple of 32"):
-        Extraction(size=100)
+        Extractor(size=100)
     with pytest.raises(AirError, match="cannot be loaded"):
         load_resnet(str(photos))
     with pytest.raises(AirError, match="cannot be loaded"):
-        make_features(photos, tmp_path / "store", Extraction(resnet, proposals=3, detector=resnet))
+        make_features(photos, tmp_path / "store", Extractor(resnet, proposals=3, detector=resnet))
     (photos / "00.jpg").write_bytes(b"")
     with pytest.raises(AirError, match="share an id"):
-        make_features(photos, tmp_path / "store", Extraction(resnet))
+        make_features(photos, tmp_path / "store", Extractor(resnet))
 
 
 def test_pooling_equals_the_mean_over_pixels():
@@ -111,7 +111,7 @@ def test_detr_finds_the_people_in_a_real_photo(data, tmp_path):
         if thing["name"] == "man" and thing["w"] > 100
     )
     (tmp_path / photo.name).symlink_to(photo)
-    store = make_features(tmp_path, tmp_path / "store", Extraction(proposals=36)).store
+    store = make_features(tmp_path, tmp_path / "store", Extractor(proposals=36)).store
     assert (store.kind, store.regions, store.channels) == ("object", 36, 2048)
     graph = graphs[photo.stem]
     box = np.array([person["x"], person["y"], person["x"] + person["w"], person["y"] + person["h"]])

@@ -13,7 +13,7 @@ from air_cli.main import app
 from air_eval.errors import AirError
 from air_eval.formats.features.store import open_features
 from air_eval.models.features.make import make_features
-from air_eval.models.features.settings import Extraction
+from air_eval.models.features.settings import Extractor
 
 BOXES = np.array([[0, 0, 200, 100], [50, 25, 150, 50]], "f4")
 FRACTIONS = [[0, 0, 1, 1], [0.25, 0.25, 0.75, 0.5]]
@@ -81,7 +81,7 @@ def test_mistaken_arguments_leave_the_files_alone(tmp_path):
     for arguments, message in [
         ((path, path), "exists"),
         ((path, tmp_path), "is a folder"),
-        ((path, tmp_path / "s", Extraction(size=448)), "finished features"),
+        ((path, tmp_path / "s", Extractor(size=448)), "finished features"),
         ((tmp_path / "none.npy", tmp_path / "s"), "no such file"),
     ]:
         with pytest.raises(AirError, match=message):

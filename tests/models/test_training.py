@@ -206,7 +206,7 @@ def test_another_run_is_never_overwritten(training, tmp_path):
     saved = small("question-only", training, tmp_path).checkpoint.read_bytes()
     other = replace(training, answers=training.answers[::-1])
     for data, options, message in [
-        (training, {}, "--resume"),
+        (training, {}, "resume=True"),
         (training, {"resume": True, "seed": 1}, "seed = 0"),
         (other, {"resume": True}, "training data"),
     ]:
@@ -223,8 +223,8 @@ def test_another_run_is_never_overwritten(training, tmp_path):
     [
         ("mfb-o-sfot", {}, "Did you mean mfb-o-soft"),
         ("mfb-s-soft", {}, "takes grid features"),
-        ("updown-air-m", {}, "--scene-graphs"),
-        ("updown-han", {}, "--human"),
+        ("updown-air-m", {}, "scene_graphs="),
+        ("updown-han", {}, "human="),
         ("ban", {"settings": {"widht": 3}}, "Did you mean width"),
         ("ban", {"settings": {"dropout": "1.5"}}, "dropout"),
         ("mfb-o-trans", {"settings": {"glimpses": 5}}, "no setting of mfb-o-trans"),

@@ -177,21 +177,26 @@ def test_an_installed_package_adds_a_model_but_cannot_replace_one(world, tmp_pat
     (tmp_path / "mine-1.dist-info").mkdir()
     (tmp_path / "mine-1.dist-info/entry_points.txt").write_text("[air_eval.models]\nmine = my_models\n")
     (tmp_path / "my_models.py").write_text(
-        "from air_eval.models.registry import find_model, register_model\n"
+        "from air_eval.models.registry import find_model, register_model, register_training_format\n"
+        "register_training_format('mine', lambda files: files.questions)\n"
         "ban = find_model('ban')\n"
         "register_model('MyNet', ban.build, ban.presets, features='object', summary='')\n"
     )
     ban = registry.find_model("ban")
     with monkeypatch.context() as patch:
+        for table in (registry.MODELS, registry.FORMATS):
+            patch.setattr(table, "_entries", dict(table.items()))
+            patch.setattr(table, "_has_plugins", False)
         patch.syspath_prepend(tmp_path)
-        patch.setattr(registry, "_models", dict(registry._models))
-        patch.setattr(registry, "_plugins", registry._plugins.__wrapped__)
+        assert air.load_dataset("any", dataset="Mine") == (Path("any"),)
         path = trained("MyNet", world, tmp_path / "run")
         assert air.load_checkpoint(path).card.model == "mynet"
     with pytest.raises(air.AirError, match="Register that model first"):
         air.load_checkpoint(path)
-    with pytest.raises(air.AirError, match="is a bundled model"):
+    with pytest.raises(air.AirError, match="is a built-in model"):
         air.register_model("BAN", ban.build, ban.presets, features="any", summary="")
+    with pytest.raises(air.AirError, match="is a built-in training format"):
+        registry.register_training_format("CLEVR", print)
 
 
 def test_another_file_is_not_taken_for_a_checkpoint(checkpoint, tmp_path):

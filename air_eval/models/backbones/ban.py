@@ -7,7 +7,7 @@ from torch.nn.utils.parametrizations import weight_norm
 from air_eval.models.batch import Batch, Output
 from air_eval.models.layers.counter import Counter
 from air_eval.models.layers.elementwise import Dropout
-from air_eval.models.layers.encoders import Question, RecurrentEncoder
+from air_eval.models.layers.encoders import Encoding, RecurrentEncoder
 from air_eval.models.layers.linear import RegionLinear
 from air_eval.models.layers.pooling import masked_softmax
 from air_eval.models.layers.reasoning import StepAttention, mean_of_first
@@ -46,7 +46,7 @@ class BilinearScores(nn.Module):
         self.words = _layer(settings.width, width, settings.dropout)
         self.glimpses = _linear(width, glimpses)
 
-    def forward(self, question: Question, batch: Batch, scales: Tensor | None = None) -> Tensor:
+    def forward(self, question: Encoding, batch: Batch, scales: Tensor | None = None) -> Tensor:
         """(B, G, N, L), -inf at padding. With (B, S, N) `scales`, one glimpse at each scale_si × v_i."""
         words = self.words(question.states)[:, None] * self.glimpses.weight[:, None]  # type: ignore[index]
         projected = self.regions(batch.images)
@@ -102,7 +102,7 @@ class Ban(Model):
         return Output(logits, maps.mean(1), maps)
 
     def _answer(
-        self, question: Question, scores: Tensor, batch: Batch, counts: Tensor | None = None
+        self, question: Encoding, scores: Tensor, batch: Batch, counts: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Take the glimpses in turn, each question its first `counts`. Later steps share the last glimpse."""
         flat = scores.flatten(2)

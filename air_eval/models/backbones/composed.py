@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from torch import nn
 
 from air_eval.models.batch import Batch, Output
-from air_eval.models.layers.attention import Attention
+from air_eval.models.layers.attention import AttentionLayer
 from air_eval.models.layers.elementwise import Dropout
 from air_eval.models.layers.encoders import AttentiveEncoder, RecurrentEncoder
 from air_eval.models.layers.fusions import Fusion
@@ -37,9 +37,9 @@ class Parts(Generic[S]):
     """How a family builds each of its parts. A variant swaps one of them."""
 
     encoder: Callable[[S, Shape], Encoder]
-    attention: Callable[[S, Shape, int], Attention]
+    attention: Callable[[S, Shape, int], AttentionLayer]
     """Also given the size of the question."""
-    fusion: Callable[[S, Attention, int], Fusion]
+    fusion: Callable[[S, AttentionLayer, int], Fusion]
     output_dropout: bool = True
 
     def build(self, settings: S, shape: Shape) -> "Composed":
@@ -57,7 +57,7 @@ class Composed(Model):
     """logits = W fusion(attention(image, q), q)"""
 
     def __init__(
-        self, encoder: Encoder, attention: Attention, fusion: Fusion, answers: int, dropout: float = 0.0
+        self, encoder: Encoder, attention: AttentionLayer, fusion: Fusion, answers: int, dropout: float = 0.0
     ) -> None:
         super().__init__()
         self.encoder, self.attention, self.fusion = encoder, attention, fusion

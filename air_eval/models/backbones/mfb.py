@@ -3,7 +3,7 @@
 from torch import nn
 
 from air_eval.models.backbones.composed import BackboneSettings, Parts
-from air_eval.models.layers.attention import Attention, SoftAttention, scorer
+from air_eval.models.layers.attention import AttentionLayer, SoftAttention, scorer
 from air_eval.models.layers.encoders import AttentiveEncoder
 from air_eval.models.layers.fusions import Factorized
 from air_eval.models.model import Shape, Size, Weight
@@ -33,13 +33,13 @@ def _factorized(settings: MfbSettings, x_size: int, y_size: int) -> Factorized:
     )
 
 
-def _attention(settings: MfbSettings, shape: Shape, question_size: int) -> Attention:
+def _attention(settings: MfbSettings, shape: Shape, question_size: int) -> AttentionLayer:
     score = scorer(settings.width, settings.hidden, nn.ReLU(), settings.glimpses)
     fusion = _factorized(settings, shape.channels, question_size)
     return SoftAttention(shape.channels, fusion, score, settings.glimpses)
 
 
-def _fusion(settings: MfbSettings, attention: Attention, question_size: int) -> Factorized:
+def _fusion(settings: MfbSettings, attention: AttentionLayer, question_size: int) -> Factorized:
     return _factorized(settings, attention.glimpses * attention.size, question_size)
 
 

@@ -3,7 +3,7 @@
 from torch import nn
 
 from air_eval.models.backbones.composed import BackboneSettings, Parts, recurrent_encoder
-from air_eval.models.layers.attention import Attention, SoftAttention
+from air_eval.models.layers.attention import AttentionLayer, SoftAttention
 from air_eval.models.layers.elementwise import Dropout
 from air_eval.models.layers.fusions import Tucker
 from air_eval.models.model import Shape, Size
@@ -21,13 +21,13 @@ def _tucker(settings: MutanSettings, x_size: int, y_size: int, glimpses: int = 1
     return Tucker(x_size, y_size, settings.inner, settings.width, settings.rank, settings.dropout, glimpses)
 
 
-def _attention(settings: MutanSettings, shape: Shape, question_size: int) -> Attention:
+def _attention(settings: MutanSettings, shape: Shape, question_size: int) -> AttentionLayer:
     score = nn.Sequential(Dropout(settings.dropout), nn.Linear(settings.width, settings.glimpses))
     fusion = _tucker(settings, shape.channels, question_size)
     return SoftAttention(shape.channels, fusion, score, settings.glimpses)
 
 
-def _fusion(settings: MutanSettings, attention: Attention, question_size: int) -> Tucker:
+def _fusion(settings: MutanSettings, attention: AttentionLayer, question_size: int) -> Tucker:
     return _tucker(settings, attention.size, question_size, attention.glimpses)
 
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from air_eval.models.backbones.composed import BackboneSettings, Parts, recurrent_encoder
-from air_eval.models.layers.attention import Attention, BilinearAttention, SoftAttention, scorer
+from air_eval.models.layers.attention import AttentionLayer, BilinearAttention, SoftAttention, scorer
 from air_eval.models.layers.elementwise import Tanh
 from air_eval.models.layers.fusions import LowRank
 from air_eval.models.model import Shape
@@ -27,11 +27,11 @@ def updown_attention(
     return SoftAttention(channels, fusion, scorer(width, width, Tanh()))
 
 
-def _attention(settings: UpDownSettings, shape: Shape, question_size: int) -> Attention:
+def _attention(settings: UpDownSettings, shape: Shape, question_size: int) -> AttentionLayer:
     return updown_attention(shape.channels, question_size, settings.width, settings.dropout, settings.scorer)
 
 
-def _fusion(settings: UpDownSettings, attention: Attention, question_size: int) -> LowRank:
+def _fusion(settings: UpDownSettings, attention: AttentionLayer, question_size: int) -> LowRank:
     return LowRank(attention.glimpses * attention.size, question_size, settings.width, settings.dropout)
 
 

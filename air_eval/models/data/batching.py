@@ -128,7 +128,7 @@ def watching_loaders() -> Iterator[None]:
         if not str(error).startswith("DataLoader worker"):
             raise
         if "shared memory" in str(error):
-            raise AirError("A worker process ran out of shared memory. Give fewer --workers.") from error
+            raise AirError("A worker process ran out of shared memory. Give fewer `workers=`.") from error
         raise AirError(WORKER_KILLED) from error
 
 

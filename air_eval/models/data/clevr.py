@@ -8,7 +8,7 @@ from air_eval.datasets.clevr.questions import read_clevr
 from air_eval.errors import AirError
 from air_eval.models.data.dataset import DataFiles, Dataset
 from air_eval.models.data.records import columns_with_images
-from air_eval.models.registry import register_dataset
+from air_eval.models.registry import FORMATS
 
 
 @dataclass(kw_only=True, repr=False)
@@ -25,7 +25,7 @@ class Clevr(Dataset):
 def load_clevr(files: DataFiles) -> Clevr:
     if files.annotations or files.scene_graphs is not None:
         raise AirError(
-            "CLEVR's question files hold all it needs. Leave out --annotations and --scene-graphs."
+            "CLEVR's question files hold all it needs. Leave out `annotations=` and `scene_graphs=`."
         )
     store = files.store()
     records = [record for path in files.questions for record in read_clevr(path)]
@@ -33,4 +33,4 @@ def load_clevr(files: DataFiles) -> Clevr:
     return Clevr(**columns, images=store, left_out=left_out)
 
 
-register_dataset("clevr", load_clevr)
+FORMATS.add_built_in("clevr", load_clevr)

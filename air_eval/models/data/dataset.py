@@ -53,7 +53,7 @@ class DataFiles:
     def store(self) -> FeatureStore:
         if self.features is None:
             raise AirError(
-                "These questions need their images' features. Give --features, made by `air features`."
+                "The images' features are needed. Give `features=`, made by `air_eval.make_features()`."
             )
         return open_features(self.features)
 
@@ -135,7 +135,7 @@ def rows_with_images(
     if not rows:
         raise AirError(
             f"{images.path}: has none of the images of {origin}, such as {example!r}."
-            " Give --features made from those images."
+            " Give `features=` made from those images."
         )
     log.warning(
         f"{origin}: {missing:,} of {len(image_ids):,} questions are left out, as {images.path} lacks their"

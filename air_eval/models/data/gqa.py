@@ -12,7 +12,7 @@ from air_eval.errors import AirError, log
 from air_eval.models.data.dataset import DataFiles, Dataset, Images
 from air_eval.models.data.programs import Programs
 from air_eval.models.data.records import columns_with_images
-from air_eval.models.registry import register_dataset
+from air_eval.models.registry import FORMATS
 from air_eval.ragged import offsets_of
 from air_eval.study.study import Study
 from air_eval.workflow.decompose import decompose
@@ -20,7 +20,9 @@ from air_eval.workflow.decompose import decompose
 
 def load_gqa(files: DataFiles) -> Dataset:
     if files.annotations:
-        raise AirError("GQA's answers are in its question files. Leave out --annotations, or give --dataset.")
+        raise AirError(
+            "GQA's answers are in its question files. Leave out `annotations=`, or give `dataset=`."
+        )
     store = files.store()
     origin = ", ".join("the questions" if isinstance(q, Mapping) else str(q) for q in files.questions)
     records = (
@@ -90,4 +92,4 @@ def _dataset(records: Iterable[tuple], images: Images, origin: object) -> Datase
     return Dataset(**columns, images=images, left_out=left_out)
 
 
-register_dataset("gqa", load_gqa)
+FORMATS.add_built_in("gqa", load_gqa)

@@ -23,7 +23,7 @@ def human_dataset(study: StudyLike, features: PathLike, source: str = "H-Tot") -
     if (record := study.sources[source]).maps_kept < record.scored:
         raise AirError(
             f"{study.path}: kept only {record.maps_kept:,} of the {record.scored:,} maps of {source}. "
-            "Score it again with a larger --keep-maps."
+            "Score it again with a larger `keep_maps=`."
         )
     catalog = study.catalog
     weights: dict[str, np.ndarray | None] = {}

@@ -7,7 +7,7 @@ from typing import Any
 
 from air_eval.formats.files import PathLike
 from air_eval.models.data.dataset import DataFiles, Dataset
-from air_eval.models.registry import find_dataset
+from air_eval.models.registry import find_format
 
 Files = PathLike | Sequence[PathLike]
 
@@ -22,7 +22,7 @@ def load_dataset(
     cooccurrence: PathLike | Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Questions with their images' features. With `scene_graphs`, GQA's also get their steps and regions."""
-    return find_dataset(dataset)(
+    return find_format(dataset)(
         DataFiles(
             (questions,) if isinstance(questions, Mapping) else as_paths(questions),
             None if features is None else Path(features),

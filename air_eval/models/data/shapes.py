@@ -15,7 +15,7 @@ from air_eval.formats.features.store import FeatureBatch, cell_boxes
 from air_eval.models.batch import Batch
 from air_eval.models.data.dataset import DataFiles, Dataset
 from air_eval.models.data.vocabulary import PADDING, Vocabulary
-from air_eval.models.registry import register_dataset
+from air_eval.models.registry import FORMATS
 from air_eval.models.structured.lenet import CELL_VALUES
 from air_eval.models.structured.network import question_starts
 from air_eval.synthetic.shapes_symmetry import SYMMETRIES, meaning
@@ -47,7 +47,7 @@ class Pixels:
 
 
 @dataclass(kw_only=True, repr=False)
-class Shapes(Dataset):
+class ShapesDataset(Dataset):
     format = "shapes"
 
     variants: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
@@ -89,7 +89,7 @@ class Shapes(Dataset):
 
 def shapes_dataset(
     splits: Mapping[str, ShapesSplit], *, augment_avoiding: Collection[str] | None = None
-) -> Shapes:
+) -> ShapesDataset:
     """Splits, by name, as one dataset. A question's type is its query's length.
 
     With `augment_avoiding`, the queries held out for validation and testing, training sees each example
@@ -100,7 +100,7 @@ def shapes_dataset(
     queries = [query for split in splits.values() for query in split.queries]
     texts = {query: _text(query) for query in dict.fromkeys(queries)}
     types = {query: f"length {len(text.split())}" for query, text in texts.items()}
-    return Shapes(
+    return ShapesDataset(
         question_ids=ids,
         questions=[texts[query] for query in queries],
         image_ids=ids,
@@ -111,9 +111,9 @@ def shapes_dataset(
     )
 
 
-def load_shapes(files: DataFiles) -> Shapes:
+def load_shapes(files: DataFiles) -> ShapesDataset:
     if files.features or files.annotations or files.scene_graphs is not None:
-        raise AirError("A SHAPES split has its own images and answers. Give --questions alone.")
+        raise AirError("A SHAPES split has its own images and answers. Give `questions=` alone.")
     splits = {split_of(path).name: read_shapes(path) for path in files.questions}
     if len(splits) < len(files.questions):
         raise AirError("Two SHAPES splits have the same name. Give each once.")
@@ -140,4 +140,4 @@ def _variants(texts: Mapping[str, str], held_out: set[str]) -> dict[str, dict[in
     }
 
 
-register_dataset("shapes", load_shapes)
+FORMATS.add_built_in("shapes", load_shapes)

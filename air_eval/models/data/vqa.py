@@ -19,7 +19,7 @@ from air_eval.grading.vqa import consensus_accuracy, normalise_answer
 from air_eval.models.data.dataset import DataFiles, Dataset, Images
 from air_eval.models.data.records import COLUMNS, columns_with_images
 from air_eval.models.data.vocabulary import Vocabulary
-from air_eval.models.registry import register_dataset
+from air_eval.models.registry import FORMATS
 
 GENOME = "visual genome"
 """The type of Visual Genome's questions."""
@@ -68,7 +68,7 @@ class Vqa(Dataset):
 
 def load_vqa(files: DataFiles) -> Vqa:
     if files.scene_graphs is not None:
-        raise AirError("VQA's questions have no programs. Leave out --scene-graphs.")
+        raise AirError("VQA's questions have no programs. Leave out `scene_graphs=`.")
     store = files.store()
     annotations = read_vqa_annotations(files.annotations)
     own: list[tuple] = []
@@ -112,7 +112,7 @@ def _records(
         if annotations and (annotation is None or annotation.image_id != question.image_id):
             raise AirError(
                 f"{path}: question {question.question_id} on image {question.image_id} is not in the"
-                " annotations. Give --annotations of the same split and version of VQA."
+                " annotations. Give `annotations=` of the same split and version of VQA."
             )
         answer, people, kind = annotation[1:] if annotation else (None, (), None)
         yield (
@@ -126,4 +126,4 @@ def _records(
         )
 
 
-register_dataset("vqa", load_vqa)
+FORMATS.add_built_in("vqa", load_vqa)

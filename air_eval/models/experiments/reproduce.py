@@ -109,17 +109,17 @@ def reproduce(
 def _check_options(preset: str, settings: Mapping[str, Any], seeds: int, out: Path) -> None:
     """Fail now, and not after hours of training."""
     if under_torchrun():  # each process takes another run, and their gradients would be averaged
-        raise AirError("Start `air reproduce` without torchrun: once for each GPU, with --device cuda:N.")
+        raise AirError('Start this without torchrun: once for each GPU, with `device="cuda:N"`.')
     if seeds < 1:
         raise AirError("Give at least one seed.")
     if "phi" in settings:
-        raise AirError("Table 6 varies phi itself. Leave it out of --set.")
+        raise AirError("Table 6 varies phi itself. Leave it out of `settings=`.")
     entries = [find_model(variant.model) for variant in TABLE_5]
     for key, value in settings.items():
         owner = next((e for e in entries if key in e.setting_names()), find_model(AIR_M.model))
         owner.configure(preset, {key: value})
     if out.exists() and not (out / RUNS).exists() and (out.is_file() or list_folder(out)):
-        raise AirError(f"{out}: holds files that are not this report's. Give --out a new folder.")
+        raise AirError(f"{out}: holds files that are not this report's. Give `out=` a new folder.")
 
 
 def _agree(path: Path, plan: dict[str, Any]) -> None:
@@ -149,7 +149,10 @@ def _notes(preset: str, settings: Mapping[str, Any], splits: Splits) -> list[str
 
 
 def _page(tables: Mapping[str, Table]) -> str:
-    parts = ["# Attention supervision\n", f"Made by `air reproduce`. `{RUNS}` has every run's figures.\n"]
+    parts = [
+        "# Attention supervision\n",
+        f"Made by air-eval's `reproduce`. `{RUNS}` has every run's figures.\n",
+    ]
     parts += map(to_markdown, tables.values())
     parts.append(
         "**Fig. 2.** The first question of each of the commonest programs, chosen without looking at any"

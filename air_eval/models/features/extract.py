@@ -14,16 +14,16 @@ from air_eval.formats.features.store import ImageFeatures
 from air_eval.formats.photos import read_photo
 from air_eval.models.features.detector import Detector, pool_boxes
 from air_eval.models.features.resnet import load_resnet
-from air_eval.models.features.settings import Extraction
+from air_eval.models.features.settings import Extractor
 from air_eval.runtime.devices import computing, pick_device
 
 _PIXELS_PER_BATCH = {"cpu": 4 * 224**2, "accelerator": 64 * 224**2}
-_ADVICE = "Give a smaller --size, or --device cpu."
+_ADVICE = 'Give a smaller `Extractor(size=)`, or `device="cpu"`.'
 
 
 @torch.inference_mode()
 def extract(
-    photos: Mapping[str, Path], extraction: Extraction, device: str, left_out: Counter[str]
+    photos: Mapping[str, Path], extraction: Extractor, device: str, left_out: Counter[str]
 ) -> Iterator[ImageFeatures]:
     """Yield each photo's features. Those that cannot be read are named, and counted in `left_out`."""
     target = pick_device(device)

@@ -15,7 +15,7 @@ from air_eval.formats.features.store import FeatureStore, ImageFeatures
 from air_eval.formats.features.writer import Precision, write_features
 from air_eval.formats.files import PathLike, list_folder, require_free
 from air_eval.formats.photos import PHOTO_SUFFIXES, list_photos
-from air_eval.models.features.settings import Extraction
+from air_eval.models.features.settings import Extractor
 from air_eval.progress import track
 
 _UNASKED = "in none of the questions"
@@ -31,7 +31,7 @@ class MadeFeatures:
 def make_features(
     inputs: PathLike | Sequence[PathLike],
     out: PathLike,
-    extraction: Extraction | None = None,
+    extraction: Extractor | None = None,
     *,
     questions: Sequence[PathLike] = (),
     dtype: Precision = "float16",
@@ -51,7 +51,7 @@ def make_features(
     if all(path.is_dir() for path in paths):
         from air_eval.models.features.extract import extract
 
-        photos, extraction = _photos(paths, wanted, left_out), extraction or Extraction()
+        photos, extraction = _photos(paths, wanted, left_out), extraction or Extractor()
         images: Iterable[ImageFeatures] = extract(photos, extraction, device, left_out)
         settings, total = settings | extraction.describe(), len(photos)
     elif extraction or any(path.is_dir() for path in paths):

@@ -9,7 +9,7 @@ _STRIDE = 32
 
 
 @dataclass(frozen=True)
-class Extraction:
+class Extractor:
     resnet: str = "microsoft/resnet-50"
     """A name on the Hugging Face hub, or a folder."""
     layer: str = "layer4"
@@ -26,7 +26,7 @@ class Extraction:
         if self.proposals is not None and self.proposals < 1:
             raise AirError(f"The number of proposals must be at least 1, not {self.proposals}.")
         if self.proposals is None and self.detector != DEFAULT_DETECTOR:
-            raise AirError("A grid needs no detector. Ask for its boxes with `--proposals 36`.")
+            raise AirError("A grid needs no detector. Ask for its boxes with `Extractor(proposals=36)`.")
 
     def describe(self) -> dict[str, str]:
         settings = {"resnet": self.resnet, "layer": self.layer, "size": str(self.size)}

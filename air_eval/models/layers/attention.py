@@ -23,7 +23,7 @@ class Look(NamedTuple):
     operations: Tensor | None = None
 
 
-class Attention(nn.Module):
+class AttentionLayer(nn.Module):
     size: int
     """The width of one glimpse's context."""
     glimpses = 1
@@ -33,7 +33,7 @@ class Attention(nn.Module):
         raise NotImplementedError
 
 
-class SoftAttention(Attention):
+class SoftAttention(AttentionLayer):
     """softmax_i(score(fusion(v_i, q))) for each glimpse. The whole map is the glimpses' mean."""
 
     def __init__(self, channels: int, fusion: Fusion, score: nn.Module, glimpses: int = 1) -> None:
@@ -59,7 +59,7 @@ class SoftAttention(Attention):
         return masked_softmax(scores.mT, batch.present.index_select(0, image_of))
 
 
-class BilinearAttention(Attention):
+class BilinearAttention(AttentionLayer):
     """softmax_i(w·(V v_i * H q)), Eq. 4 of the AiR supplement.
 
     It is computed as (Vᵀ(w * Hq))·v_i, which projects one vector instead of every region.
@@ -85,7 +85,7 @@ class BilinearAttention(Attention):
         return masked_softmax(wanted @ images.mT, batch.per_question(batch.present))
 
 
-class MultiHeadAttention(Attention):
+class MultiHeadAttention(AttentionLayer):
     """The Trans variants: softmax_i(Q_h q · K_h v_i / √d) pools V_h v_i. The whole map is the heads' mean."""
 
     frame_kind = "head"

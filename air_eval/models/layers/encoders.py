@@ -13,7 +13,7 @@ from air_eval.models.layers.pooling import masked_softmax, pool
 from air_eval.runtime.precision import in_float32
 
 
-class Question(NamedTuple):
+class Encoding(NamedTuple):
     vector: Tensor
     """(B, size)"""
     states: Tensor
@@ -48,13 +48,13 @@ class RecurrentEncoder(nn.Module):
         self.words = Words(words, word_size)
         self.gru = nn.GRU(word_size, size)
 
-    def forward(self, batch: Batch) -> Question:
+    def forward(self, batch: Batch) -> Encoding:
         vectors, present = self._embed(batch.words), batch.words != PADDING
         states = (
             self._packed(vectors, batch) if vectors.is_cpu else self._padded(vectors) * present[..., None]
         )
         last = (batch.lengths - 1).to(states.device)[:, None, None].expand(-1, 1, self.size)
-        return Question(states.gather(1, last)[:, 0], states, present)
+        return Encoding(states.gather(1, last)[:, 0], states, present)
 
     def _packed(self, vectors: Tensor, batch: Batch) -> Tensor:
         packed = nn.utils.rnn.pack_padded_sequence(
@@ -114,14 +114,14 @@ class AttentiveEncoder(nn.Module):
         self.dropout = Dropout(dropout)
         self.score = nn.Sequential(nn.Linear(size, hidden), nn.ReLU(), nn.Linear(hidden, 2))
 
-    def forward(self, batch: Batch) -> Question:
+    def forward(self, batch: Batch) -> Encoding:
         present = batch.words != PADDING
         # Unpacked, the LSTM runs as one fused kernel on the CPU too. Padding comes last and is masked.
         with in_float32(batch.words.device):
             states, _ = self.lstm(torch.cat([self.learned(batch.words).tanh(), self.words(batch.words)], -1))
         states = self.dropout(states) * present[..., None]
         maps = masked_softmax(self.score(states).mT, present)
-        return Question(pool(maps, states).flatten(1), states, present)
+        return Encoding(pool(maps, states).flatten(1), states, present)
 
 
 def unpack(packed: nn.utils.rnn.PackedSequence, batch: Batch) -> Tensor:

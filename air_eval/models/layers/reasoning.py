@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from air_eval.datasets.gqa.programs import OPERATIONS
 from air_eval.models.batch import Batch
-from air_eval.models.layers.attention import Attention, BilinearAttention, Look, SoftAttention
+from air_eval.models.layers.attention import AttentionLayer, BilinearAttention, Look, SoftAttention
 from air_eval.models.layers.pooling import first, normalised, pool
 from air_eval.runtime.precision import in_float32
 
@@ -17,7 +17,7 @@ DEFAULT_STEPS = 4
 """T where nothing teaches the model to stop: with φ = 0, or for a training question without a program."""
 
 
-class Plan(NamedTuple):
+class Reasoning(NamedTuple):
     states: Tensor
     """(B, slots, size) h_t."""
     operations: Tensor
@@ -55,17 +55,17 @@ class Planner(nn.Module):
         self.classify = nn.Linear(size, CLASSES)
         self.embed = nn.Parameter(torch.randn(CLASSES, size))
 
-    def forward(self, question: Tensor, batch: Batch) -> Plan:
+    def forward(self, question: Tensor, batch: Batch) -> Reasoning:
         default = torch.full_like(batch.lengths, DEFAULT_STEPS)
         if self.training and batch.steps is not None:
             counts = torch.where(batch.steps > 0, batch.steps, default) if self.stops else default
             supervised = counts.maximum(batch.steps)
-            return Plan(*self._unroll(question, int(supervised.max()) + 1), counts, supervised)
+            return Reasoning(*self._unroll(question, int(supervised.max()) + 1), counts, supervised)
         if not self.stops:
-            return Plan(*self._unroll(question, DEFAULT_STEPS), default, default)
+            return Reasoning(*self._unroll(question, DEFAULT_STEPS), default, default)
         states, operations = self._unroll(question, self.longest)
         counts = (operations.argmax(-1) != STOP).cumprod(1).sum(1).clamp_min(1).cpu()
-        return Plan(states, operations, counts, counts)
+        return Reasoning(states, operations, counts, counts)
 
     def _unroll(self, question: Tensor, slots: int) -> tuple[Tensor, Tensor]:
         state = self.start(question).to(self.embed.dtype)
@@ -86,7 +86,7 @@ class Planner(nn.Module):
         return torch.stack(states, 1), torch.stack(operations, 1)
 
 
-class StepAttention(Attention):
+class StepAttention(AttentionLayer):
     """A map for each step, and their mean. With `single`, one map from the last step's state."""
 
     frame_kind = "step"
@@ -98,22 +98,24 @@ class StepAttention(Attention):
         self.size = attention.size
         self.planner, self.attention, self.single = planner, attention, single
 
-    def step_maps(self, plan: Plan, batch: Batch) -> Tensor:
+    def step_maps(self, reasoning: Reasoning, batch: Batch) -> Tensor:
         """(B, S, N), zero past each question's last step."""
-        slots = int(plan.supervised.max())
-        return self.attention.for_steps(plan.states[:, :slots], first(plan.supervised, slots), batch)
+        slots = int(reasoning.supervised.max())
+        return self.attention.for_steps(
+            reasoning.states[:, :slots], first(reasoning.supervised, slots), batch
+        )
 
     def forward(self, question: Tensor, batch: Batch) -> Look:
-        plan = self.planner(question, batch)
+        reasoning = self.planner(question, batch)
         if self.single:
-            last = (plan.counts - 1).to(question.device)[:, None, None].expand(-1, 1, self.planner.size)
-            return self.attention(plan.states.gather(1, last)[:, 0], batch)._replace(
-                operations=plan.operations
+            last = (reasoning.counts - 1).to(question.device)[:, None, None].expand(-1, 1, self.planner.size)
+            return self.attention(reasoning.states.gather(1, last)[:, 0], batch)._replace(
+                operations=reasoning.operations
             )
-        frames = self.step_maps(plan, batch)
-        whole = mean_of_first(frames, plan.counts)
+        frames = self.step_maps(reasoning, batch)
+        whole = mean_of_first(frames, reasoning.counts)
         context = pool(whole, batch.per_question(batch.images))
-        return Look(context[:, 0], whole[:, 0], frames, plan.counts, plan.operations)
+        return Look(context[:, 0], whole[:, 0], frames, reasoning.counts, reasoning.operations)
 
 
 def mean_of_first(frames: Tensor, counts: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ def area_holding(field: np.ndarray, share: float) -> float:
     return float((np.searchsorted(held, share * held[-1]) + 1) / field.size)
 
 
-@computing("Give a smaller --size.")
+@computing("Give a smaller `size=`.")
 def effective_receptive_field(
     images: PathLike,
     layers: Sequence[str] = LAYERS,
@@ -95,7 +95,9 @@ def effective_receptive_field(
     `out` gets the figure.
     """
     if min(size, channels, limit) < 1 or not 0 <= sigma <= size:
-        raise AirError("--size, --channels and --limit must be 1 or more, and --sigma from 0 to the size.")
+        raise AirError(
+            "`size=`, `channels=` and `limit=` must be 1 or more, and `sigma=` from 0 to the size."
+        )
     if out is not None and Path(out).suffix.lower() not in _FIGURE_TYPES:
         raise AirError(f"{out}: the figure's name must end in {', '.join(_FIGURE_TYPES)}.")
     if out is not None:
@@ -119,7 +121,7 @@ def effective_receptive_field(
             total += pixel_influence(trunk, pixels.to(target), channels, position).sum(0).numpy()
         if not total.any():
             raise AirError(
-                f"{layer}: no chosen channel responds to these photos. Give more --channels or photos."
+                f"{layer}: no chosen channel responds to these photos. Give more `channels=` or photos."
             )
         maps[layer] = gaussian_filter(total / total.sum(), sigma)
     fields = ReceptiveFields(maps, count, len(paths))

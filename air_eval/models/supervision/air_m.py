@@ -9,7 +9,7 @@ from air_eval.models.backbones.updown import Scorer, updown_attention
 from air_eval.models.batch import Batch
 from air_eval.models.layers.pooling import first
 from air_eval.models.layers.reasoning import Planner, StepAttention
-from air_eval.models.model import Model, Progress, Shape, Size, Term, Weight, answer_loss
+from air_eval.models.model import Loss, Model, Progress, Shape, Size, Weight, answer_loss
 from air_eval.models.supervision.base import Supervised, ThetaSettings, divergence, theta_at, whole_divergence
 
 
@@ -40,7 +40,7 @@ class AirM(Supervised):
         super().__init__(network)
         self.settings = settings
 
-    def losses(self, batch: Batch, progress: Progress) -> dict[str, Term]:
+    def losses(self, batch: Batch, progress: Progress) -> dict[str, Loss]:
         output = self(batch)
         assert batch.targets is not None
         # The released code takes means over four slots where Eq. 1 sums.
@@ -52,8 +52,8 @@ class AirM(Supervised):
             attention = scale * divergence(batch.targets[:, :slots], output.frames[:, :slots]).sum(1).mean()
         return {
             "answer": answer_loss(output, batch),
-            "attention": Term(attention, theta_at(self.settings, progress)),
-            "operation": Term(scale * operation_loss(output.operations, batch), self.settings.phi),
+            "attention": Loss(attention, theta_at(self.settings, progress)),
+            "operation": Loss(scale * operation_loss(output.operations, batch), self.settings.phi),
         }
 
 

@@ -7,7 +7,7 @@ from air_eval.models.backbones.composed import BackboneSettings, recurrent_encod
 from air_eval.models.batch import Batch, Output
 from air_eval.models.layers.fusions import LowRank
 from air_eval.models.layers.pooling import masked_softmax
-from air_eval.models.model import Model, Progress, Settings, Shape, Size, Term, Weight, answer_loss
+from air_eval.models.model import Loss, Model, Progress, Settings, Shape, Size, Weight, answer_loss
 from air_eval.models.supervision.base import Supervised
 
 
@@ -42,9 +42,9 @@ class HumanAttention(Model):
         attention = masked_softmax(scores, batch.per_question(batch.present))[:, 0]
         return Output(attention[:, :0], attention)
 
-    def losses(self, batch: Batch, progress: Progress) -> dict[str, Term]:
+    def losses(self, batch: Batch, progress: Progress) -> dict[str, Loss]:
         assert batch.human is not None
-        return {"human": Term(squared_error(self(batch).attention, batch.human))}
+        return {"human": Loss(squared_error(self(batch).attention, batch.human))}
 
 
 class Han(Supervised):
@@ -55,11 +55,11 @@ class Han(Supervised):
     def teacher(self) -> tuple[Model, int]:
         return self.human, self.settings.human_epochs
 
-    def losses(self, batch: Batch, progress: Progress) -> dict[str, Term]:
+    def losses(self, batch: Batch, progress: Progress) -> dict[str, Loss]:
         output = self(batch)
         with torch.no_grad():
             target = self.human.eval()(batch).attention
-        attention = Term(squared_error(output.attention, target), self.settings.human_weight)
+        attention = Loss(squared_error(output.attention, target), self.settings.human_weight)
         return {"answer": answer_loss(output, batch), "attention": attention}
 
 

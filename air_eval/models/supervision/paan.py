@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from air_eval.models.batch import Batch, Output
 from air_eval.models.layers.pooling import normalised
-from air_eval.models.model import Model, Progress, Settings, Share, Term, Weight, answer_loss
+from air_eval.models.model import Loss, Model, Progress, Settings, Share, Weight, answer_loss
 from air_eval.models.supervision.base import Supervised
 
 
@@ -26,16 +26,16 @@ class Paan(Supervised):
         self.settings = settings
         self.discriminator = nn.Sequential(nn.Linear(1, 16), nn.LeakyReLU(0.2), nn.Linear(16, 1))
 
-    def losses(self, batch: Batch, progress: Progress) -> dict[str, Term]:
+    def losses(self, batch: Batch, progress: Progress) -> dict[str, Loss]:
         if progress.step < self.settings.warm_start * progress.total:
             answer = answer_loss(self(batch), batch)
-            return {"answer": answer, "adversarial": Term(torch.zeros_like(answer.value), 0.0)}
+            return {"answer": answer, "adversarial": Loss(torch.zeros_like(answer.value), 0.0)}
         output, explanation = grad_cam(self.network, batch)
         assert output.attention is not None
         loss = self.discriminator_loss(explanation, output.attention, batch.per_question(batch.present))
         return {
             "answer": answer_loss(output, batch),
-            "adversarial": Term(loss, self.settings.adversarial_weight),
+            "adversarial": Loss(loss, self.settings.adversarial_weight),
         }
 
     def discriminator_loss(self, explanation: Tensor, attention: Tensor, present: Tensor) -> Tensor:

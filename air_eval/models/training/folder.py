@@ -47,21 +47,21 @@ def find_state(folder: Path, identity: dict[str, Any], resume: bool) -> State | 
     found = [name for name in (STATE, CHECKPOINT, LOG) if (folder / name).exists()]
     if found and not resume:
         raise AirError(
-            f"{folder}: already holds {found[0]}. Give --resume to go on with it, or another --out."
+            f"{folder}: already holds {found[0]}. Give `resume=True` to go on with it, or another `out=`."
         )
     if STATE not in found:
         if CHECKPOINT in found:
-            raise AirError(f"{folder}: has a model but no {STATE} to resume from. Give another --out.")
+            raise AirError(f"{folder}: has a model but no {STATE} to resume from. Give another `out=`.")
         return None
     tensors, position = read_tensors(folder / STATE, "state", Position)
     if CHECKPOINT not in found and any(row["epoch"] >= 1 for row in position.history):
-        raise AirError(f"{folder}: its {CHECKPOINT} is gone. Put it back, or train into another --out.")
+        raise AirError(f"{folder}: its {CHECKPOINT} is gone. Put it back, or train into another `out=`.")
     for key, value in identity.items():
         before = position.identity.get(key)
         if before != value:
             raise AirError(
                 f"{folder}: was started with {key} = {before}, and now it is {value}."
-                " Resume with the same options, or give another --out."
+                " Resume with the same options, or give another `out=`."
             )
     weights, moments = (
         {name.removeprefix(part): value for name, value in tensors.items() if name.startswith(part)}

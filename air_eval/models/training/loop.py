@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from air_eval.errors import AirError
 from air_eval.models.batch import Batch
 from air_eval.models.data.batching import Batcher, Order
-from air_eval.models.model import Model, Progress, Term
+from air_eval.models.model import Loss, Model, Progress
 from air_eval.models.recipe import Recipe
 from air_eval.models.training.muon import Muon
 from air_eval.progress import track
@@ -34,7 +34,7 @@ class Objective(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, batch: Batch, progress: Progress) -> dict[str, Term]:
+    def forward(self, batch: Batch, progress: Progress) -> dict[str, Loss]:
         return self.model.losses(batch, progress)
 
 
@@ -50,7 +50,7 @@ class Optimiser:
         )
         self._objective = team.replicate(Objective(model))
 
-    def update(self, batch: Batch, progress: Progress, rate: float, share: float = 1.0) -> dict[str, Term]:
+    def update(self, batch: Batch, progress: Progress, rate: float, share: float = 1.0) -> dict[str, Loss]:
         """Learn from this process's `share` of a batch. Returns the loss terms."""
         for group in self.optimizer.param_groups:
             group["lr"] = rate
@@ -109,7 +109,7 @@ def fit(
                 if not math.isfinite(row["loss"]):
                     raise AirError(
                         f"The loss is {row['loss']} by step {step + 1:,}. Check the features for NaN,"
-                        " or start again with a lower --set rate=..."
+                        ' or start again with a lower rate, as in `settings={"rate": 1e-4}`.'
                     )
                 yield row, step + 1 == steps.stop
 
@@ -123,7 +123,7 @@ class Meter:
         self._weights: list[list[float]] = []
         self._names: list[str] = []
 
-    def add(self, terms: dict[str, Term], share: float) -> None:
+    def add(self, terms: dict[str, Loss], share: float) -> None:
         self._names = list(terms)
         self._values.append(torch.stack([term.value.detach() for term in terms.values()]) * share)
         self._weights.append([term.weight for term in terms.values()])

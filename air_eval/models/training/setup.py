@@ -101,20 +101,22 @@ def _check(
     if data.images.kind not in kinds and not (entry.features == "grid" and data.images.grid):
         raise AirError(
             f"{data.images.path}: holds {data.images.kind} features, and {entry.name} takes"
-            f" {' or '.join(kinds)} features. `air models` lists what each model takes."
+            f" {' or '.join(kinds)} features. `air_eval.list_models()` lists what each model takes."
         )
     if model.needs_programs and data.programs is None:
-        raise AirError(f"{entry.name} learns from the steps' regions. Give GQA's training --scene-graphs.")
+        raise AirError(f"{entry.name} learns from the steps' regions. Give GQA's training `scene_graphs=`.")
     if model.teacher() and human is None:
-        raise AirError(f"{entry.name} learns from people's attention. Give --human, a study that has it.")
+        raise AirError(
+            f"{entry.name} learns from people's attention. Give `human=`, from a study that has it."
+        )
     if human is not None and not model.teacher():
         raise AirError(
-            f"{entry.name} does not use people's attention. Leave out --human, or train updown-han."
+            f"{entry.name} does not use people's attention. Leave out `human=`, or train updown-han."
         )
     if validation is not None and not validation.answer_counts():
         raise AirError("None of the validation questions has an answer. Validate on a split that has them.")
     if validation and (seen := len(_asked(data) & _asked(validation))):
-        log.warning(f"{seen:,} validation questions are also training questions. Check --questions.")
+        log.warning(f"{seen:,} validation questions are also training questions. Check `questions=`.")
     if human and validation and (shared := len(set(human.question_ids) & set(validation.question_ids))):
         log.warning(f"{shared:,} validation questions have human maps that {entry.name} learns from.")
 
