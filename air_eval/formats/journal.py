@@ -2,7 +2,7 @@
 
 import io
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,66 +15,96 @@ from air_eval.errors import AirError, log
 
 T = TypeVar("T")
 MADE_BY = {"air-eval": __version__, "revision": "3"}
-"""Raise the revision with every change to what is stored, or to how it is computed."""
+"""Raise the revision with every change to what `open_journal` is given to store, or to how it is computed."""
+_SETTINGS = "settings"
+_SECONDS_TO_WAIT = 60
+"""For another process's write."""
 
 
 class Journal:
+    """Results by key. Each is stored whole or not at all, and several processes may share them."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         database.execute("CREATE TABLE IF NOT EXISTS work (key TEXT PRIMARY KEY, result BLOB)")
 
-    def start(self, settings: dict[str, str], path: Path, replace: bool) -> None:
-        """Go on with the stored work, which must have been done with these settings."""
-        earlier = self.remember("settings", dict[str, str], lambda: settings)
-        (done,) = self._database.execute("SELECT count(*) - 1 FROM work").fetchone()
-        changed = [name for name in earlier | settings if earlier.get(name) != settings.get(name)]
-        if changed and done and not replace:
-            if MADE_BY.keys() & changed:
-                raise AirError(
-                    f"{path}: another version of air-eval began this run, and its numbers may differ. "
-                    "Give --replace to start again."
-                )
-            was, now = earlier.get(changed[0]), settings.get(changed[0])
-            raise AirError(
-                f"{path}: an unfinished run has {changed[0]} {was!r}, not {now!r}. "
-                "Repeat its options to resume it, or give --replace to start again."
-            )
-        if changed:
-            self._database.execute("DELETE FROM work")
-            self.remember("settings", dict[str, str], lambda: settings)
-        elif done:
-            log.info("Resuming from %s: %d photos are done.", path, done)
-
     def remember(self, key: str, result_type: type[T], compute: Callable[[], T]) -> T:
         """The stored result for `key`, or else what `compute` returns, once it is stored."""
-        if stored := self._database.execute("SELECT result FROM work WHERE key = ?", [key]).fetchone():
-            return msgspec.msgpack.decode(stored[0], type=result_type, dec_hook=_load_array)
-        result = compute()
+        stored = self.recall(key, result_type)
+        return self.store(key, compute()) if stored is None else stored
+
+    def recall(self, key: str, result_type: type[T]) -> T | None:
+        stored = self._database.execute("SELECT result FROM work WHERE key = ?", [key]).fetchone()
+        return stored and msgspec.msgpack.decode(stored[0], type=result_type, dec_hook=_load_array)
+
+    def store(self, key: str, result: T) -> T:
         encoded = msgspec.msgpack.encode(result, enc_hook=_save_array)
         with self._database:
             self._database.execute("INSERT OR REPLACE INTO work VALUES (?, ?)", [key, encoded])
         return result
 
+    def stored_keys(self) -> set[str]:
+        return {key for (key,) in self._database.execute("SELECT key FROM work")}
+
+    def forget(self, keys: Iterable[str]) -> None:
+        with self._database:
+            self._database.executemany("DELETE FROM work WHERE key = ?", zip(keys))
+
+    def changes(self, key: str, settings: dict[str, str]) -> dict[str, str]:
+        """Where `settings` differ from those first given under `key`: by name, as in `size '3', not '4'`."""
+        earlier = self.remember(key, dict[str, str], lambda: settings)
+        return {
+            name: f"{name} {earlier.get(name)!r}, not {settings.get(name)!r}"
+            for name in earlier | settings
+            if earlier.get(name) != settings.get(name)
+        }
+
+
+@contextmanager
+def lasting_journal(path: Path) -> Iterator[Journal]:
+    """The journal in the file `path`, which stays."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(path, timeout=_SECONDS_TO_WAIT)) as database:
+            yield Journal(database)
+    except sqlite3.Error as error:
+        raise AirError(f"{path}: cannot keep the finished work ({error}). Move it away.") from error
+
 
 @contextmanager
 def open_journal(out: Path | None, settings: dict[str, str], replace: bool = False) -> Iterator[Journal]:
-    """The journal `OUT.partial`, which goes once the block has succeeded. Without `out`, none is kept."""
+    """The journal `OUT.partial`, which goes once the block has succeeded. Without `out`, none is kept.
+
+    Work that was done with other `settings` is refused, or with `replace` dropped.
+    """
     if out is None:
         with closing(sqlite3.connect("")) as temporary:
             yield Journal(temporary)
         return
     path = out.resolve().with_name(f"{out.resolve().name}.partial")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with closing(sqlite3.connect(path)) as database:
-            journal = Journal(database)
-            journal.start(settings | MADE_BY, path, replace)
-            yield journal
-    except sqlite3.Error as error:
-        raise AirError(
-            f"{path}: cannot keep the unfinished work ({error}). Move it, or change --out."
-        ) from error
+    with lasting_journal(path) as journal:
+        _resume(journal, settings | MADE_BY, path, replace)
+        yield journal
     path.unlink()
+
+
+def _resume(journal: Journal, settings: dict[str, str], path: Path, replace: bool) -> None:
+    changes, done = journal.changes(_SETTINGS, settings), journal.stored_keys() - {_SETTINGS}
+    if changes and done and not replace:
+        if MADE_BY.keys() & changes:
+            raise AirError(
+                f"{path}: another version of air-eval began this run, and its numbers may differ. "
+                "Give `replace=True` to start again."
+            )
+        raise AirError(
+            f"{path}: an unfinished run has {next(iter(changes.values()))}. "
+            "Repeat its options to resume it, or give `replace=True` to start again."
+        )
+    if changes:
+        journal.forget(done)
+        journal.store(_SETTINGS, settings)
+    elif done:
+        log.info("Resuming from %s, in which %d parts are done.", path, len(done))
 
 
 def _save_array(array: np.ndarray) -> bytes:

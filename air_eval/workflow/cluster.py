@@ -12,7 +12,7 @@ from typing import Any
 
 from air_eval import __version__
 from air_eval.errors import AirError, log
-from air_eval.formats import files
+from air_eval.formats.journal import lasting_journal
 from air_eval.parallel import WORKER_KILLED, in_order
 from air_eval.progress import track
 from air_eval.sources.source import Shard
@@ -45,7 +45,7 @@ class Cluster(ExitStack):
         self, scorer: Scorer, shards: Iterable[Shard], origin: str, keeps_maps: Callable[[], bool]
     ) -> Iterator[ScoredBlock]:
         """As `shards.score_here`. A lost worker's shards are run again by the scheduler."""
-        folder = self._study.folder / FINISHED / _hash(origin)
+        path = self._study.folder / FINISHED / f"{_hash(origin)}.db"
         setting = (
             __version__,
             self._study.manifest.digest,
@@ -54,37 +54,34 @@ class Cluster(ExitStack):
             _stamps(origin),
         )
         setting_hash = _hash(setting)
-        used: list[Path] = []
-        skipped = 0
+        keys: list[str] = []
+        skipped: set[str] = set()
 
         def submit(shard: Shard) -> Any:
-            nonlocal skipped
             keep = keeps_maps()
-            used.append(folder / _hash((setting_hash, shard, keep)))
-            if not used[-1].exists():
+            keys.append(_hash((setting_hash, shard, keep)))
+            if (result := journal.recall(keys[-1], bytes)) is None:
                 return self._client.submit(
                     _run, self._sent(scorer), _Opaque(shard), origin, keep, __version__, pure=False
                 )
-            skipped += 1
+            skipped.add(keys[-1])
             finished: Future[bytes] = Future()
-            finished.set_result(used[-1].read_bytes())
+            finished.set_result(result)
             return finished
 
         threads = sum(self._client.nthreads().values())
         if not threads:
             log.info("The scheduler has no workers yet. Waiting for some.")
         # Dask warns of every task over 10 MB, which the study's plan and a shard that carries its maps are.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with lasting_journal(path) as journal, warnings.catch_warnings(action="ignore", category=UserWarning):
             results = in_order(submit, shards, max(2 * threads, 16), _result)
             for number, result in enumerate(track(results, "Scoring", length_hint(shards))):
-                if not used[number].exists():
-                    files.write_whole(used[number], result)
+                if keys[number] not in skipped:
+                    journal.store(keys[number], result)
                 yield from unpack_blocks(result)
-        log.info(
-            f"{origin}: {len(used) - skipped} shards scored on the cluster, {skipped} skipped as finished."
-        )
-        for outdated in set(folder.glob("*")) - set(used):
-            outdated.unlink()
+            journal.forget(journal.stored_keys().difference(keys))
+        scored = len(keys) - len(skipped)
+        log.info(f"{origin}: {scored} shards scored on the cluster, {len(skipped)} skipped as finished.")
 
     def _sent(self, scorer: Scorer) -> Any:
         """The scorer as a task's result. Unlike scattered data, that is remade if its workers die."""

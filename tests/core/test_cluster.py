@@ -12,6 +12,7 @@ from distributed import LocalCluster
 
 import air_eval
 from air_eval.formats.arrays import base
+from air_eval.formats.journal import lasting_journal
 from air_eval.sources.keyed import Request
 from air_eval.workflow.adding import add_sources
 from air_eval.workflow.attention_files import read_attention
@@ -49,7 +50,8 @@ def test_results_equal_the_local_run_and_a_rerun_skips_finished_shards(scheduler
     air_eval.score(study, path, scheduler=scheduler)
     assert "6 shards scored on the cluster, 0 skipped" in caplog.text
     assert_equals_local(study)
-    next(study.path.glob(".shards/*/*")).unlink()
+    with lasting_journal(next(study.path.glob(".shards/*"))) as journal:
+        journal.forget([min(journal.stored_keys())])
     air_eval.score(study, path, scheduler=scheduler)
     assert "1 shards scored on the cluster, 5 skipped" in caplog.text
     assert_equals_local(study)
@@ -64,6 +66,8 @@ def test_a_changed_file_is_scored_again(scheduler, job):
         air_eval.score(study, folder, name="local", replace=True)
         air_eval.score(study, folder, scheduler=scheduler)
         assert_equals_local(study)
+    with lasting_journal(next(study.path.glob(".shards/*"))) as journal:
+        assert len(journal.stored_keys()) == 1
 
 
 def kill_the_worker_once(marker, shard):

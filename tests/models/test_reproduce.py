@@ -53,10 +53,14 @@ def test_files_in_gqas_formats_give_both_tables_and_the_figure(world, study, tmp
 
     monkeypatch.setattr(runs, "train", None)  # finished runs are not trained again
     assert json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout) == printed
-    with pytest.raises(air.AirError, match="other settings"):
+    monkeypatch.undo()
+    shutil.rmtree(run)  # but one that was deleted is
+    assert json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout) == printed
+    assert air.load_checkpoint(run).card.finished
+    with pytest.raises(air.AirError, match="epochs '1', not '2'"):
         CliRunner().invoke(app, [*arguments, "--set=epochs=2"], catch_exceptions=False)
     question = {"imageId": "0000000", "question": "Is it red?"}
-    for changed, message in ((question, "has no answers"), (question | {"answer": "no"}, "other test data")):
+    for changed, message in ((question, "has no answers"), (question | {"answer": "no"}, "with test data")):
         (tmp_path / "test.json").write_text(json.dumps({"1": changed}))
         with pytest.raises(air.AirError, match=message):
             CliRunner().invoke(app, arguments, catch_exceptions=False)

@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pandas as pd
-from filelock import FileLock
 
 from air_eval.errors import AirError
-from air_eval.formats.files import PathLike, list_folder, read_json, write_files, write_whole
+from air_eval.formats.files import PathLike, list_folder, write_files
+from air_eval.formats.journal import Journal, lasting_journal
+from air_eval.formats.locks import locked
 from air_eval.models.experiments.figure import side_by_side
 from air_eval.models.experiments.plan import (
     AIR_M,
@@ -33,7 +33,7 @@ from air_eval.study.study import open_study
 from air_eval.synthetic.world import WorldSize
 from air_eval.workflow.decompose import decompose
 
-PLAN, DATA, RUNS = "plan.json", "data.json", "runs.csv"
+JOURNAL, RUNS = "journal.db", "runs.csv"
 SYNTHETIC = "The data is synthetic: these figures test the method, and say nothing of its accuracy on GQA."
 
 
@@ -66,19 +66,15 @@ def reproduce(
     out, world = Path(out or work / "report"), world or WorldSize()
     preset = preset or ("small" if synthetic else "paper")
     _check_options(preset, settings, seeds, out)
-    data = asdict(world) if inputs is None else {k: v and str(v.resolve()) for k, v in asdict(inputs).items()}
-    work.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(work / ".lock")
-    with lock:
-        if list_folder(work) and not (work / PLAN).exists():
-            raise AirError(f"{work}: is not empty, and holds no experiment. Give a new folder.")
-        _agree(
-            work / PLAN,
-            {"preset": preset, "settings": {k: str(v) for k, v in settings.items()}, "data": data},
-        )
+    data = asdict(world) if inputs is None else {k: v and v.resolve() for k, v in asdict(inputs).items()}
+    if work.exists() and list_folder(work) and not (work / JOURNAL).exists():
+        raise AirError(f"{work}: is not empty, and holds no experiment of this version. Give a new folder.")
+    with locked(work / ".lock"), lasting_journal(work / JOURNAL) as journal:
+        _agree(journal, work, "settings", {"preset": preset, **settings, **data})
         inputs = inputs or synthetic_inputs(work, world)
         splits = inputs.load()
-        _agree(work / DATA, {f"{name} data": d and d.fingerprint() for name, d in splits._asdict().items()})
+        prints = {f"{name} data": split and split.fingerprint() for name, split in splits._asdict().items()}
+        _agree(journal, work, "data", prints)
         study = decompose(
             work / "study",
             inputs.val_questions,
@@ -88,8 +84,11 @@ def reproduce(
             synthetic=synthetic,
         )
 
-    runner = Runner(work / "runs", inputs, splits, study, preset, settings, device, workers, quiet=synthetic)
-    results = runner.run_all([(variant, seed) for seed in range(seeds) for variant in TABLE_5 + TABLE_6])
+    with lasting_journal(work / JOURNAL) as journal:
+        runner = Runner(
+            work / "runs", journal, inputs, splits, study, preset, settings, device, workers, quiet=synthetic
+        )
+        results = runner.run_all([(variant, seed) for seed in range(seeds) for variant in TABLE_5 + TABLE_6])
     runs, study = runs_frame(results, range(seeds)), open_study(work / "study")
 
     notes = [SYNTHETIC] * synthetic + _notes(preset, settings, splits)
@@ -101,7 +100,7 @@ def reproduce(
     files |= figure_files("figure-2", figure)
     for stem, table in tables.items():
         files |= table_files(stem, table)
-    with lock:
+    with locked(work / ".lock"):
         write_files({out / name: content for name, content in files.items()}, replace=True)
     return Reproduction(out, runs, tables)
 
@@ -122,15 +121,10 @@ def _check_options(preset: str, settings: Mapping[str, Any], seeds: int, out: Pa
         raise AirError(f"{out}: holds files that are not this report's. Give `out=` a new folder.")
 
 
-def _agree(path: Path, plan: dict[str, Any]) -> None:
+def _agree(journal: Journal, work: Path, key: str, settings: Mapping[str, object]) -> None:
     """Record what the folder is for, so that runs of different experiments never share a table."""
-    if not path.exists():
-        write_whole(path, msgspec.json.format(msgspec.json.encode(plan)))
-    before = read_json(path, dict[str, Any], "an experiment's plan")
-    if key := next((key for key in plan if before.get(key) != plan[key]), None):
-        raise AirError(
-            f"{path.parent}: was started with other {key}; see its {path.name}. Give those, or a new folder."
-        )
+    for change in journal.changes(key, {name: str(value) for name, value in settings.items()}).values():
+        raise AirError(f"{work}: was started with {change}. Give what it had, or a new folder.")
 
 
 def _notes(preset: str, settings: Mapping[str, Any], splits: Splits) -> list[str]:

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from air_eval.errors import log
-from air_eval.formats.files import read_json, write_whole
+from air_eval.formats.files import list_folder
+from air_eval.formats.journal import Journal
+from air_eval.formats.locks import claiming
 from air_eval.models.attend import attend_checkpoint
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.experiments.plan import BLIND, Inputs, Splits, Variant
@@ -35,6 +36,7 @@ class Result(msgspec.Struct):
 @dataclass
 class Runner:
     folder: Path
+    journal: Journal
     inputs: Inputs
     splits: Splits
     study: Study
@@ -48,22 +50,22 @@ class Runner:
         """Do the runs that no other process has taken, then wait for those that one has."""
         runs = {variant.run(seed): (variant, seed) for variant, seed in jobs}
         results: dict[str, Result] = {}
-        for patience in (0, -1):
+        for wait in (False, True):
             for name in [name for name in runs if name not in results]:
-                try:
-                    with FileLock(self.folder / name / ".claim", timeout=patience):
-                        results[name] = self._result(*runs[name])
-                except Timeout:
-                    continue
+                with claiming(self.folder / name / ".claim", wait=wait) as is_ours:
+                    if not is_ours:
+                        continue
+                    results[name] = self._result(*runs[name])
                 log.info(f"{len(results)} of {len(runs)}: {name}, {results[name].val_accuracy:.1f}% right")
         return results
 
     def _result(self, variant: Variant, seed: int) -> Result:
-        path = self.folder / variant.run(seed) / "result.json"
-        if not path.exists():
-            result = self._measure(self._train(variant, seed, path.parent), variant)
-            write_whole(path, msgspec.json.encode(result))
-        return read_json(path, Result, "a run's result")
+        folder = self.folder / variant.run(seed)
+        if not list_folder(folder):  # deleted, to have it trained again
+            self.journal.forget([folder.name])
+        return self.journal.remember(
+            folder.name, Result, lambda: self._measure(self._train(variant, seed, folder), variant)
+        )
 
     def _train(self, variant: Variant, seed: int, folder: Path) -> Path:
         known = find_model(variant.model).setting_names()
