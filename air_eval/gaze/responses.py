@@ -11,8 +11,8 @@ from air_eval.formats.cells import Columns, is_missing
 from air_eval.formats.tables import header_key, read_table
 from air_eval.gaze.recording import match_trials
 from air_eval.grading.answer_checks import check_failed, with_flags
-from air_eval.grading.answers import compare_answers, without_missing
 from air_eval.grading.performance import Answers
+from air_eval.grading.rules import accepted, compare_answers, right_answers, rule_of, without_missing
 from air_eval.steps.ids import UNKNOWN, Catalog
 
 PERSON_COLUMNS = {
@@ -53,14 +53,23 @@ def read_responses(source: Any, catalog: Catalog, origin: str) -> Responses:
     return Responses(correct, share_correct(answered, np.array(list(correct.values())), catalog), origin)
 
 
-def right_answer(stated: Any, question: int, catalog: Catalog) -> str | None:
-    """The right answer as a file of gaze states it, or else the study's."""
-    return catalog.answers[question] if is_missing(stated) else str(stated)
+def judge_people(
+    said: Sequence[str | None],
+    questions: Sequence[int] | np.ndarray,
+    catalog: Catalog,
+    stated: Sequence[Any] = (),
+) -> np.ndarray:
+    """1 or 0 for each answer by the study's rule, and NaN for a missing one, whose person is in no group.
 
-
-def judge_people(said: Sequence[str | None], right: Sequence[str | None]) -> np.ndarray:
-    """1 or 0 for each answer, and NaN for a missing one, whose person belongs to neither group."""
-    return compare_answers(without_missing(said, right), right)
+    A right answer that a file of gaze has `stated`, and that the study lacks, overrules the study's.
+    """
+    right = right_answers(catalog, questions)
+    for row, answer in enumerate(stated):
+        if not is_missing(answer) and str(answer) not in accepted(right[row]):
+            right[row] = str(answer)
+    credit = compare_answers(without_missing(said, right), right, rule_of(catalog))
+    # Where the rule gives shares, a person with over half is right.
+    return np.where(np.isnan(credit), np.nan, credit > 0.5)
 
 
 def correctness(table: Columns, questions: np.ndarray, catalog: Catalog) -> np.ndarray:
@@ -68,9 +77,8 @@ def correctness(table: Columns, questions: np.ndarray, catalog: Catalog) -> np.n
     flags = table.flags("correct") if "correct" in table else np.full(len(questions), np.nan)
     if "answer" not in table:
         return flags
-    right = [catalog.answers[code] for code in questions.tolist()]
-    said = without_missing(table.text("answer"), right)
-    matches = compare_answers(said, right)
+    said = without_missing(table.text("answer"), right_answers(catalog, questions))
+    matches = judge_people(said, questions, catalog)
     if "correct" not in table:
         return matches
     # Beside flags, a column named `answer` is often the right answer, not the person's.

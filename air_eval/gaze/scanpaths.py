@@ -11,7 +11,7 @@ import numpy as np
 from air_eval.formats.cells import as_key, is_null
 from air_eval.formats.files import open_binary, read_bytes, reading, suffix
 from air_eval.gaze.recording import Recording, from_scanpaths, match_trials
-from air_eval.gaze.responses import judge_people, right_answer
+from air_eval.gaze.responses import judge_people
 from air_eval.steps.ids import Catalog
 
 Side = Annotated[float, msgspec.Meta(gt=0)]
@@ -57,13 +57,12 @@ def read(source: Any, catalog: Catalog) -> Recording:
     question_ids = [record.question_id for record in records]
     questions = match_trials(question_ids, catalog, origin)
     said = [None if is_null(r.subject_answer) else str(r.subject_answer) for r in records]
-    right = [right_answer(record.answer, code, catalog) for record, code in zip(records, questions.tolist())]
     stated = np.array([(record.width, record.height) for record in records], float).reshape(-1, 2)
     return from_scanpaths(
         question_ids,
         questions,
         [as_key(record.subject) for record in records],
-        judge_people(said, right),
+        judge_people(said, questions, catalog, [record.answer for record in records]),
         [_rows(record) for record in records],
         np.where(np.isnan(stated), catalog.sizes[questions], stated),
     )

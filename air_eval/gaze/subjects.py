@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from air_eval.errors import AirError, doubt
-from air_eval.grading.answers import normalise_answer
+from air_eval.grading.rules import normalise_answer
 from air_eval.steps.ids import few
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from air_eval.formats.cells import as_key, is_null
 from air_eval.formats.files import archive_of, zip_members
-from air_eval.gaze.responses import Responses, judge_people, right_answer
+from air_eval.gaze.responses import Responses, judge_people
 from air_eval.grading.answers import read_answers
 from air_eval.steps.ids import Catalog
 
@@ -40,8 +40,8 @@ def read_consolidated(content: Any, catalog: Catalog, origin: str) -> Responses:
         for question_id, said in answers.items()
         if question_id in catalog.rows and not is_null(said)
     ]
-    stated = content.get("answer", {})
-    right = [right_answer(stated.get(catalog.ids[code]), code, catalog) for code, _, _ in given]
-    flags = judge_people([said for _, _, said in given], right)
+    codes = [code for code, _, _ in given]
+    stated = [content.get("answer", {}).get(catalog.ids[code]) for code in codes]
+    flags = judge_people([said for _, _, said in given], codes, catalog, stated)
     correct = {(code, subject): flag for (code, subject, _), flag in zip(given, flags)}
     return Responses(correct, accuracy, origin)
