@@ -59,4 +59,4 @@ def parse_placement(text: str) -> Placement:
         # A negative height is for coordinates whose y points up.
         if (isinstance(terms[2], str) or terms[2] > 0) and terms[3] != 0:
             return Placement("box", terms)
-    raise AirError(f"--placement {text!r} is not understood. Give {FORMS}.")
+    raise AirError(f"The placement {text!r} is not understood. Give {FORMS}.")

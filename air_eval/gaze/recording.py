@@ -146,7 +146,7 @@ def _in_time(recording: Recording, origin: str, until: float | None) -> Recordin
     start, end = recording.times.T
     if np.isnan(start).all():
         if until is not None:
-            raise AirError(f"{origin}: has no start times, so --until cannot apply.")
+            raise AirError(f"{origin}: has no start times, so `until=` cannot apply.")
         return recording
     recording = recording.keeping(np.isfinite(start) & ~(end < start), "fixations with broken times")
     check_time_unit(recording.times[:, 1] - recording.times[:, 0], origin, "Times must be in milliseconds.")
@@ -170,13 +170,13 @@ def _on_image(recording: Recording, catalog: Catalog, origin: str) -> Recording:
     if inside.any() and (pixels[inside] <= 2).all():
         raise AirError(
             f"{origin}: every fixation on the image is in its top left corner. Are x and y in 0–1? "
-            "For a table give --placement fractions; in JSON, a width and height of 1."
+            'For a table give `TableLayout(placement="fractions")`; in JSON, a width and height of 1.'
         )
     outside = int((~inside).sum())
     sign = f"{outside:,} of {len(inside):,} fixations are off the image"
     if outside >= ENOUGH_OFF_THE_IMAGE and outside > len(inside) / 2:
         raise AirError(
-            f"{origin}: {sign}. Check --placement, or the width and height in JSON.\n"
+            f"{origin}: {sign}. Check `TableLayout(placement=)`, or the width and height in JSON.\n"
             "If people really looked elsewhere, such as at the question, remove those fixations first."
         )
     if inside.any() and outside > len(inside) / 5:

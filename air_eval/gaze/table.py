@@ -15,7 +15,7 @@ from air_eval.gaze.layout import FIRST_FIXATION, PER_SECOND, TableLayout
 from air_eval.gaze.placement import FORMS, parse_placement
 from air_eval.gaze.recording import Recording, check_time_unit, from_scanpaths, match_trials
 from air_eval.gaze.responses import correctness
-from air_eval.gaze.trials import NO_TRIAL, Trials, find_trials
+from air_eval.gaze.trials import NO_TRIAL, TELL_APART, Trials, find_trials
 from air_eval.steps.ids import Catalog
 
 LATEST_FIRST_FIXATION = 1.5
@@ -31,14 +31,17 @@ def read_trial_list(layout: TableLayout) -> Columns | None:
 def read(source: Any, catalog: Catalog, layout: TableLayout, listed: Columns | None) -> Recording:
     table = read_table(source, layout.wanted(fixations=True), ["x", "y"], "fixations")
     if layout.placement is None:
-        raise AirError(f"{table.origin}: does not say where the image was. Give --placement: {FORMS}.")
+        raise AirError(
+            f"{table.origin}: does not say where the image was. Give `TableLayout(placement=)`: {FORMS}."
+        )
     _require_named(layout, [table] if listed is None else [table, listed])
     trials = find_trials(table, listed, as_key(stem(source)) if isinstance(source, Path) else "1")
     asked = trials.having("question")
     if asked is None:
         raise AirError(
             f"{table.origin}: no column says which question a trial was for. Name one with "
-            "--column question=NAME, or give --trials, a table with trial and question_id columns."
+            '`TableLayout(columns={"question": NAME})`, or give `TableLayout(trials=)`, a table with '
+            "trial and question_id columns."
         )
     question_ids = asked.labels("question")
     questions = match_trials(question_ids, catalog, asked.origin)
@@ -144,8 +147,8 @@ def _onsets(
         mend = (
             f"after {timed.names['onset']!r}. Give the onsets on the fixations' clock, and in their unit."
             if timed
-            else "into it. Check --time-unit, and say when the image appeared: --onset COLUMN, a time "
-            "(0 is allowed) or first."
+            else "into it. Check `TableLayout(time_unit=)`, and say when the image appeared with "
+            "`TableLayout(onset=)`: a column, a time (0 is allowed) or first."
         )
         raise AirError(f"{origin}: a trial's first fixation typically starts {typical:.4g} s {mend}")
     return onset
@@ -164,11 +167,14 @@ def _continues(recording: Recording) -> np.ndarray:
 def _check_times(recording: Recording, origin: str) -> None:
     start, end = recording.times.T
     followed = np.flatnonzero(np.diff(recording.trial) == 0)
-    check_time_unit(start[followed + 1] - start[followed], origin, "Give --time-unit s, ms or us.")
-    check_time_unit(end - start, origin, "Give --time-unit or --duration-unit: s, ms or us.")
+    check_time_unit(
+        start[followed + 1] - start[followed], origin, "Give `TableLayout(time_unit=)`: s, ms or us."
+    )
+    check_time_unit(
+        end - start, origin, "Give `TableLayout(time_unit=)` or `TableLayout(duration_unit=)`: s, ms or us."
+    )
     overlaps = int((start[followed + 1] < (start[followed] + end[followed]) / 2).sum())
     if overlaps > len(followed) / 10:
         raise AirError(
-            f"{origin}: {overlaps:,} fixations overlap the one before. Name the columns that tell viewings "
-            "apart (--column subject=NAME --column trial=NAME), and export one eye only."
+            f"{origin}: {overlaps:,} fixations overlap the one before. Export one eye only.\n{TELL_APART}"
         )

@@ -14,6 +14,10 @@ from air_eval.gaze.subjects import compare_subjects, require_one_spelling
 from air_eval.steps.ids import few
 
 NO_TRIAL = -1
+TELL_APART = (
+    'Name the columns that tell trials apart: `TableLayout(columns={"subject": NAME})` and '
+    '`TableLayout(columns={"trial": NAME})`.'
+)
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,8 @@ def _require_constant(fixations: Columns, of_row: np.ndarray, firsts: np.ndarray
         cells = np.array(fixations.keys(role, blank=True), object)
         if len(differing := rows[cells[rows] != cells[firsts[of_row[rows]]]]):
             raise AirError(
-                f"{fixations.where(differing[0])}: {fixations.names[role]!r} changes within one trial. "
-                "Name the columns that tell trials apart: --column subject=NAME --column trial=NAME."
+                f"{fixations.where(differing[0])}: {fixations.names[role]!r} changes within one trial.\n"
+                + TELL_APART
             )
 
 
@@ -97,7 +101,10 @@ def _joined(found: Trials, own: Columns, listed: Columns) -> Trials:
 def _by_time(fixations: Columns, listed: Columns, subjects: list[str]) -> Trials:
     """Cut continuous recordings at each listed trial's onset and offset."""
     if "start" not in fixations:
-        raise AirError(f"{fixations.origin}: has no trial column and no start times. Name one with --column.")
+        raise AirError(
+            f"{fixations.origin}: has no trial column and no start times. "
+            "Name one with `TableLayout(columns=)`."
+        )
     start, onset, offset = fixations.numbers("start"), listed.numbers("onset"), listed.numbers("offset")
     if len(bad := np.flatnonzero(~(onset < offset))):
         raise AirError(f"{listed.where(bad[0])}: a trial needs an onset, and an offset after it.")

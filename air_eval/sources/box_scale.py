@@ -47,19 +47,21 @@ def check_scale(
     if suspects.any():
         first = suspects.argmax()
         advice = (
-            "Check --box-size and --box-format."
+            "Check `BoxFile(size=)` and `BoxFile(format=)`."
             if is_declared
-            else "Say what they are measured in: --box-size WxH, photo, or scene to take them as they are."
+            else 'Say what they are measured in: `BoxFile(size=(W, H))`, `BoxFile(size="photo")`, or '
+            '`BoxFile(size="scene")` to take them as they are.'
         )
         raise AirError(
-            f"the boxes seem to be on another scale than the scenes: those of {names[first]!r} reach "
-            f"{extents[first, 0]:.0f}×{extents[first, 1]:.0f} in a scene of "
+            f"the boxes seem to be on another scale than the study's images: those of {names[first]!r} reach "
+            f"{extents[first, 0]:.0f}×{extents[first, 1]:.0f} in an image of "
             f"{sizes[first, 0]}×{sizes[first, 1]}.\n{advice}"
         )
     if _are_padded(reach[many], sizes[many]):
         raise AirError(
-            "the boxes seem to be on another scale than the scenes: that of a photo padded to a square.\n"
-            "Bring them to the scenes' pixels, and give --box-size scene."
+            "the boxes seem to be on another scale than the study's images: that of a photo padded "
+            "to a square.\n"
+            'Bring them to the pixels of the study\'s images, and give `BoxFile(size="scene")`.'
         )
     odd = over > 0
     is_short = many & ((farthest < 0.96) | (reach.min(axis=1) < 0.85))
@@ -71,8 +73,7 @@ def check_scale(
         doubt(
             origin,
             f"{ODD_BOXES} {odd.sum():,} of {len(odd):,} images, such as {names[odd.argmax()]!r}, run over "
-            "the scene's edge (and are clipped) or stop short of it, so they may be on another scale "
-            "(--box-size).",
+            "the scene's edge (and are clipped) or stop short of it, so they may be on another scale.",
         )
 
 

@@ -37,7 +37,7 @@ class BoxFile:
     def __post_init__(self) -> None:
         if self.format not in get_args(BoxFormat):
             raise AirError(f"{self.format!r} is not a box format. Choose xyxy, xywh or cxcywh.")
-        object.__setattr__(self, "size", parse_sides(self.size, "--box-size", "photo", "scene"))
+        object.__setattr__(self, "size", parse_sides(self.size, "BoxFile(size=)", "photo", "scene"))
 
     def __str__(self) -> str:
         return "the boxes given" if isinstance(self.source, Mapping) else str(self.source)
@@ -113,7 +113,7 @@ def place(
         boxes = np.hstack([corners, corners + boxes[:, 2:]])
     refuse(
         any_box((boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1])),
-        "end before they start, so they are not x0, y0, x1, y1. For xywh, give --box-format xywh.",
+        'end before they start, so they are not x0, y0, x1, y1. For xywh, give `BoxFile(format="xywh")`.',
     )
     are_fractions = ~any_box((boxes > _LARGEST_FRACTION).any(axis=1)) & any_box(areas(boxes) > 0)
     if frames is None and boxes.max() <= _LARGEST_FRACTION:
@@ -122,7 +122,7 @@ def place(
     refuse(
         are_fractions & (measure.min(axis=1) > 2),
         "are in 0–1, and so on another scale than "
-        + ("other images'. Write them all alike." if frames is None else "--box-size. Leave it out."),
+        + ("other images'. Write them all alike." if frames is None else "`BoxFile(size=)`. Leave it out."),
     )
     if measure is not sizes:
         # The nudge keeps a whole pixel whole: 0.29 × 100 is 28.999… in floating point.
@@ -130,7 +130,7 @@ def place(
     placed = whole_pixels(boxes, np.repeat(sizes.T, counts, axis=1).T)
     refuse(
         ~any_box(areas(placed) > 0),
-        "have no pixel in the scene. Are they empty, or on another scale (--box-size)?",
+        "have no pixel in the image. Are they empty, or on another scale? `BoxFile(size=)` gives it.",
     )
     if check and not isinstance(frames, str):
         check_scale(boxes, counts, sizes, names, origin, is_declared=frames is not None)

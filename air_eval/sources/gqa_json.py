@@ -66,7 +66,7 @@ def _are_box_rows(sample: list[np.ndarray]) -> bool:
     if not (rows[:, 2:4] > rows[:, :2]).all():
         return False
     if len(sample) < 3:
-        raise AirError("its 5×5 arrays may be grids or rows of boxes. For grids, give --grid 5x5.")
+        raise AirError("its 5×5 arrays may be grids or rows of boxes. For grids, give `grid=(5, 5)`.")
     return True
 
 

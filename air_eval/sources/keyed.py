@@ -32,7 +32,7 @@ class Request:
 
     def require_no_geometry(self, origin: object) -> None:
         if self.grid or self.proposals:
-            raise AirError(f"{origin}: carries its own geometry. Leave out --boxes and --grid.")
+            raise AirError(f"{origin}: carries its own geometry. Leave out `boxes=` and `grid=`.")
 
 
 def keyed_shards(

@@ -42,9 +42,9 @@ def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str]) -> np.ndarray:
         side = isqrt(shape[0])
         # The AiR authors' script defines 49 values as 7×7. A square number is no proof: 400 is also 16×25.
         if shape[0] not in (1, 49):
-            advice = "Give --boxes FILE or --grid HxW."
+            advice = "Give `boxes=FILE` or `grid=(H, W)`."
             if side > 10 and shape[0] == side**2 + 1:
-                advice = f"{_grid_advice(shape[0], side**2)[:-1]}, and give --grid HxW."
+                advice = f"{_grid_advice(shape[0], side**2)[:-1]}, and give `grid=(H, W)`."
             elif side**2 == shape[0]:
                 advice = f"{advice[:-1]}, which is {side}x{side} if the grid is square."
             raise _question(ids, shape, f"which may be weights on boxes or a grid.\n{advice}")
@@ -57,7 +57,7 @@ def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str]) -> np.ndarray:
 def _grid_advice(length: int, cells: int) -> str:
     if cells < length <= cells + 8:
         return f"To keep {cells} patches, drop the class token and any like it."
-    return "Check --grid."
+    return "Check `grid=`."
 
 
 def _require_plain_grids(values: np.ndarray, ids: Sequence[str]) -> None:
@@ -65,22 +65,22 @@ def _require_plain_grids(values: np.ndarray, ids: Sequence[str]) -> None:
     shape = values.shape[1:]
     if len(shape) == 3 and (1 < shape[0] == shape[1] != shape[2] or 1 < shape[2] < min(shape[:2])):
         raise _question(
-            ids, shape, "whose frames may come first or last. Give the --grid HxW, or --grid stored."
+            ids, shape, 'whose frames may come first or last. Give `grid=(H, W)` or `grid="stored"`.'
         )
     sample = values[:16].reshape(-1, *shape[-2:])
     if _may_be_box_rows(sample):
         raise _question(
             ids,
             shape,
-            "which may be rows of boxes.\nGive the weights alone, with --boxes FILE; for a grid give "
-            "--grid stored.",
+            "which may be rows of boxes.\nGive the weights alone, with `boxes=FILE`; for a grid give "
+            '`grid="stored"`.',
         )
     if _may_be_frames(sample):
         raise _question(
             ids,
             shape,
-            "which may be one grid or a flat map for each step.\nFor one grid give --grid stored; for flat "
-            "maps, their --grid HxW or their --boxes FILE.",
+            'which may be one grid or a flat map for each step.\nFor one grid give `grid="stored"`; '
+            "for flat maps, their `grid=(H, W)` or their `boxes=FILE`.",
         )
 
 

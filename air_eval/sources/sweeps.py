@@ -29,7 +29,7 @@ def answers_of_each(paths: list[Path], answers: Any) -> list[Any]:
         or not Path(answers).is_dir()
         or len(set(stems)) < len(stems)
     ):
-        raise AirError("For several files, --answers must be a folder with a file of each one's own stem.")
+        raise AirError("For several files, `answers=` must be a folder with a file of each one's own stem.")
     listed = [Path(answers, name) for name in files.list_folder(Path(answers))]
     chosen = []
     for path, stem in zip(paths, stems):

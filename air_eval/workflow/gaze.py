@@ -45,15 +45,15 @@ class Drawing:
     def __post_init__(self) -> None:
         edges = np.array(self.edges)
         if len(edges) == 1 or len(edges) > limits.MAX_FRAMES + 1 or not (np.diff(edges) > 0).all():
-            raise AirError(f"--bins must be 2 to {limits.MAX_FRAMES + 1:,} rising times, such as 0,1,2,3.")
+            raise AirError(f"`bins=` must be 2 to {limits.MAX_FRAMES + 1:,} rising times, such as 0,1,2,3.")
         if self.size < 2 or self.size**2 > limits.MAX_CELLS:
             raise AirError(
-                f"--size {self.size} must be from 2 to {int(limits.MAX_CELLS**0.5):,} cells a side."
+                f"`size={self.size}` must be from 2 to {int(limits.MAX_CELLS**0.5):,} cells a side."
             )
         if not 0 < self.sigma <= self.size:
-            raise AirError(f"--sigma {self.sigma:g} must be above 0 and at most the map's {self.size} cells.")
+            raise AirError(f"`sigma={self.sigma:g}` must be above 0 and at most the map's {self.size} cells.")
         if self.size**2 * len(edges) > 64 * SHARD_CELLS:
-            raise AirError("One question's maps would pass 1 GB. Give a smaller --size or fewer --bins.")
+            raise AirError("One question's maps would pass 1 GB. Give a smaller `size=` or fewer `bins=`.")
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -151,12 +151,12 @@ def _fitted(drawing: Drawing, recording: Recording, origin: str) -> Drawing:
         return dataclasses.replace(drawing, edges=())
     if drawing.edges[1] > 100 * max(start.max(), 1):
         raise AirError(
-            f"--bins are in seconds, and the last fixation of {origin} starts at {start.max():g} s."
+            f"`bins=` are in seconds, and the last fixation of {origin} starts at {start.max():g} s."
         )
     if outside := int((time_bins(start, drawing.edges) == NO_BIN).sum()):
         text = (
             f"{outside:,} of {len(start):,} fixations start outside the time bins and are in the whole maps "
-            "only. Widen --bins, or leave late ones out with --until."
+            "only. Widen the bins, or leave the late fixations out."
         )
         if outside > len(start) / 2:
             doubt(origin, text)
@@ -180,7 +180,9 @@ def _groups(recording: Recording, origin: str) -> dict[str, tuple[np.ndarray, Co
         cause = "no question has both a right and a wrong answer" if answered else "no answers were found"
         if right.any() != wrong.any():
             verdict = "right" if right.any() else "wrong"
-            doubt(origin, f"Every answer is {verdict}. Is that column what people said, in GQA's words?")
+            doubt(
+                origin, f"Every answer is {verdict}. Is that column what people said, worded as in the study?"
+            )
         log.warning(f"{origin}: {cause}, so people are not split into Cor and Inc.")
         return groups
     left_out = recording.left_out + Counter(

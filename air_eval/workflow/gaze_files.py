@@ -57,7 +57,8 @@ def read_gaze(
             continue
         if layout is not None:
             raise AirError(
-                f"{describe(item)}: is not a table, so the options that describe one do not apply."
+                f"{describe(item)}: is not a table, so "
+                "what describes one, such as `TableLayout(placement=)`, does not apply."
             )
         parts.append(reader.read(item, catalog))
         if reader is air_d and answers is None:

@@ -60,7 +60,7 @@ def score(
     if boxes is not None and grid is not None:
         raise AirError("Give --boxes or --grid, not both.")
     proposals = None if boxes is None else proposal_reader(study, boxes)
-    request = Request(study.catalog, name, parse_sides(grid, "--grid", "stored"), proposals)
+    request = Request(study.catalog, name, parse_sides(grid, "grid=", "stored"), proposals)
     if not isinstance(attention, Mapping):
         given: list[Any] = list(attention) if isinstance(attention, list | tuple | Iterator) else [attention]
         if not all(isinstance(path, str | os.PathLike) for path in given):
@@ -186,7 +186,7 @@ def score_maps(
             f"The maps are {values.shape}{given}."
         )
     if boxes is None:
-        block = averaged(ids, as_grids(values, parse_sides(grid, "--grid", "stored"), ids), None, None)[0]
+        block = averaged(ids, as_grids(values, parse_sides(grid, "grid=", "stored"), ids), None, None)[0]
     else:
         block = Maps(
             ids, values, place_stacked(boxes, study.catalog.sizes[questions], ids), np.arange(len(ids))

@@ -6,6 +6,7 @@ import re
 _OPTIONS = {
     "BoxFile.format": "box-format",
     "BoxFile.size": "box-size",
+    "TableLayout.columns": "column",
     "columns": "column",
     "metrics": "metric",
     "settings": "set",

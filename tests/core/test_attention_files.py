@@ -213,13 +213,13 @@ def test_a_picture_whose_channels_are_not_attention(study, grids, tmp_path, chan
 @pytest.mark.parametrize(
     ("shape", "advice"),
     [
-        ((36,), "--boxes FILE or --grid HxW"),
-        ((100,), "--boxes FILE or --grid HxW"),
+        ((36,), r"`boxes=FILE` or `grid=\(H, W\)`"),
+        ((100,), r"`boxes=FILE` or `grid=\(H, W\)`"),
         ((121,), "11x11 if the grid is square"),
-        ((400,), "--boxes FILE or --grid HxW"),
+        ((400,), r"`boxes=FILE` or `grid=\(H, W\)`"),
         ((1, 400), "one grid or a flat map for each step"),
         ((144, 576), "one grid or a flat map for each step"),
-        ((50,), "--boxes FILE or --grid HxW"),
+        ((50,), r"`boxes=FILE` or `grid=\(H, W\)`"),
         ((4, 36), "one grid or a flat map for each step"),
         ((2, 49), "one grid or a flat map for each step"),
         ((36, 1), "one grid or a flat map for each step"),
@@ -293,9 +293,9 @@ def test_the_grid_option_answers_it(study, stored, grid):
 def test_a_grid_is_not_guessed_from_a_length(study, tmp_path, name):
     grids = {i: np.random.default_rng(len(i)).random((16, 25)) for i in QUESTIONS}
     WRITERS[name](tmp_path / name, each(grids, np.ravel))
-    with pytest.raises(AirError, match="--grid HxW"):
+    with pytest.raises(AirError, match=r"`grid=\(H, W\)`"):
         air_eval.score(study, tmp_path / name)
-    with pytest.raises(AirError, match="--grid HxW"):
+    with pytest.raises(AirError, match=r"`grid=\(H, W\)`"):
         air_eval.score_maps(study, list(grids), np.reshape(list(grids.values()), (3, 400)))
     expected = dense_scores(QUESTIONS, SCENES, lambda i, *size: dense.stretch(grids[i], *size))
     np.testing.assert_allclose(air_eval.score(study, tmp_path / name, grid="16x25").scores["air_e"], expected)

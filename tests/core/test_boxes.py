@@ -158,7 +158,7 @@ def test_boxes_measured_on_a_photo_of_another_size(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (xywh, "--box-format xywh"),
+        (xywh, 'format="xywh"'),
         (lambda b, _: b * 2, "another scale"),
         (lambda b, _: b / 2, "another scale"),
         (lambda b, size: b / size * 1000, "another scale"),

@@ -262,7 +262,7 @@ def test_fixations_off_the_image_are_counted_then_doubted_then_refused(catalog):
 
     assert doubts_with(6) == []
     assert doubts_with(15)[0].startswith("15 of 30 fixations are off the image")
-    with pytest.raises(AirError, match=r"16 of 30 fixations are off the image.*--placement"):
+    with pytest.raises(AirError, match=r"16 of 30 fixations are off the image.*placement="):
         doubts_with(16)
 
 
@@ -369,13 +369,13 @@ def test_fixations_before_the_image_and_after_until(catalog):
 @pytest.mark.parametrize(
     ("change", "layout", "message"),
     [
-        (None, {"placement": None}, "Give --placement"),
+        (None, {"placement": None}, "Give .*placement="),
         (None, {"placement": "box:0,0,0,9"}, "not understood"),
         (None, {"columns": {"trial": "block"}}, "no column named block. Its columns: subject"),
         (None, {"columns": {"gaze": "x"}}, "not a column's role"),
-        (None, {"time_unit": "us"}, "--time-unit"),
+        (None, {"time_unit": "us"}, "time_unit="),
         (None, {"time_unit": "min"}, "not a time unit"),
-        (lambda t: t.assign(start=t.start + 9e4, end=t.end + 9e4), {}, "--onset"),
+        (lambda t: t.assign(start=t.start + 9e4, end=t.end + 9e4), {}, "onset="),
         (lambda t: t.assign(start=t.start + 9e3, end=t.end + 9e3, image_onset=9), {}, "after 'image_onset'"),
         (None, {"trials": [{"subject": "al", "trial": 1, "qid": "7"}]}, "'AL' and 'al' one subject"),
         (
@@ -383,7 +383,7 @@ def test_fixations_before_the_image_and_after_until(catalog):
             {"trials": [{"qid": "7", "image_onset": 5e6, "image_offset": 8e6}]},
             "no fixation starts within a trial",
         ),
-        (lambda t: t.drop(columns="question_id"), {}, "--trials"),
+        (lambda t: t.drop(columns="question_id"), {}, "trials="),
         (lambda t: t.drop(columns="subject"), {}, "'response' changes within one trial"),
         (lambda t: t.drop(columns=["subject", "response"]), {}, "overlap"),
         (lambda t: t.assign(question_id=t.question_id.astype(int)), {}, "leading zeros"),

@@ -82,8 +82,8 @@ def test_without_answers_or_times_there_is_one_source_and_a_warning(study, caplo
     [
         ({"bins": (0, 2, 1)}, "rising"),
         ({"bins": (0, 1000, 2000)}, "in seconds"),
-        ({"sigma": 0}, "--sigma"),
-        ({"size": 100_000}, "--size"),
+        ({"sigma": 0}, "sigma=0"),
+        ({"size": 100_000}, "size=100000"),
     ],
 )
 def test_impossible_settings_are_refused(study, options, message):

@@ -40,7 +40,9 @@ def read_shard_boxes(index: Path) -> Iterator[tuple[str, np.ndarray]]:
     """Each image's boxes with their rows of padding, on which a model may have put weight."""
     for image_id, entry, _, boxes in _entries(index):
         if boxes is None:
-            raise AirError(f"{index}: these are features of a grid, with no boxes. Give --grid 7x7 instead.")
+            raise AirError(
+                f"{index}: these are features of a grid, with no boxes. Give `grid=(7, 7)` instead."
+            )
         yield image_id, _fractions(entry, boxes)
 
 

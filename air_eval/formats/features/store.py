@@ -58,7 +58,7 @@ class FeatureStore:
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
-        with reading(self.path, "a feature store made by `air features`"):
+        with reading(self.path, "a feature store made by `air_eval.make_features()`"):
             self._file = self.path.resolve()
             self._stamp = _stamp(self._file)
             metadata, self._places = _parse(content := map_file(self._file))
@@ -129,7 +129,7 @@ class FeatureStore:
 
 
 def open_features(store: FeatureStore | PathLike) -> FeatureStore:
-    """Open a store that `air features` or `write_features` made."""
+    """Open a store that `make_features` or `write_features` made."""
     return store if isinstance(store, FeatureStore) else FeatureStore(store)
 
 

@@ -58,7 +58,7 @@ class StoreWriter:
             return f"its features are {shape}, the first image's {self._shape}. Make a store for each kind."
         if not np.isfinite(values).all():
             if np.isfinite(image.features).all():
-                return f"its features are too large for {values.dtype}. Store them with `--dtype float32`."
+                return f'its features are too large for {values.dtype}. Store them with `dtype="float32"`.'
             return "its features hold NaN or infinity. Extract them again."
         return None if image.boxes is None else _box_problem(np.asarray(image.boxes), len(values))
 
