@@ -204,8 +204,14 @@ def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Columns:
                         f"names. Put quotes around a value that holds {delimiter!r}."
                     )
                 cells += [""] * (width - len(cells))
-            # Files joined end to end repeat their header.
-            if cells[first] != name and (cells[first].strip() or "".join(cells).strip()):
+            if cells[first] == name:
+                # Files joined end to end repeat their header.
+                if _locate(cells, wanted) != found:
+                    raise AirError(
+                        f"{path}, line {above + 1 + reader.line_num}: a second header has other columns, or "
+                        "another order. Give every part the same columns."
+                    )
+            elif cells[first].strip() or "".join(cells).strip():
                 kept += pick(cells)
                 numbers.append(above + 1 + reader.line_num)
     except csv.Error as error:
