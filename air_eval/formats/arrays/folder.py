@@ -1,4 +1,4 @@
-"""A folder of `<id>.png` or `<id>.npy`."""
+"""A folder of `<id>.png` or `<id>.npy`. The array of the id `a/001` is in the subfolder `a`."""
 
 import os
 import struct
@@ -16,13 +16,22 @@ def holds_arrays(names: list[str]) -> list[str]:
 
 
 def read(folder: Path) -> Indexed:
-    listed = files.list_folder(folder)
+    listed = _files_below(folder)
     names = holds_arrays(listed)
     if not names:
         raise AirError("holds no <id>.png or <id>.npy file.")
     others = {"files that are neither .png nor .npy": len(listed) - len(names)} if names != listed else {}
     ids = [name[:-4] for name in names]
     return Indexed(ids, names, partial(_load, folder), partial(_sizes, folder), others)
+
+
+def _files_below(folder: Path) -> list[str]:
+    with os.scandir(folder) as listing:
+        entries = {e.name: e.is_dir(follow_symlinks=False) for e in listing if not files.is_stray(e.name)}
+    names = []
+    for name in sorted(entries):
+        names += [f"{name}/{file}" for file in _files_below(folder / name)] if entries[name] else [name]
+    return names
 
 
 def _sizes(folder: Path, names: list[str]) -> list[int]:
