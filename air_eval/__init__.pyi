@@ -3,6 +3,8 @@ from .attending import attend as attend
 from .attention.maps import SourceInfo as SourceInfo
 from .datasets.air_d.download import fetch_air_d as fetch_air_d
 from .datasets.gqa.download import fetch_gqa as fetch_gqa
+from .datasets.registry import LeftOut as LeftOut
+from .datasets.registry import register_dataset as register_dataset
 from .datasets.shapes.download import fetch_shapes as fetch_shapes
 from .demo import run_demo as run_demo
 from .errors import AirError as AirError
@@ -29,6 +31,11 @@ from .models.structured.potentials import PairwisePotentials as PairwisePotentia
 from .models.structured.potentials import UnaryPotentials as UnaryPotentials
 from .models.train import train as train
 from .sources.boxes import BoxFile as BoxFile
+from .steps.question import Conventions as Conventions
+from .steps.question import Question as Question
+from .steps.question import Region as Region
+from .steps.question import Step as Step
+from .steps.question import Term as Term
 from .study.study import Study as Study
 from .study.study import open_study as open_study
 from .vlm.attend import attend_pretrained as attend_pretrained

@@ -9,7 +9,9 @@ MAX_PROPOSALS = 4096
 MAX_IMAGE_SIDE = 32_767
 """Pixels along one side of a scene, so that a coordinate fits 16 bits."""
 MAX_STEPS = 100
-"""Operations in one program."""
+"""Steps of one question."""
+MAX_OPERATIONS = 100
+"""Names of operations in one study."""
 MAX_FILE_BYTES = 2 << 30
 """A file that is held in memory whole, once unpacked."""
 MAX_TABLE_BYTES = 1 << 30

@@ -4,16 +4,18 @@ from pathlib import Path
 
 import msgspec
 
-from air_eval.datasets.gqa.programs import Question
+from air_eval.datasets.gqa.programs import GqaQuestion
 from air_eval.datasets.gqa.scenes import SceneGraph
 from air_eval.formats.arrays.json_lists import AttentionRecord
 from air_eval.formats.bundle import BundleIndex
 from air_eval.gaze.scanpaths import Scanpath
 from air_eval.models.checkpoint import Card
+from air_eval.steps.question import Question
 from air_eval.study.manifest import Manifest
 
 SCHEMAS = {
-    "questions": ("GQA's questions, by id", dict[str, Question]),
+    "questions": ("GQA's questions, by id", dict[str, GqaQuestion]),
+    "steps": ("A question of a steps file", Question),
     "scene_graphs": ("GQA's scene graphs, by image id", dict[str, SceneGraph]),
     "attention": ("Attention as GQA's evaluation takes it", list[AttentionRecord]),
     "scanpaths": ("Scanpaths: a record for each trial", list[Scanpath]),

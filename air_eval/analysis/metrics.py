@@ -1,15 +1,17 @@
 """The metrics that score a map on each step's regions. A new one is a function with `@register_metric`."""
 
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from air_eval.analysis.steps import aggregate
 from air_eval.attention.field import Field, areas, ratio
-from air_eval.attention.unions import disjoint
 from air_eval.errors import AirError
-from air_eval.ragged import reduce_rows
+from air_eval.ragged import owners_of, reduce_rows
+from air_eval.registry import Registry
 from air_eval.steps.plan import Plan
 
 Measure = Callable[[Field, Plan], np.ndarray]
@@ -23,61 +25,19 @@ class Metric:
     takes_signed: bool
 
 
-class _Registry(MutableMapping[str, Metric]):
-    """Metrics by name. A study records only the name, so nothing may take a built-in one's place."""
-
-    def __init__(self) -> None:
-        self._metrics: dict[str, Metric] = {}
-        self._built_in: set[str] = set()
-
-    def seal(self) -> None:
-        """Make the metrics so far the built-in ones."""
-        self._built_in = {_key(text) for name, metric in self.items() for text in (name, metric.label)}
-
-    def is_built_in(self, name: str) -> bool:
-        return _key(name) in self._built_in
-
-    def require_free(self, name: str, label: str = "") -> None:
-        if not name.isidentifier() or name.casefold() in _COLUMNS:
-            raise AirError(
-                f"{name!r} cannot name a metric. Choose one word, other than {', '.join(_COLUMNS)}."
-            )
-        for text in (name, label):
-            if self.is_built_in(text):
-                raise AirError(f"{text!r} is a built-in metric. Give yours a name and a label of its own.")
-
-    def __setitem__(self, name: str, metric: Metric) -> None:
-        self.require_free(name)
-        self._metrics[name] = metric
-
-    def __delitem__(self, name: str) -> None:
-        self.require_free(name)
-        del self._metrics[name]
-
-    def __getitem__(self, name: str) -> Metric:
-        return self._metrics[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._metrics)
-
-    def __len__(self) -> int:
-        return len(self._metrics)
-
-
-def _key(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))
-
-
-METRICS = _Registry()
+METRICS: Registry[Metric] = Registry("metric", "air_eval.metrics")
 _COLUMNS = (
     *("row", "source", "question", "question_id", "image_id", "step", "frame", "depth", "operation"),
-    *("attribute", "category", "no_region", "performance", "correct", "prediction", "warnings"),
+    *("attribute", "category", "words", "no_region", "performance", "correct", "prediction", "warnings"),
 )
 """A metric's name becomes a column beside these."""
+_WITH_TOLERANCE = re.compile(r"pointing@([1-9][0-9]{0,4})")
 
 
 def register_metric(name: str, label: str, *, takes_signed: bool = True) -> Callable[[Measure], Measure]:
     """Add a metric. Registering a name of your own again replaces it, as when a notebook's cell is rerun."""
+    if not name.isidentifier() or name.casefold() in _COLUMNS:
+        raise AirError(f"{name!r} cannot name a metric. Choose one word, other than {', '.join(_COLUMNS)}.")
     METRICS.require_free(name, label)
 
     def register(measure: Measure) -> Measure:
@@ -93,38 +53,47 @@ def metric_names(others: Sequence[str]) -> list[str]:
 
 
 def find_metric(name: str) -> Metric:
-    if name not in METRICS:
-        raise AirError(f"{name!r} is not a metric. Choose from {', '.join(METRICS)}.")
-    return METRICS[name]
+    if match := _WITH_TOLERANCE.fullmatch(name):
+        return Metric(f"Pointing game within {match[1]} px", partial(pointing, tolerance=int(match[1])), True)
+    return METRICS.find(name)
 
 
-@register_metric("air_e", "AiR-E")
+def is_built_in(name: str) -> bool:
+    return METRICS.is_built_in(name) or bool(_WITH_TOLERANCE.fullmatch(name))
+
+
+def is_metric(name: str) -> bool:
+    return bool(_WITH_TOLERANCE.fullmatch(name)) or name in METRICS
+
+
 def air_e(field: Field, plan: Plan) -> np.ndarray:
-    """A box scores the mean of the standardised map over its pixels (Chen et al. 2020)."""
+    """A region scores the mean of the standardised map over its pixels (Chen et al. 2020)."""
     spreads = np.repeat(field.std, plan.box_counts) * areas(plan.boxes)
     return aggregate(plan, ratio(field.deviations(plan.box_counts, plan.boxes), spreads, 0))
 
 
-@register_metric("mass", "Attention mass", takes_signed=False)
 def mass(field: Field, plan: Plan) -> np.ndarray:
     """The share of the map's sum that lies in the union of the step's regions."""
-    per_step, pieces = disjoint(plan.regions_per_step, plan.step_boxes()[1])
+    per_step, pieces = plan.step_shapes().unions(plan.regions_per_step)
     counts = reduce_rows(np.add, per_step, plan.step_counts, 0).astype(np.int64)
     above_even = ratio(field.deviations(counts, pieces), np.repeat(field.mean, counts), np.nan)
     shares = (areas(pieces) + above_even) / np.repeat(field.sizes.prod(axis=1), counts)
     return np.clip(reduce_rows(np.add, shares, per_step, np.nan), 0, 1)
 
 
-@register_metric("pointing", "Pointing game")
-def pointing(field: Field, plan: Plan) -> np.ndarray:
-    """1 if the map's highest point lies in one of the step's regions. A flat map points at nothing."""
-    boxes = plan.step_boxes()[1]
-    points = np.repeat(np.where(field.std[:, None] > 0, field.peaks(), -1), plan.region_counts, axis=0)
-    hits = ((boxes[:, :2] <= points) & (points < boxes[:, 2:])).all(axis=1)
-    return reduce_rows(np.maximum, np.asarray(hits), plan.regions_per_step, np.nan)
+def pointing(field: Field, plan: Plan, tolerance: int = 1) -> np.ndarray:
+    """1 if a pixel of the step's regions is less than `tolerance` from that of the map's highest point.
+
+    Zhang et al. 2016 allow 15 pixels. A flat map points at nothing.
+    """
+    counts, boxes = plan.step_shapes().pieces()
+    owners = np.repeat(owners_of(plan.region_counts), counts)
+    points = np.floor(field.peaks())[owners]
+    gaps = np.maximum(np.maximum(boxes[:, :2] - points, points + 1 - boxes[:, 2:]), 0)
+    hits = (np.square(gaps).sum(axis=1) < tolerance**2) & (field.std[owners] > 0)
+    return reduce_rows(np.maximum, reduce_rows(np.maximum, hits, counts, 0), plan.regions_per_step, np.nan)
 
 
-@register_metric("grounding", "GQA grounding", takes_signed=False)
 def grounding(field: Field, plan: Plan) -> np.ndarray:
     """GQA's grounding score (Hudson and Manning 2019) on the step's regions: overlaps count twice."""
     shares = field.cell_shares(plan.box_counts, plan.boxes)[
@@ -133,4 +102,10 @@ def grounding(field: Field, plan: Plan) -> np.ndarray:
     return reduce_rows(np.add, shares, plan.regions_per_step, np.nan)
 
 
-METRICS.seal()
+for _name, _metric in {
+    "air_e": Metric("AiR-E", air_e, takes_signed=True),
+    "mass": Metric("Attention mass", mass, takes_signed=False),
+    "pointing": Metric("Pointing game", pointing, takes_signed=True),
+    "grounding": Metric("GQA grounding", grounding, takes_signed=False),
+}.items():
+    METRICS.add_built_in(_name, _metric, _metric.label)

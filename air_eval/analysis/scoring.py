@@ -46,6 +46,8 @@ def score_block(
     shape = maps.values.shape[1:]
     # The numbers that a map needs at a time: along its sides for a grid, in pairs for boxes.
     numbers = 8 * sum(shape) + prod(shape) // 16 if maps.boxes is None else shape[0] * (4 + shape[0] // 8)
+    if maps.is_union:
+        numbers = 8 * shape[0]
     at_once = max(1, min(_NUMBERS_AT_ONCE // numbers, 4096))
     for first in range(0, len(order), at_once):
         rows = order[first : first + at_once]

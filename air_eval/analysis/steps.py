@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from air_eval.datasets.gqa.programs import OPERATIONS
-from air_eval.datasets.gqa.regions import CONSTANT, MAX, STEP
 from air_eval.ragged import offsets_of, reduce_rows
-from air_eval.steps.plan import Plan
+from air_eval.steps.plan import CONSTANT, MAX, STEP, Plan
 
 
 def aggregate(plan: Plan, box_scores: np.ndarray) -> np.ndarray:
@@ -18,9 +16,8 @@ def aggregate(plan: Plan, box_scores: np.ndarray) -> np.ndarray:
     waiting = np.flatnonzero(plan.term_kinds == STEP)
     first_steps = np.repeat(offsets_of(plan.step_counts)[:-1], plan.term_counts)
     quoted = first_steps[waiting] + plan.term_values[waiting].astype(np.int64)
-    takes_max = plan.operations == OPERATIONS.index("or")
     while True:
-        steps = _max_or_mean(terms, plan.terms_per_step, takes_max)
+        steps = _max_or_mean(terms, plan.terms_per_step, plan.takes_max)
         ready = ~np.isnan(steps[quoted])
         if not ready.any():
             return steps

@@ -30,10 +30,10 @@ class Centre(Field):
         sides = self._cumulative[starts + boxes[:, 2:]] - self._cumulative[starts + boxes[:, :2]]
         return sides[:, 0] * sides[:, 1]
 
-    def deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         return self._sums(counts, boxes) - np.repeat(self.mean, counts) * areas(boxes)
 
-    def cell_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    def _box_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         return ratio(
             self._sums(counts, boxes), np.repeat(self.mean * self.sizes.prod(axis=1), counts), np.nan
         )

@@ -1,15 +1,21 @@
 """What the metrics ask of maps that lie over their images, whatever form the maps have."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
+
+from air_eval.attention.shapes import Shapes
+from air_eval.ragged import owners_of, reduce_rows
+
+_PIECES_AT_ONCE = 1 << 13
 
 
 class Field(ABC):
     """n maps, each over an image of `sizes[i]` = width, height.
 
     Boxes are x0, y0, x1, y1 in whole pixels within the image, and come map by map: the first
-    `counts[0]` belong to the first map, and so on.
+    `counts[0]` belong to the first map, and so on. `Shapes` may stand in their place, and hold masks.
     """
 
     sizes: np.ndarray
@@ -21,13 +27,26 @@ class Field(ABC):
     """The map is zero everywhere, so it holds no attention."""
     is_signed: np.ndarray
 
-    @abstractmethod
-    def deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        """The sum of map − mean over each box's pixels."""
+    def deviations(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
+        """The sum of map − mean over each region's pixels."""
+        if isinstance(boxes, Shapes):
+            return self._shape_deviations(counts, boxes)
+        return self._box_deviations(counts, boxes)
+
+    def cell_shares(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
+        """Each region's share of the weight, each cell or proposal counting by its part inside the region."""
+        if isinstance(boxes, Shapes):
+            return _piece_by_piece(self._box_shares, counts, boxes)
+        return self._box_shares(counts, boxes)
+
+    def _shape_deviations(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
+        return _piece_by_piece(self._box_deviations, counts, shapes)
 
     @abstractmethod
-    def cell_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        """Each box's share of the weight, each cell or proposal counting by its part inside the box."""
+    def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _box_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
     def peaks(self) -> np.ndarray:
@@ -38,7 +57,23 @@ class Field(ABC):
         """One map as a (height, width) array."""
 
 
-def areas(boxes: np.ndarray) -> np.ndarray:
+def _piece_by_piece(
+    measure: Callable[[np.ndarray, np.ndarray], np.ndarray], counts: np.ndarray, shapes: Shapes
+) -> np.ndarray:
+    """Add up a measure of boxes over each region's pieces."""
+    if not shapes.is_mask.any():
+        return measure(counts, shapes.bounds)
+    owners, sums = owners_of(counts), np.empty(len(shapes))
+    for rows in shapes.parts(_PIECES_AT_ONCE):
+        piece_counts, pieces = shapes.take(rows).pieces()
+        per_map = np.bincount(owners[rows], piece_counts, len(counts)).astype(np.int64)
+        sums[rows] = reduce_rows(np.add, measure(per_map, pieces), piece_counts, 0)
+    return sums
+
+
+def areas(boxes: np.ndarray | Shapes) -> np.ndarray:
+    if isinstance(boxes, Shapes):
+        return boxes.areas
     return (boxes[..., 2] - boxes[..., 0]).astype(np.float64) * (boxes[..., 3] - boxes[..., 1])
 
 
@@ -68,8 +103,14 @@ def highest_points(cells: np.ndarray, x_edges: np.ndarray, y_edges: np.ndarray) 
     owner, row, column = np.nonzero(heights >= top - 1e-13 * np.abs(top))
     low = np.stack([x_edges[owner, column], y_edges[owner, row]], axis=1)
     high = np.stack([x_edges[owner, column + 1], y_edges[owner, row + 1]], axis=1)
-    weights = cell_areas[owner, row, column][:, None]
-    starts = np.searchsorted(owner, np.arange(len(cells)))
+    return nearest_to_centroid(owner, low, high)
+
+
+def nearest_to_centroid(owners: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """For each owner of some boxes, given by their corners, their point nearest to their centroid."""
+    is_first = np.diff(owners, prepend=-1) > 0
+    starts, owner = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    weights = (high - low).prod(axis=1, keepdims=True)
     centroids = (np.add.reduceat(weights * (low + high) / 2, starts) / np.add.reduceat(weights, starts))[
         owner
     ]

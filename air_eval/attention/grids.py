@@ -11,10 +11,13 @@ import numpy as np
 
 from air_eval.attention.field import Field, highest_points, ratio, rescaled
 from air_eval.attention.rounding import levelled
+from air_eval.attention.shapes import Shapes
+from air_eval.attention.stencils import stencils_of
 from air_eval.ragged import offsets_of, owners_of
 
 _CACHED_BYTES = 1 << 19
 """Maps are taken this much at a time, so that all passes but the first find them in the cache."""
+_RUNS_AT_ONCE = 1 << 22
 
 
 class Axis:
@@ -131,7 +134,7 @@ class Grids(Field):
     def _centre(self, some: slice, cells: np.ndarray) -> None:
         cells.reshape(len(cells), -1)[...] -= self._centres[some, None]
 
-    def deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         owners, offsets = owners_of(counts), offsets_of(counts)
         x0, y0, x1, y1 = boxes.T
         rows, columns = self._y.sums(owners, y0, y1), self._x.sums(owners, x0, x1)
@@ -142,13 +145,36 @@ class Grids(Field):
             sums[own] = _box_forms(rows[own], cells, columns[own], counts[some])
         return sums - self._residual[owners] * (x1 - x0) * (y1 - y0)
 
-    def cell_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    def _shape_deviations(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
+        owners, sums, is_mask = owners_of(counts), np.empty(len(shapes)), shapes.is_mask
+        if not is_mask.all():
+            per_map = np.bincount(owners[~is_mask], minlength=len(counts))
+            sums[~is_mask] = self._box_deviations(per_map, shapes.bounds[~is_mask])
+        rows = np.flatnonzero(is_mask)
+        for some in shapes.take(rows).parts(_RUNS_AT_ONCE) if len(rows) else ():
+            sums[rows[some]] = self._mask_deviations(owners[rows[some]], shapes.take(rows[some]))
+        return sums
+
+    def _mask_deviations(self, owners: np.ndarray, shapes: Shapes) -> np.ndarray:
+        numbers, firsts, mask_of = np.unique(shapes.mask_numbers, return_index=True, return_inverse=True)
+        stencils = stencils_of(shapes.masks.take(numbers), self.sizes[owners[firsts]], *self.values.shape[1:])
+        sums, at_once = np.empty(len(owners)), max(_CACHED_BYTES // 16 // self.values[0].size, 1)
+        for first in range(owners[0], owners[-1] + 1, at_once):
+            some = slice(first, first + at_once)
+            own = slice(*np.searchsorted(owners, [some.start, some.stop]))
+            cells = self._scaled[some] - self._centres[some, None, None].astype(np.float64)
+            sums[own] = stencils.sums(mask_of[own], owners[own] - first, cells, self._y.totals[some])
+        return sums - self._residual[owners] * shapes.areas
+
+    def _box_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        sizes = np.repeat(self.sizes, counts, axis=0)
+
         def parts(axis: int) -> np.ndarray:
             cells = self.values.shape[2 - axis]
-            ends = boxes[:, axis::2] * (cells / np.repeat(self.sizes[:, axis], counts))[:, None]
+            ends = boxes[:, axis::2] * (cells / sizes[:, axis])[:, None]
             return np.diff(np.clip(np.arange(cells + 1), ends[:, :1], ends[:, 1:]))
 
-        values = self.values.astype(np.float64)
+        values, counts = self.values[counts > 0].astype(np.float64), counts[counts > 0]
         totals = np.repeat(values.sum(axis=(1, 2)), counts)
         return ratio(_box_forms(parts(1), values, parts(0), counts), totals, np.nan)
 

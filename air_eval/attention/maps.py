@@ -28,6 +28,8 @@ class Maps:
     """If set, each map is a centred Gaussian with σ this share of each side, and `values` is unused."""
     codes: np.ndarray | None = None
     """The questions' rows in the study, if the reader has looked them up already."""
+    is_union: bool = False
+    """Each map is 1 on its boxes, which do not overlap and may be thousands. `values` is unused."""
 
     def take(self, rows: np.ndarray) -> "Maps":
         """Some of the maps, with only the sets of boxes that they use."""
@@ -54,6 +56,8 @@ class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     """How the maps were made, such as the model and the method."""
     warnings: tuple[str, ...] = ()
     """Why its numbers may not be what they seem, in whole sentences."""
+    all_were_right: bool | None = None
+    """True or False for people who were chosen by their answer. Their performance is everyone's."""
 
     @property
     def marks(self) -> list[str]:

@@ -67,11 +67,11 @@ class Painted(Field):
             if np.ptp(cells) <= share * np.abs(cells - ground).max():
                 self.std[row] = 0
 
-    def deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         sums = self._sums(self._weights, counts, boxes) - np.repeat(self.mean, counts) * areas(boxes)
         return sums * np.repeat(self.std > 0, counts)
 
-    def cell_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    def _box_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         sums = self._sums(ratio(self._weights, self._areas, 0), counts, boxes)
         return ratio(sums, np.repeat(self._weights.sum(axis=1), counts), np.nan)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from air_eval.attention.centre import Centre
+from air_eval.attention.covered import Covered
 from air_eval.attention.field import Field
 from air_eval.attention.grids import Grids
 from air_eval.attention.maps import Maps
@@ -16,6 +17,8 @@ def lay_over(maps: Maps, rows: np.ndarray, sizes: np.ndarray) -> Field:
     values = maps.values.take(rows, axis=0)
     if maps.boxes is None or maps.box_set is None:
         return Grids(values, sizes)
+    if maps.is_union:
+        return Covered(maps.boxes[maps.box_set[rows]], sizes)
     return Painted(values, maps.boxes, maps.box_set[rows], sizes)
 
 

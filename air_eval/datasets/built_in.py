@@ -3,9 +3,9 @@
 from air_eval.datasets.registry import DATASETS, Benchmark
 from air_eval.steps.question import Conventions
 
+DATASETS.add_built_in("gqa", Benchmark("air_eval.datasets.gqa.steps:Gqa", Conventions()))
 # Each was annotated, and is read by its authors' code, on the pixels as stored.
 for name, reader, grading in (
-    ("gqa", "gqa.steps", "exact"),
     ("clevr", "clevr.steps", "exact"),
     ("shapes", "shapes.steps", "exact"),
     ("coco", "coco", "vqa"),

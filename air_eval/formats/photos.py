@@ -54,10 +54,19 @@ class Photos:
             )
         return Path(found[0]) if found else None
 
+    def paths(self) -> list[Path]:
+        return sorted(Path(path) for paths in self._by_stem.values() for path in paths)
+
     def size(self, path: Path) -> tuple[int, int]:
         """Width and height."""
+        shown, stored = self.sizes(path)
+        return shown if self.turn else stored
+
+    @staticmethod
+    def sizes(path: Path) -> tuple[tuple[int, int], tuple[int, int]]:
+        """As a viewer shows it, and as stored."""
         with open_photo(path) as image:
-            return image.size[::-1] if self.turn and is_on_its_side(image) else image.size
+            return image.size[::-1] if _orientation(image) in (5, 6, 7, 8) else image.size, image.size
 
     def read(self, path: Path) -> Image.Image:
         return read_photo(path, turn=self.turn)
@@ -81,8 +90,10 @@ def without_ending(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(PHOTO_SUFFIXES) else name
 
 
-def is_on_its_side(image: Image.Image) -> bool:
-    return _orientation(image) in (5, 6, 7, 8)
+def has_turn(path: Path) -> bool:
+    """Whether a viewer shows it otherwise than as stored."""
+    with open_photo(path) as image:
+        return _orientation(image) in range(2, 9)
 
 
 def _orientation(image: Image.Image) -> int:

@@ -25,6 +25,10 @@ class Catalog:
     image_sizes: np.ndarray
     """(images, 2) width and height."""
     answer_column: pa.ChunkedArray
+    accepted_column: pa.ChunkedArray | None = None
+    """All the answers of the questions that accept several."""
+    grading: str = "exact"
+    """The name of the rule by which answers are compared."""
 
     @cached_property
     def rows(self) -> dict[str, int]:
@@ -41,6 +45,13 @@ class Catalog:
     @cached_property
     def answers(self) -> list[str | None]:
         return self.answer_column.to_pylist()
+
+    @cached_property
+    def accepted(self) -> list[tuple[str, ...]]:
+        """Each question's right answers, of which `answers` has the first."""
+        alone = {answer: (answer,) if answer else () for answer in set(self.answers)}
+        several = repeat(None) if self.accepted_column is None else self.accepted_column.to_pylist()
+        return [tuple(own) if own else alone[first] for first, own in zip(self.answers, several)]
 
     @cached_property
     def _zero_led(self) -> dict[str, str]:

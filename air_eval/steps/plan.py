@@ -1,33 +1,77 @@
-"""Grounded programs as flat arrays: all that scoring needs, in a form that NumPy can run."""
+"""Steps as flat arrays: all that scoring needs, in a form that NumPy can run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence, Sized
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Self
+from typing import Protocol, Self
 
+import msgspec
 import numpy as np
 
-from air_eval.datasets.gqa.programs import OPERATIONS
-from air_eval.datasets.gqa.regions import MEAN, Grounded
+from air_eval.attention.masks import NO_MASKS, Masks
+from air_eval.attention.shapes import Shapes
+from air_eval.errors import AirError
+from air_eval.limits import MAX_OPERATIONS
 from air_eval.ragged import offsets_of, owners_of, ranges
 
+MAX, MEAN, STEP, CONSTANT = range(4)
+"""The kinds of term: the max or the mean over some regions, an earlier step's score, a number."""
+
 LEVELS = {
-    "step_counts": ("operations", "terms_per_step", "regions_per_step"),
+    "step_counts": ("operations", "takes_max", "terms_per_step", "regions_per_step"),
     "term_counts": ("term_kinds", "term_values", "members_per_term"),
     "member_counts": ("members",),
     "region_counts": ("regions",),
-    "box_counts": ("boxes",),
+    "box_counts": ("bounds",),
 }
 """Each count per question, and the flat arrays that it cuts into questions."""
+
+Objects = tuple[int, ...]
+"""Positions among the shapes that a plan is built from."""
+
+
+class Part(msgspec.Struct, gc=False):
+    """One term of a step's score."""
+
+    kind: int
+    objects: Objects
+    """The regions behind the term."""
+    value: float = 0
+    """The constant, or the number of the earlier step."""
+
+
+class Described(Protocol):
+    """What a plan and a study take from a `Step`, or from a data set's own kind of step."""
+
+    operation: str
+    words: str
+    attribute: str
+    depth: int
+    after: Sequence[int]
+    combine: str
+
+
+class Grounded(msgspec.Struct, gc=False):
+    """A step whose regions have been found."""
+
+    step: Described
+    terms: tuple[Part, ...]
+    label: str
+    """Its category."""
+    regions: Objects
+    """All that the score looks at."""
+    stand_in: bool
+    gap: str | None
+    """Why there is no region, if there is none."""
 
 
 @dataclass(frozen=True)
 class Plan:
     """Each question has some boxes and some steps; a step has terms, whose members are boxes.
 
-    Members, regions and earlier steps are numbered within their question, so that plans can be
-    cut and stored in pieces without renumbering.
+    A box may hold a mask. Members, regions and earlier steps are numbered within their question, so that
+    plans can be cut and stored in pieces without renumbering.
     """
 
     step_counts: np.ndarray
@@ -36,6 +80,9 @@ class Plan:
     region_counts: np.ndarray
     box_counts: np.ndarray
     operations: np.ndarray
+    """Positions in `operation_names`."""
+    takes_max: np.ndarray
+    """1 for a step that scores the max of its terms, and 0 for the mean."""
     terms_per_step: np.ndarray
     regions_per_step: np.ndarray
     term_kinds: np.ndarray
@@ -43,16 +90,20 @@ class Plan:
     members_per_term: np.ndarray
     members: np.ndarray
     regions: np.ndarray
-    boxes: np.ndarray
+    bounds: np.ndarray
+    operation_names: tuple[str, ...]
+    mask_numbers: np.ndarray | None = None
+    """For each of `bounds`, as in `Shapes`. None if no region is a mask."""
+    masks: Masks = NO_MASKS
 
     @classmethod
-    def build(cls, programs: Sequence[Sequence[Grounded]], object_boxes: np.ndarray) -> Self:
+    def build(cls, programs: Sequence[Sequence[Grounded]], shapes: Shapes) -> Self:
         steps = list(chain.from_iterable(programs))
         terms = [term for step in steps for term in step.terms]
         members = [term.objects if term.kind <= MEAN else () for term in terms]
         regions = [step.regions for step in steps]
-        step_counts, members_per_term, regions_per_step = map(_lengths, (programs, members, regions))
-        terms_per_step = _lengths([step.terms for step in steps])
+        step_counts, members_per_term, regions_per_step = map(lengths, (programs, members, regions))
+        terms_per_step = lengths([step.terms for step in steps])
 
         step_owners = owners_of(step_counts)
         term_owners = np.repeat(step_owners, terms_per_step)
@@ -60,7 +111,7 @@ class Plan:
         region_owners = np.repeat(step_owners, regions_per_step)
 
         # A question's boxes are the distinct objects among its regions.
-        stride = max(len(object_boxes), 1)
+        stride = max(len(shapes), 1)
         region_keys = region_owners * stride + np.fromiter(chain.from_iterable(regions), np.int64)
         member_keys = member_owners * stride + np.fromiter(chain.from_iterable(members), np.int64)
         keys, region_boxes = np.unique(region_keys, return_inverse=True)
@@ -68,16 +119,19 @@ class Plan:
         def per_question(owners: np.ndarray) -> np.ndarray:
             return np.bincount(owners, minlength=len(programs)).astype(np.int32)
 
-        box_counts = per_question(keys // stride)
+        box_counts, used = per_question(keys // stride), shapes.take(keys % stride)
         first_box = offsets_of(box_counts)
-        code_of = {operation: code for code, operation in enumerate(OPERATIONS)}
+        operations = [step.step.operation for step in steps]
+        code_of = {name: code for code, name in enumerate(dict.fromkeys(operations))}
+        require_few_operations(list(code_of))
         return cls(
             step_counts=step_counts,
             term_counts=per_question(term_owners),
             member_counts=per_question(member_owners),
             region_counts=per_question(region_owners),
             box_counts=box_counts,
-            operations=np.array([code_of[step.step.meaning.operation] for step in steps], np.int8),
+            operations=np.fromiter(map(code_of.__getitem__, operations), np.int8, len(steps)),
+            takes_max=np.array([step.step.combine == "max" for step in steps], bool).view(np.int8),
             terms_per_step=terms_per_step,
             regions_per_step=regions_per_step,
             term_kinds=np.array([term.kind for term in terms], np.int8),
@@ -85,12 +139,22 @@ class Plan:
             members_per_term=members_per_term,
             members=(np.searchsorted(keys, member_keys) - first_box[member_owners]).astype(np.int32),
             regions=(region_boxes - first_box[region_owners]).astype(np.int32),
-            boxes=object_boxes[keys % stride],
+            bounds=used.bounds,
+            operation_names=tuple(code_of),
+            mask_numbers=used.mask_numbers.astype(np.int32) if used.is_mask.any() else None,
+            masks=shapes.masks,
         )
 
     @cached_property
     def offsets(self) -> dict[str, np.ndarray]:
         return {level: offsets_of(getattr(self, level)) for level in LEVELS}
+
+    @property
+    def boxes(self) -> np.ndarray | Shapes:
+        """The questions' regions, as a `Field` and `areas` take them. They are an array if none is a mask."""
+        return (
+            self.bounds if self.mask_numbers is None else Shapes(self.bounds, self.mask_numbers, self.masks)
+        )
 
     def take(self, questions: np.ndarray) -> Self:
         """The plan of some questions, in the order given."""
@@ -99,7 +163,9 @@ class Plan:
             taken[level] = counts = getattr(self, level)[questions]
             index = ranges(self.offsets[level][questions], counts)
             taken |= {name: getattr(self, name).take(index, axis=0) for name in names}
-        return type(self)(**taken)
+            if level == "box_counts" and self.mask_numbers is not None:
+                taken["mask_numbers"] = self.mask_numbers[index]
+        return replace(self, **taken)
 
     def step_rows(self, questions: np.ndarray) -> np.ndarray:
         """The positions, among all steps, of the steps of some questions."""
@@ -109,11 +175,18 @@ class Plan:
         """Positions in `boxes` of `members` or `regions`, given their count per question."""
         return local + np.repeat(offsets_of(self.box_counts)[:-1], counts)
 
-    def step_boxes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Every step's regions as x0, y0, x1, y1: step s has `boxes[offsets[s] : offsets[s + 1]]`."""
-        numbers = self.box_numbers(self.regions, self.region_counts)
-        return offsets_of(self.regions_per_step), self.boxes.take(numbers, axis=0)
+    def step_shapes(self) -> Shapes:
+        """Every step's regions: the first `regions_per_step[0]` are the first step's, and so on."""
+        return Shapes.of(self.boxes).take(self.box_numbers(self.regions, self.region_counts))
 
 
-def _lengths(rows: Sequence[Sequence[object]]) -> np.ndarray:
+def require_few_operations(names: Sequence[str]) -> None:
+    if len(names) > MAX_OPERATIONS:
+        raise AirError(
+            f"its steps have more than {MAX_OPERATIONS} operations, such as {names[-1][:60]!r}. An operation "
+            "is a kind of step, and a column of the tables. Put what a step is about in its `words`."
+        )
+
+
+def lengths(rows: Sequence[Sized]) -> np.ndarray:
     return np.fromiter(map(len, rows), np.int32, len(rows))

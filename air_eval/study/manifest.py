@@ -1,15 +1,13 @@
 """`study.json`: what a study was made from, and what has been scored in it."""
 
-from typing import Literal
-
 import msgspec
 
 from air_eval.attention.maps import SourceInfo
 from air_eval.grading.performance import PerformanceKind
+from air_eval.steps.question import Conventions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "study.json"
-Protocol = Literal["corrected", "released"]
 
 
 class InputFile(msgspec.Struct):
@@ -31,10 +29,11 @@ class Summary(msgspec.Struct):
     left_out: dict[str, int] = {}
     """Questions that are not in the study, by reason."""
     operations: dict[str, OperationCounts] = {}
+    """In the order of the tables' columns. A plan's codes are positions here."""
     no_region: dict[str, int] = {}
     """Steps that have no region, by reason."""
     objects_left_out: dict[str, int] = {}
-    """Objects of the scene graphs that cover no pixel, and so count as absent, by reason."""
+    """Regions, or GQA's objects, that cover no pixel and so count as absent, by reason."""
 
 
 class SourceRecord(msgspec.Struct):
@@ -77,24 +76,24 @@ class SourceRecord(msgspec.Struct):
 
     @property
     def all_were_right(self) -> bool | None:
-        """True or False for people who were chosen by their answer. Their performance is everyone's."""
-        return {"-Cor": True, "-Inc": False}.get(self.name[-4:]) if self.info.kind == "human" else None
+        return self.info.all_were_right
 
 
 class Manifest(msgspec.Struct):
     format_version: int
     made_with: str
     """The version of air-eval that made the decomposition."""
-    protocol: Protocol
+    dataset: str
+    """The data set's name, or `steps` for a steps file."""
+    settings: dict[str, str]
+    """What the steps depend on, such as GQA's protocol."""
+    conventions: Conventions
     digest: str
     """Identifies the questions, steps and regions. Every file of scores carries it."""
-    cooccurrence: str
-    """Which scenes gave the stand-ins."""
     inputs: dict[str, list[InputFile]]
     summary: Summary
     images: str | None = None
     """The folder of photos: absolute, or relative to the study if it lies within it."""
-    synthetic: bool = False
     sources: dict[str, SourceRecord] = {}
     published: dict[str, list[str]] = {}
     """The files made from the scores, by folder. No other file there is ever replaced or removed."""

@@ -13,6 +13,7 @@ import msgspec
 
 from air_eval.errors import AirError, log
 from air_eval.formats import files
+from air_eval.study import migration
 from air_eval.study.folder import Change, settle
 from air_eval.study.manifest import FORMAT_VERSION, MANIFEST, Manifest
 
@@ -32,7 +33,11 @@ def read_manifest(root: Path) -> Manifest | None:
         raise AirError(
             f"{root}: is a study of format {version}, made by a later air-eval. Upgrade to open it."
         )
-    return files.read_json(path, Manifest, "a study's manifest")
+    content = files.read_json(path, dict, "a study's manifest")
+    with files.reading(path, "a study's manifest"):
+        return msgspec.convert(
+            migration.manifest_from_1(content) if content["format_version"] == 1 else content, Manifest
+        )
 
 
 @contextmanager
@@ -60,8 +65,10 @@ def require_unchanged(
     return now
 
 
-def commit(change: Change, before: Manifest | None, after: Manifest) -> Manifest:
-    """Store `after` less all that it outdates, and delete the files that only `before` lists."""
+def commit(
+    change: Change, before: Manifest | None, after: Manifest, outdated_files: Iterable[str] = ()
+) -> Manifest:
+    """Store `after` less all that it outdates, and delete those files and all that only `before` lists."""
     notes = []
     if before is not None:
         after = msgspec.structs.replace(after, sources=dict(after.sources))
@@ -71,7 +78,7 @@ def commit(change: Change, before: Manifest | None, after: Manifest) -> Manifest
         if after.published and (changed_sources(before, after) or before.stamp != after.stamp):
             after.published = {}
             notes.append("Removed the study's correlations, report and figures, which held earlier results.")
-    change.commit(MANIFEST, after, set(before.files) - set(after.files) if before else ())
+    change.commit(MANIFEST, after, {*before.files, *outdated_files} - set(after.files) if before else ())
     for note in notes:
         log.warning(note)
     return after

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,21 +12,28 @@ import pyarrow.parquet as pq
 
 from air_eval import __version__
 from air_eval.attention.maps import WHOLE, Maps
+from air_eval.attention.shapes import Shapes
 from air_eval.columns import to_numpy
-from air_eval.datasets.gqa.programs import OPERATIONS
 from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
 from air_eval.ragged import owners_of
 from air_eval.steps.ids import UNKNOWN, Catalog, few
 from air_eval.steps.plan import Plan
-from air_eval.study import revisions, source_files
+from air_eval.study import migration, revisions, source_files
 from air_eval.study.decomposition_files import IMAGES, PLAN, QUESTIONS, STEPS, read_plan
 from air_eval.study.kept_maps import read_blocks
 from air_eval.study.manifest import Manifest, SourceRecord
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from air_eval.formats.photos import Photos
+
+_OF_A_STEP = [
+    *("question_id", "image_id", "step", "depth", "attribute", "category", "region_area", "stand_in"),
+    *("no_region", "words", "after"),
+]
 
 
 class Study:
@@ -38,7 +45,7 @@ class Study:
     def __init__(self, folder: PathLike, temporary: object = None, *, images: PathLike | None = None) -> None:
         """`images` is the folder of photos, where that is not the one that the study recorded."""
         if images is not None and not Path(images).is_dir():
-            raise AirError(f"{images}: no such folder of photos. Check --images.")
+            raise AirError(f"{images}: no such folder of photos. Check `images=`.")
         self._images = None if images is None else Path(images).absolute()
         self.folder = Path(folder).absolute()
         self.path = None if temporary else self.folder
@@ -56,7 +63,7 @@ class Study:
 
     def _stored_manifest(self) -> Manifest:
         if (manifest := revisions.read_manifest(self.folder)) is None:
-            raise AirError(f"{self.folder}: is not a study. Make one with `air decompose`.")
+            raise AirError(f"{self.folder}: is not a study. Make one with `air_eval.decompose()`.")
         return manifest
 
     def __repr__(self) -> str:
@@ -70,13 +77,17 @@ class Study:
     @property
     def signature(self) -> str:
         """What two studies must share for their numbers to be comparable."""
-        manifest = self.manifest
-        return f"air-eval:{__version__}|protocol:{manifest.protocol}|co-occurrence:{manifest.cooccurrence}"
+        parts = {"air-eval": __version__} | self.manifest.settings
+        return "|".join(f"{name}:{value}" for name, value in parts.items())
+
+    @property
+    def operations(self) -> tuple[str, ...]:
+        return tuple(self.manifest.summary.operations)
 
     @cached_property
     def plan(self) -> Plan:
         with files.reading(self.folder / PLAN, "a study's plan"):
-            plan = read_plan(self.folder / PLAN)
+            plan = read_plan(self.folder, self.operations)
         self.require_unchanged(self.manifest, ())
         return plan
 
@@ -86,28 +97,42 @@ class Study:
 
     @cached_property
     def catalog(self) -> Catalog:
-        questions, images = self.table(QUESTIONS, ["image", "answer"]), self.table(IMAGES)
+        questions, images = (
+            self.table(QUESTIONS, ["image", "answer", "accepted"]),
+            self.table(IMAGES, ["image_id", "width", "height"]),
+        )
         sizes = np.column_stack([to_numpy(images["width"]), to_numpy(images["height"])]).astype(np.int64)
         image_names = images["image_id"].to_pylist()
-        return Catalog(
-            self.id_column.to_pylist(), to_numpy(questions["image"]), image_names, sizes, questions["answer"]
-        )
+        answers = questions["answer"], questions["accepted"], self.manifest.conventions.grading
+        return Catalog(self.id_column.to_pylist(), to_numpy(questions["image"]), image_names, sizes, *answers)
 
     @cached_property
     def questions(self) -> "DataFrame":
         """question_id, image_id, image, question, answer, type, width, height."""
         width, height = self.catalog.sizes.T
-        return self.table(QUESTIONS).to_pandas().assign(width=width, height=height)
+        columns = ["question_id", "image_id", "image", "question", "answer", "type"]
+        return self.table(QUESTIONS, columns).to_pandas().assign(width=width, height=height)
+
+    @cached_property
+    def tags(self) -> "DataFrame":
+        """A row a question and a categorical column a tag, of which `type` is always one."""
+        import pandas as pd
+        import pyarrow.compute as pc
+
+        table = self.table(QUESTIONS, ["type", "tags"])
+        tags = table["tags"].combine_chunks()
+        pairs = pa.Table.from_struct_array(tags.flatten()).to_pandas()
+        pairs.index = pc.list_parent_indices(tags).to_numpy()
+        columns = {name: own["value"] for name, own in pairs.groupby("name", sort=False)}
+        frame = pd.DataFrame({"type": table["type"].to_pandas()} | columns, index=range(len(table)))
+        return frame.astype("string").replace("", None).astype("category")
 
     @cached_property
     def steps(self) -> "DataFrame":
         """The columns of `steps.parquet` with `n_regions` in place of the regions, and `question`."""
-        columns = [
-            name for name in pq.read_schema(self.folder / STEPS).names if name not in ("regions", "operation")
-        ]
-        steps = self.table(STEPS, columns).to_pandas()
+        steps = self.table(STEPS, _OF_A_STEP).to_pandas()
         steps.insert(0, "question", owners_of(self.plan.step_counts))
-        steps.insert(5, "operation", operation_column(self.plan.operations))
+        steps.insert(5, "operation", self.operation_column(self.plan.operations))
         return steps.assign(n_regions=self.plan.regions_per_step)
 
     def codes(self, question_ids: Iterable[object]) -> np.ndarray:
@@ -123,15 +148,33 @@ class Study:
         return codes
 
     def regions(self, question_id: str) -> list[np.ndarray]:
-        """For each step, its (k, 4) regions as x0, y0, x1, y1 in the scene's pixels."""
-        offsets, boxes = self.plan.take(self.codes([question_id])).step_boxes()
-        return np.split(boxes, offsets[1:-1])
+        """For each step, its (k, 4) regions as x0, y0, x1, y1 in pixels. Of a mask, its bounds."""
+        return [shapes.bounds for shapes in self.shapes(question_id)]
+
+    def shapes(self, question_id: str) -> list[Shapes]:
+        """For each step, its regions with their masks."""
+        plan = self.plan.take(self.codes([question_id]))
+        shapes = plan.step_shapes()
+        return list(map(shapes.take, np.split(np.arange(len(shapes)), plan.regions_per_step.cumsum()[:-1])))
+
+    def operation_column(self, codes: np.ndarray) -> object:
+        import pandas as pd
+
+        return pd.Categorical.from_codes(codes, dtype=self._operation_type)
+
+    @cached_property
+    def _operation_type(self) -> object:
+        import pandas as pd
+
+        return pd.CategoricalDtype(self.operations)
 
     def source(self, name: str) -> SourceRecord:
         if name not in self.sources:
             self.refresh()
         if name not in self.sources:
-            known = f"It has {', '.join(self.sources)}." if self.sources else "Add one with `air score`."
+            known = (
+                f"It has {', '.join(self.sources)}." if self.sources else "Add one with `air_eval.score()`."
+            )
             raise AirError(f"The study has no source {name!r}. {known}")
         return self.sources[name]
 
@@ -140,7 +183,7 @@ class Study:
         record = self.source(name)
         columns = ["question", "question_id", "step", "air_e", *record.metrics]
         scores = self._with_rows(self._own_table(source_files.scores_file(name), columns))
-        scores.insert(4, "operation", operation_column(self.plan.operations[scores["row"]]))
+        scores.insert(4, "operation", self.operation_column(self.plan.operations[scores["row"]]))
         return scores
 
     def frame_scores(self, name: str) -> "DataFrame":
@@ -196,18 +239,23 @@ class Study:
 
     def photo(self, image_id: str) -> Path | None:
         """An image's photo, whose size may differ from its scene's."""
-        return self._photos.get(image_id)
+        return self.photos.find(self._photo_names.get(image_id) or image_id) if self.photos else None
 
     @cached_property
-    def _photos(self) -> dict[str, Path]:
-        from air_eval.formats.photos import list_photos
+    def _photo_names(self) -> dict[str, str | None]:
+        return dict(zip(*self.table(IMAGES, ["image_id", "file"]).to_pydict().values()))
+
+    @cached_property
+    def photos(self) -> "Photos | None":
+        """Read a photo through this, which turns it as the regions need."""
+        from air_eval.formats.photos import Photos
 
         if (images := self._images or self.manifest.images) is None:
-            return {}
-        if not (photos := self.folder / images).is_dir():
-            log.warning(f"{photos}: the study's photos are gone. Say where they are with --images.")
-            return {}
-        return list_photos(photos)
+            return None
+        if not (folder := self.folder / images).is_dir():
+            log.warning(f"{folder}: the study's photos are gone. Say where they are with `images=`.")
+            return None
+        return Photos(folder, turn=self.manifest.conventions.turn_photos)
 
     def require_unchanged(self, seen: Manifest, sources: Iterable[str] | None = None) -> None:
         """Call this after reading. It stops if the sources, by default all, are no longer as `seen`."""
@@ -224,7 +272,10 @@ class Study:
             files.reading(self.folder / name, "a table of a study"),
             pq.ParquetFile(self.folder / name) as file,
         ):
-            return file.read(columns, use_threads=False)
+            if columns is None:
+                return file.read(use_threads=False)
+            stored = file.read([own for own in columns if own in file.schema_arrow.names], use_threads=False)
+            return migration.with_columns(stored, columns, file.metadata.num_rows)
 
     def _own_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """A source's table, which must have been scored on this decomposition."""
@@ -252,16 +303,3 @@ def open_study(study: StudyLike, *, images: PathLike | None = None) -> Study:
         return Study(study.folder, study._temporary, images=images)
     study.refresh()
     return study
-
-
-def operation_column(codes: np.ndarray) -> object:
-    import pandas as pd
-
-    return pd.Categorical.from_codes(codes, dtype=_operation_type())
-
-
-@cache
-def _operation_type() -> object:
-    import pandas as pd
-
-    return pd.CategoricalDtype(OPERATIONS)

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from air_eval.analysis.metrics import METRICS, find_metric, metric_names
+from air_eval.analysis.metrics import find_metric, is_built_in, metric_names
 from air_eval.attention.maps import SourceInfo
-from air_eval.datasets.gqa.programs import OPERATIONS
 from air_eval.errors import AirError, doubt, gathering_doubts, log
 from air_eval.memory import without_garbage_collection
 from air_eval.ragged import reduce_rows
@@ -65,8 +64,8 @@ class Scored:
 
 
 def scorer_of(study: Study, metrics: Sequence[str]) -> Scorer:
-    is_released = study.manifest.protocol == "released"
-    return Scorer(study.plan, study.catalog, tuple(map(find_metric, metrics)), empty_is_flat=is_released)
+    is_flat = study.manifest.conventions.zero_map_is_flat
+    return Scorer(study.plan, study.catalog, tuple(map(find_metric, metrics)), empty_is_flat=is_flat)
 
 
 @without_garbage_collection()
@@ -191,7 +190,7 @@ def _score(
         if signed := int((tally.is_signed | writer.has_signed_frame & tally.has_map).sum()):
             doubt(source.name, f"{signed:,} of {record.scored:,} {SIGNED}")
     record.info = _warned(record.info, doubts)
-    if own := [name for name in metrics if not METRICS.is_built_in(name)]:
+    if own := [name for name in metrics if not is_built_in(name)]:
         probes = zip(own, scorer_of(study, own).probes())
         record.probes = {name: value for name, value in probes if value is not None}
     if keep_maps and record.maps_kept < record.scored:
@@ -207,9 +206,9 @@ def _means(study: Study, record: SourceRecord, tally: Tally, metrics: list[str])
     for metric, values in zip(metrics, tally.values.T):
         scored = ~np.isnan(values)
         operations = study.plan.operations[scored]
-        counts = np.bincount(operations, minlength=len(OPERATIONS)).tolist()
-        sums = np.bincount(operations, values[scored], len(OPERATIONS)).tolist()
-        pairs = zip((*OPERATIONS, "all"), [*sums, sum(sums)], [*counts, sum(counts)])
+        counts = np.bincount(operations, minlength=len(study.operations)).tolist()
+        sums = np.bincount(operations, values[scored], len(study.operations)).tolist()
+        pairs = zip((*study.operations, "all"), [*sums, sum(sums)], [*counts, sum(counts)])
         head = {"source": record.name, "metric": metric, "questions": record.scored, "steps": sum(counts)}
         rows.append(head | {name: total / count if count else np.nan for name, total, count in pairs})
     return rows

@@ -10,9 +10,8 @@ import numpy as np
 
 from air_eval.attention.field import areas
 from air_eval.attention.maps import Maps, SourceInfo
-from air_eval.attention.unions import disjoint
 from air_eval.errors import AirError, doubt, gathering_doubts
-from air_eval.ragged import offsets_of, ranges
+from air_eval.ragged import offsets_of, ranges, reduce_rows
 from air_eval.sources.box_scale import ODD_BOXES
 from air_eval.sources.source import Shard, Source
 from air_eval.study.manifest import SourceRecord
@@ -141,8 +140,8 @@ def _only_source(study: Study, baseline: str) -> str:
     return names[0]
 
 
-def _cut(questions: np.ndarray) -> list[np.ndarray]:
-    return np.split(questions, range(_SHARD, len(questions), _SHARD))
+def _cut(questions: np.ndarray, size: int = _SHARD) -> list[np.ndarray]:
+    return np.split(questions, range(size, len(questions), size))
 
 
 def _ids(study: Study, questions: np.ndarray) -> list[str]:
@@ -197,9 +196,12 @@ def _shuffled(study: Study, source: str, rng: np.random.Generator) -> Iterator[M
 
 def _oracle(study: Study) -> Iterator[Maps]:
     """For each step, 1 on the union of its regions and 0 elsewhere."""
-    for questions in _cut(np.arange(len(study.catalog.ids))):
+    has_masks = study.plan.mask_numbers is not None
+    for questions in _cut(np.arange(len(study.catalog.ids)), _SHARD // 32 if has_masks else _SHARD):
         plan = study.plan.take(questions)
-        counts, pieces = disjoint(plan.regions_per_step, plan.step_boxes()[1])
+        per_step, unions = plan.step_shapes().unions(plan.regions_per_step)
+        per_union, pieces = unions.pieces()
+        counts = reduce_rows(np.add, per_union, per_step, 0).astype(np.int64)
         starts, owners = offsets_of(counts), np.repeat(questions, plan.step_counts)
         # Padding each count to a power of two makes few blocks.
         widths = 1 << np.ceil(np.log2(np.maximum(counts, 1))).astype(np.int64)
@@ -209,4 +211,11 @@ def _oracle(study: Study) -> Iterator[Maps]:
             used = np.arange(kind & 0xFFFFFFFF) < counts[steps, None]
             boxes = np.zeros((*used.shape, 4), np.int16)
             boxes[used] = pieces[ranges(starts[steps], counts[steps])]
-            yield Maps(_ids(study, owners[steps]), used, boxes, np.arange(len(steps)), step=kind >> 32)
+            yield Maps(
+                _ids(study, owners[steps]),
+                used,
+                boxes,
+                np.arange(len(steps)),
+                step=kind >> 32,
+                is_union=has_masks,
+            )

@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from air_eval.analysis.metrics import METRICS
+from air_eval.analysis.metrics import is_metric
 from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError
 from air_eval.study.study import Study
@@ -15,7 +15,7 @@ from air_eval.workflow.baselines import check_unstamped
 def checked_info(study: Study, name: str) -> SourceInfo:
     """A source's description, with the warnings that version 0.1.0 did not store."""
     record = study.source(name)
-    if own := [metric for metric in record.probes if metric in METRICS]:
+    if own := [metric for metric in record.probes if is_metric(metric)]:
         for metric, now in zip(own, scorer_of(study, own).probes()):
             if now is None or not math.isclose(now, record.probes[metric], rel_tol=1e-6, abs_tol=1e-9):
                 raise AirError(f"{name} was scored with another definition of {metric}. Score it again.")

@@ -1,200 +1,209 @@
-"""`decompose`: from GQA's questions and scene graphs to a study."""
+"""`decompose`: from a steps file or a data set to a study."""
 
 import filecmp
+import inspect
+import os
 import uuid
-from collections import Counter
-from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import get_args
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from air_eval import __version__
-from air_eval.datasets.gqa import files as gqa
-from air_eval.datasets.gqa.files import Records
-from air_eval.datasets.gqa.programs import Question
-from air_eval.datasets.gqa.regions import NO_STAND_IN, UNKNOWN_CATEGORY, Corrected
-from air_eval.datasets.gqa.released import Released
-from air_eval.datasets.gqa.scenes import Scenes
-from air_eval.errors import AirError, log
+from air_eval.datasets.producer import Producer
+from air_eval.datasets.registry import DATASETS
+from air_eval.datasets.subsets import Ids, Subset
+from air_eval.errors import AirError
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
+from air_eval.formats.photos import Photos
 from air_eval.memory import without_garbage_collection
 from air_eval.progress import track
 from air_eval.steps.ids import few
 from air_eval.study import revisions
-from air_eval.study.decomposition_files import FILES, Chunk, DecompositionWriter, tabulate
+from air_eval.study.decomposition_files import FILES, PHOTOS, joined_texts, tabulate
+from air_eval.study.decomposition_writer import DecompositionWriter, Digest
 from air_eval.study.folder import Change, changing
-from air_eval.study.manifest import FORMAT_VERSION, InputFile, Manifest, Protocol
+from air_eval.study.manifest import FORMAT_VERSION, InputFile, Manifest
 from air_eval.study.study import Study
 
-NO_SCENE = "no scene graph for its image"
-NO_PROGRAM = "no program"
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from air_eval.datasets.gqa.files import Records
+    from air_eval.datasets.gqa.steps import Protocol
+    from air_eval.datasets.steps_file import Steps
 
 
 @without_garbage_collection()
 def decompose(
     study: PathLike | None,
-    questions: Records,
-    scene_graphs: Records,
+    questions: "Records | None" = None,
+    scene_graphs: "Records | None" = None,
     *,
-    cooccurrence: Records | None = None,
+    steps: "Steps | None" = None,
+    dataset: str | None = None,
     images: PathLike | None = None,
-    protocol: Protocol = "corrected",
+    only: Ids | None = None,
+    exclude: Ids | None = None,
+    cooccurrence: "Records | None" = None,
+    protocol: "Protocol | None" = None,
     replace: bool = False,
     synthetic: bool = False,
 ) -> Study:
     """Find every question's steps and regions, and keep them in the folder `study`.
 
-    With `study=None` the result lives as long as the object returned. The inputs are paths, or the
-    dictionaries that GQA's files hold. `cooccurrence` is the training scene graphs: by default a
-    `train_sceneGraphs.json` beside `scene_graphs`, else `scene_graphs` itself. `replace` lets a
-    different decomposition take the place of one that has scores, which are then deleted.
+    Args:
+        study: With None, the result lives as long as the object returned.
+        questions, scene_graphs: The files of `dataset`. For GQA they may be the dictionaries that those hold.
+        steps: In place of a data set, a steps file, or its records as dictionaries or `Question`s.
+        dataset: A data set's name; by default `gqa`.
+        images: The folder of photos. For a steps file it is by default the file's own.
+        only, exclude: Question ids, or a file of them.
+        cooccurrence: GQA's training scene graphs: by default a `train_sceneGraphs.json` beside
+            `scene_graphs`, else `scene_graphs` itself.
+        protocol: For GQA, `corrected` (the default) or `released`.
+        replace: Let a different decomposition take the place of one that has scores, which are deleted.
+        synthetic: Have every result say that the data are made up.
     """
-    if protocol not in get_args(Protocol):
-        raise AirError(f"{protocol!r} is not a protocol. Choose corrected or released.")
+    named = {"questions": questions, "scene_graphs": scene_graphs, "cooccurrence": cooccurrence}
+    given = {name: value for name, value in (named | {"protocol": protocol}).items() if value is not None}
+    if (steps is None and questions is None) or (steps is not None and (given or dataset)):
+        raise AirError("Give either `steps=` alone, or a data set's `questions=` with what else it needs.")
     if images is not None and not Path(images).is_dir():
-        raise AirError(f"{images}: no such folder of photos. Check --images.")
-    inputs = {
-        "questions": _locate(questions, gqa.QUESTIONS),
-        "scene_graphs": _locate(scene_graphs, gqa.SCENE_GRAPHS),
-    }
-    if cooccurrence is None and not isinstance(inputs["scene_graphs"], Mapping):
-        cooccurrence = gqa.training_graphs_beside(inputs["scene_graphs"][0])
-    has_training = cooccurrence is not None
-    inputs["cooccurrence"] = (
-        inputs["scene_graphs"] if cooccurrence is None else _locate(cooccurrence, gqa.TRAINING_SCENE_GRAPHS)
-    )
-
-    with files.reading(_describe(inputs["scene_graphs"]), "GQA's scene graphs"):
-        scenes = Scenes(gqa.read_scene_graphs(inputs["scene_graphs"]), wraps=protocol == "released")
-    counts = gqa.read_cooccurrence(inputs["cooccurrence"])
-    rules = (Released if protocol == "released" else Corrected)(scenes, counts)
-
+        raise AirError(f"{images}: no such folder of photos. Check `images=`.")
+    dataset, subset = "steps" if steps is not None else (dataset or "gqa").lower(), Subset(only, exclude)
     temporary = None if study is not None else TemporaryDirectory(prefix="air-study-")
     root = Path(temporary.name if temporary else study)  # type: ignore[arg-type]
-    asked_about: set[int] = set()
+
     with changing(root) as change:
-        with DecompositionWriter(change.file, scenes) as writer:
-            chunks = gqa.map_questions(inputs["questions"], partial(_ground, scenes=scenes, rules=rules))
-            for chunk, own_scenes in track(chunks, "Decomposing"):
-                writer.add(chunk)
-                asked_about |= own_scenes
-        with files.naming(_describe(inputs["scene_graphs"])):
-            lost = scenes.count_lost(asked_about)
-        if not writer.questions:
-            raise _nothing_to_score(inputs["questions"], writer.left_out, scenes)
-        writer.require_distinct_ids(_describe(inputs["questions"]))
-        origin = Path(_describe(inputs["cooccurrence"])).name + ("" if has_training else " itself")
+        if steps is None:
+            producer = _open_dataset(dataset, given, images, change)
+        else:
+            from air_eval.datasets.steps_file import read_steps
+
+            producer = read_steps(steps, None if images is None else Photos(images))
+        with DecompositionWriter(change.file, producer.operations, producer.images) as writer:
+            for chunk in track(producer.run(tabulate, subset), "Decomposing"):
+                with files.naming(producer.origin):
+                    writer.add(chunk)
+            subset.conclude()
+            summary = writer.summary(producer.conclude())
+            if not writer.questions:
+                raise AirError(f"{producer.origin}: {producer.explain_nothing(writer.left_out)}")
+            writer.write_images()
+        with files.naming(producer.origin):
+            writer.require_distinct_ids()
+        conventions = producer.conventions
+        photos = root / PHOTOS if change.file(PHOTOS).exists() else images or producer.photo_folder
         manifest = Manifest(
             format_version=FORMAT_VERSION,
             made_with=__version__,
-            protocol=protocol,
-            digest=writer.digest(protocol),
-            cooccurrence=f"{origin} ({counts.scene_count} scenes)",
-            inputs={role: _identify(source) for role, source in inputs.items()},
-            summary=msgspec.structs.replace(writer.summary(), objects_left_out=lost),
-            images=_photo_folder(images, root),
-            synthetic=synthetic,
+            dataset=dataset,
+            settings=producer.settings,
+            conventions=msgspec.structs.replace(conventions, synthetic=synthetic or conventions.synthetic),
+            digest=writer.digest.of(list(summary.operations), conventions),
+            inputs={role: list(map(_identify, paths)) for role, paths in producer.inputs.items()},
+            summary=summary,
+            images=_photo_folder(photos, root),
             stamp=uuid.uuid4().hex,
         )
         _commit(change, manifest, replace)
-    if not has_training:
-        _warn_of_own_scenes(manifest)
     return Study(root, temporary)
 
 
-def _ground(questions: dict[str, Question], scenes: Scenes, rules: Corrected) -> tuple[Chunk, set[int]]:
-    """The steps of some questions with a count of those that have none, and the numbers of their scenes."""
-    kept, programs = {}, []
-    left_out: Counter[str] = Counter()
-    for question_id, question in questions.items():
-        scene = scenes.by_image.get(question.image_id)
-        if scene is None or not question.semantic:
-            left_out[NO_PROGRAM if scene else NO_SCENE] += 1
-        elif reason := rules.rejects(scene):
-            left_out[reason] += 1
-        else:
-            try:
-                programs.append(rules.ground(question, scene))
-            except AirError as error:
-                raise AirError(f"question {question_id!r}: {error}. Mend or remove it.") from error
-            kept[question_id] = question
-    images = {question.image_id for question in questions.values()} & scenes.by_image.keys()
-    return tabulate(kept, programs, scenes, left_out), {scenes.by_image[image].number for image in images}
+def _open_dataset(name: str, given: dict[str, Any], images: PathLike | None, change: Change) -> Producer:
+    """Call a data set's reader with what its parameters ask for."""
 
+    def save_photo(file: str, picture: "Image") -> None:
+        picture.save(change.file(f"{PHOTOS}/{Path(file).name}"))
 
-def _nothing_to_score(questions: gqa.Located, left_out: Counter[str], scenes: Scenes) -> AirError:
-    origin = _describe(questions)
-    if not left_out:
-        return AirError(f"{origin}: holds no questions.")
-    if set(left_out) != {NO_SCENE}:
-        return AirError(f"{origin}: no question can be decomposed: {left_out.most_common(1)[0][0]}.")
-    images = [question.image_id for question in next(gqa.read_questions(questions)).values()]
-    return AirError(
-        f"{origin}: none of its images ({few(list(dict.fromkeys(images)))}) has a scene graph "
-        f"({few(list(scenes.by_image))}).\nGQA has scene graphs for train and val only, so testdev and test "
-        "questions cannot be scored. Give both files of one split."
+    benchmark = DATASETS.find(name)
+    read, parameters = benchmark.read, inspect.signature(benchmark.read).parameters
+    if unfit := [option for option in given if option not in parameters]:
+        raise AirError(f"The data set {name} takes no `{unfit[0]}=`.")
+    photos = None if images is None else Photos(images, turn=benchmark.conventions.turn_photos)
+    paths = {key: Path(value) for key, value in given.items() if key != "protocol" and _is_path(value)}
+    offered = given | paths | {"save_photo": save_photo} | ({"photos": photos} if photos else {})
+    for option, parameter in parameters.items():
+        if option not in offered and parameter.default is parameter.empty:
+            raise AirError(f"The data set {name} needs `{'images' if option == 'photos' else option}=`.")
+    made = read(**{option: value for option, value in offered.items() if option in parameters})
+    if isinstance(made, Producer):
+        return made
+    from air_eval.datasets.from_questions import FromQuestions
+
+    return FromQuestions(
+        origin=str(paths.get("questions", "the questions given")),
+        conventions=benchmark.conventions,
+        inputs={role: [path] for role, path in paths.items()},
+        settings={"dataset": name},
+        records=(("", question) for question in made),
+        photos=photos,
     )
 
 
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
 def _commit(change: Change, manifest: Manifest, replace: bool) -> None:
+    root = change.root
     with revisions.last_look(change) as before:
+        stored_photos = [f"{PHOTOS}/{path.name}" for path in (root / PHOTOS).glob("*")]
         if before is None:
-            if taken := [name for name in FILES if (change.root / name).exists()]:
-                raise AirError(
-                    f"{change.root}: is not a study, yet holds a {taken[0]}. Choose another folder."
-                )
-        elif before.digest == manifest.digest:
-            manifest.sources, manifest.published = before.sources, before.published
+            if taken := [name for name in (*FILES, *stored_photos) if (root / name).exists()]:
+                raise AirError(f"{root}: is not a study, yet holds a {taken[0]}. Choose another folder.")
+        elif before.digest == manifest.digest or (before.sources and _digest_now(root) == manifest.digest):
+            manifest.digest, manifest.sources, manifest.published = (
+                before.digest,
+                before.sources,
+                before.published,
+            )
             manifest.images = manifest.images or before.images
             if _looks_the_same(change, before, manifest):
                 manifest.stamp = before.stamp
         elif before.sources and not replace:
             raise AirError(
-                f"{change.root}: has scores ({few(list(before.sources))}) of a different decomposition.\n"
-                "Choose another folder, or give --replace to delete them with their correlations and report."
+                f"{root}: has scores ({few(list(before.sources))}) of a different decomposition.\n"
+                "Choose another folder, or give `replace=True` to delete them and what was made of them."
             )
-        revisions.commit(change, before, manifest)
+        outdated = [
+            *FILES,
+            *(stored_photos if manifest.images != PHOTOS or change.file(PHOTOS).exists() else ()),
+        ]
+        revisions.commit(change, before, manifest, outdated)
+
+
+def _digest_now(root: Path) -> str | None:
+    """The digest that this version would give a stored decomposition. Format 1 gave another."""
+    try:
+        study, digest = Study(root), Digest()
+        plan, catalog = study.plan, study.catalog
+        answers = [
+            list(own) if len(own) > 1 else first for own, first in zip(catalog.accepted, catalog.answers)
+        ]
+    except AirError:
+        return None
+    digest.add(plan, plan.masks, catalog.images, catalog.sizes, joined_texts(catalog.ids, answers))
+    return digest.of(study.operations, study.manifest.conventions)
 
 
 def _looks_the_same(change: Change, before: Manifest, after: Manifest) -> bool:
     """Whether a report would be the same. The digest covers only what the scores depend on."""
     return all(
-        getattr(before, name) == getattr(after, name) for name in ("cooccurrence", "synthetic", "summary")
+        getattr(before, name) == getattr(after, name) for name in ("settings", "conventions", "summary")
     ) and all(
         (change.root / name).exists() and filecmp.cmp(change.file(name), change.root / name, shallow=False)
         for name in FILES
+        if change.file(name).exists()
     )
 
 
-def _warn_of_own_scenes(manifest: Manifest) -> None:
-    summary = manifest.summary
-    affected = sum(counts.stand_in for counts in summary.operations.values())
-    affected += sum(summary.no_region.get(gap, 0) for gap in (UNKNOWN_CATEGORY, NO_STAND_IN))
-    log.warning(
-        f"No training scene graphs were found, so co-occurrence comes from the scene graphs themselves. This "
-        f"affects {affected:,} steps about absent objects. Give --cooccurrence {gqa.TRAINING_SCENE_GRAPHS}."
-    )
-
-
-def _locate(source: Records, usual: str) -> gqa.Located:
-    return source if isinstance(source, Mapping) else gqa.locate(source, usual)
-
-
-def _describe(source: gqa.Located) -> str:
-    if isinstance(source, Mapping):
-        return gqa.IN_MEMORY
-    return str(source[0] if len(source) == 1 else source[0].parent)
-
-
-def _identify(source: gqa.Located) -> list[InputFile]:
-    paths = [] if isinstance(source, Mapping) else source
-    return [
-        InputFile(str(path.absolute()), (files.archive_of(path) or path).stat().st_size) for path in paths
-    ]
+def _identify(path: Path) -> InputFile:
+    stored = files.archive_of(path) or path
+    return InputFile(str(path.absolute()), stored.stat().st_size if stored.is_file() else 0)
 
 
 def _photo_folder(images: PathLike | None, root: Path) -> str | None:

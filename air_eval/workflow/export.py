@@ -1,4 +1,4 @@
-"""`export`: a source's scores as a file for other tools."""
+"""`export`: a source's scores, or the study's steps, as a file."""
 
 from pathlib import Path
 from typing import Literal
@@ -12,25 +12,33 @@ from air_eval.formats.files import PathLike
 from air_eval.reporting.table import warning_about
 from air_eval.reporting.text import frame_to_csv
 from air_eval.study.publishing import require_outside
-from air_eval.study.study import StudyLike, open_study
+from air_eval.study.records import as_questions
+from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.checks import checked_info
 
 
 def export(
     study: StudyLike,
-    source: str,
+    source: str | None = None,
     out: PathLike | None = None,
     *,
-    format: Literal["att-score", "csv"] | None = None,
+    format: Literal["att-score", "csv", "steps"] | None = None,
     replace: bool = False,
 ) -> DataFrame:
     """A source's steps with their triplets, scores and performance, also written to `out` if given.
 
     `att-score` is the AiR script's `{question id: [[operation, depth, "score"]]}`, the default for `.json`.
+    `steps` takes no source: it writes the study as a steps file, and returns its steps.
     """
-    if format not in ("att-score", "csv", None):
-        raise AirError(f"{format!r} is not a format. Choose att-score or csv.")
+    if format not in ("att-score", "csv", "steps", None):
+        raise AirError(f"{format!r} is not a format. Choose att-score, csv or steps.")
+    if (format == "steps") != (source is None):
+        raise AirError('Name a source for its scores, or give `format="steps"` and none for the steps file.')
     study = open_study(study)
+    if source is None:
+        if out is not None:
+            _write_steps(study, Path(out), replace)
+        return study.steps.copy()
     seen, scores = study.manifest, study.scores(source)
     warnings = checked_info(study, source).warnings
     for text in warnings:
@@ -45,6 +53,8 @@ def export(
         "category",
         "no_region",
     ]
+    if study.steps["words"].fillna("").any():
+        described.append("words")
     steps = study.steps[described].take(scores["row"]).reset_index(drop=True)
     steps = steps.join(scores[["air_e", *study.source(source).metrics]])
     if (answers := study.answers(source)) is not None:
@@ -59,6 +69,18 @@ def export(
         content = _att_score(steps) if is_script else frame_to_csv(steps).encode()
         files.write_files({Path(out): content}, replace)
     return steps
+
+
+def _write_steps(study: Study, out: Path, replace: bool) -> None:
+    if out.suffix.lower() not in (".jsonl", ".json"):
+        raise AirError(f"{out}: a steps file is written as .jsonl or .json. Give such a name.")
+    require_outside(study, out)
+    files.require_free(out, replace)
+    start, between, end = (b"[\n", b",\n", b"\n]\n") if out.suffix.lower() == ".json" else (b"", b"\n", b"\n")
+    with files.replacing(out) as temporary, temporary.open("wb") as file:
+        for number, question in enumerate(as_questions(study)):
+            file.write((between if number else start) + msgspec.json.encode(question))
+        file.write(end)
 
 
 def _att_score(steps: DataFrame) -> bytes:

@@ -44,7 +44,7 @@ def left_out_table(study: Study, index: StepIndex, sources: Sequence[Results]) -
     rows = _reasons("Study", {f"questions: {why}": count for why, count in summary.left_out.items()})
     rows += _reasons("Study", {f"objects: {why}": count for why, count in summary.objects_left_out.items()})
     notes = ["A row that names answers, a time bin or a metric leaves out only that."]
-    if study.manifest.protocol != "released":
+    if study.manifest.settings.get("protocol") != "released":
         rows += _reasons("Study", {f"steps with no region: {why}": n for why, n in summary.no_region.items()})
     elif constant := sum(summary.no_region.values()):
         notes.append(

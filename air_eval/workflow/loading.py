@@ -10,7 +10,6 @@ import pandas as pd
 
 from air_eval.analysis.metrics import METRICS, find_metric, metric_names
 from air_eval.analysis.results import Frames, Results, StepIndex, spread
-from air_eval.datasets.gqa.programs import OPERATIONS
 from air_eval.errors import AirError
 from air_eval.ragged import owners_of
 from air_eval.reporting.escape import without_folders
@@ -27,7 +26,7 @@ def load_index(study: Study) -> StepIndex:
     questions, plan = study.table(QUESTIONS, ["image", "type"]).to_pandas(), study.plan
     return StepIndex(
         question=owners_of(plan.step_counts),
-        operation=pd.Categorical.from_codes(plan.operations, OPERATIONS),
+        operation=pd.Categorical.from_codes(plan.operations, study.operations),
         depth=steps["depth"].to_numpy(),
         region_area=steps["region_area"].to_numpy(float),
         has_region=plan.regions_per_step > 0,

@@ -97,10 +97,10 @@ def _omissions(study: Study) -> list[str]:
 
 
 def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
-    warnings = [SYNTHETIC] * study.manifest.synthetic
+    warnings = [SYNTHETIC] * study.manifest.conventions.synthetic
     if simulated := [source.name for source in sources if source.info.simulated]:
         warnings.append(f"Simulated, not recorded: {', '.join(simulated)}.")
-    if study.manifest.protocol == "released":
+    if study.manifest.settings.get("protocol") == "released":
         warnings.append(
             "Under the released protocol a step with no region scores a constant, which is in the means."
         )
@@ -144,7 +144,7 @@ def report(
     index = load_index(study)
     sources = load_all(study, index)
     found = families(sources)
-    layout = ResultTables(Summaries(index, seed), study.signature, study.manifest.synthetic)
+    layout = ResultTables(Summaries(index, seed), study.signature, study.manifest.conventions.synthetic)
 
     sections = {
         "results": _result_tables(layout, found, sources),

@@ -23,7 +23,7 @@ from air_eval.sources.layouts import as_grids, averaged
 from air_eval.sources.sides import parse_sides
 from air_eval.sources.source import Source
 from air_eval.sources.sweeps import answers_of_each, source_names
-from air_eval.study.study import Study, StudyLike, open_study, operation_column
+from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.adding import KEEP_MAPS_MB, Scored, add_sources, scorer_of, with_doubts
 from air_eval.workflow.attention_files import attention_files, read_attention
 from air_eval.workflow.gaze_files import looks_like_gaze
@@ -200,6 +200,6 @@ def score_maps(
     columns = {
         "question_id": np.array(ids, object)[owners_of(counts)],
         "step": ranges(0, counts),
-        "operation": operation_column(plan.operations[plan.step_rows(questions)]),
+        "operation": study.operation_column(plan.operations[plan.step_rows(questions)]),
     }
     return pd.DataFrame(columns | dict(zip(names, scores.values.T)), copy=False)

@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 
 from air_eval.attention.maps import WHOLE
 from air_eval.columns import as_table, labels, texts, to_arrow
-from air_eval.datasets.gqa.programs import OPERATIONS
 from air_eval.errors import AirError
 from air_eval.grading.performance import Answers
 from air_eval.ragged import ranges
@@ -158,7 +157,7 @@ class SourceWriter(ExitStack):
         named = {
             "question_id": self._ids.take(columns["question"]),
             "step": columns["step"],
-            "operation": texts(OPERATIONS).take(to_arrow(self._plan.operations[rows])),
+            "operation": texts(self._plan.operation_names).take(to_arrow(self._plan.operations[rows])),
         }
         scores = named | self._metric_columns(tally.values[rows]) | {"question": columns["question"]}
         self._write(scores_file(source.name), scores)

@@ -109,7 +109,12 @@ def footnote(study: Study, sources: Sequence[Results]) -> str:
     """What a figure of these sources says at its foot."""
     stored = origin_notes([source for source in sources if source.is_stored])
     return " ".join(
-        [*warning_notes(sources), *stored, *[SYNTHETIC] * study.manifest.synthetic, study.signature]
+        [
+            *warning_notes(sources),
+            *stored,
+            *[SYNTHETIC] * study.manifest.conventions.synthetic,
+            study.signature,
+        ]
     )
 
 

@@ -17,27 +17,39 @@ app = typer.Typer()
 Protocol = Literal["corrected", "released"]
 Baseline = Literal["uniform", "center", "proposals", "shuffled", "oracle"]
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
-ExportFormat = Literal["att-score", "csv"]
+ExportFormat = Literal["att-score", "csv", "steps"]
 StudyFolder = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
 
 
 @app.command()
 def decompose(
     study: StudyFolder,
-    questions: Annotated[Path, typer.Option(help="GQA's questions: JSON, .gz, zip, Parquet or a folder.")],
-    scene_graphs: Annotated[Path, typer.Option(help="GQA's scene graphs of the same split.")],
+    steps: Annotated[
+        Path | None, typer.Option(help="Your own steps or evidence: JSON Lines, JSON, Parquet or CSV.")
+    ] = None,
+    dataset: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="gqa, clevr, shapes, coco, visual-cot or mm-gcot.", show_default="gqa"
+        ),
+    ] = None,
+    questions: Annotated[Path | None, typer.Option(help="The data set's questions.")] = None,
+    scene_graphs: Annotated[
+        Path | None, typer.Option(help="For GQA and CLEVR, the same split's scenes.")
+    ] = None,
+    images: Annotated[Path | None, typer.Option(help="The folder of photos.")] = None,
+    only: Annotated[Path | None, typer.Option(help="A file of the question ids to keep.")] = None,
+    exclude: Annotated[Path | None, typer.Option(help="A file of the question ids to leave out.")] = None,
     cooccurrence: Annotated[
         Path | None,
         typer.Option(
-            help="The training scene graphs.", show_default="train_sceneGraphs.json beside the others"
+            help="GQA's training scene graphs.", show_default="train_sceneGraphs.json beside the others"
         ),
     ] = None,
-    images: Annotated[
-        Path | None, typer.Option(help="The photos, for pictures and pretrained models.")
-    ] = None,
     protocol: Annotated[
-        Protocol, typer.Option(help="`released` gives the numbers of the AiR authors' script.")
-    ] = "corrected",
+        Protocol | None,
+        typer.Option(help="For GQA. `released` gives the AiR authors' numbers.", show_default="corrected"),
+    ] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Delete scores of another decomposition.")
     ] = False,
@@ -50,6 +62,10 @@ def decompose(
         study,
         questions,
         scene_graphs,
+        steps=steps,
+        dataset=dataset,
+        only=only,
+        exclude=exclude,
         cooccurrence=cooccurrence,
         images=images,
         protocol=protocol,
@@ -70,10 +86,12 @@ def decompose(
     rows.append(
         {"operation": "all"} | {column: sum(row[column] for row in rows) for column in list(rows[0])[1:]}
     )
+    if not rows[-1]["with stand-ins"]:
+        rows = [{name: cell for name, cell in row.items() if name != "with stand-ins"} for row in rows]
     print_table(rows, f"{summary.questions:,} questions decomposed into {study}")
     _print_counts("Steps with no region", summary.no_region)
     _print_counts("Questions left out", summary.left_out)
-    _print_counts("Objects left out, which count as absent", summary.objects_left_out)
+    _print_counts("Regions left out, as they cover no pixel", summary.objects_left_out)
     print(made.signature)
 
 
@@ -100,7 +118,8 @@ def score(
         Path | None, typer.Option(help="Its answers or probabilities; for a sweep, a folder of them.")
     ] = None,
     metric: Annotated[
-        list[str] | None, typer.Option(help="Also score mass, pointing or grounding. Repeatable.")
+        list[str] | None,
+        typer.Option(help="Also score mass, pointing, pointing@15 or grounding. Repeatable."),
     ] = None,
     baseline: Annotated[Baseline | None, typer.Option(help="Score a baseline instead of a file.")] = None,
     source: Annotated[str | None, typer.Option(help="The source behind shuffled or proposals.")] = None,
@@ -134,8 +153,8 @@ def score(
 @app.command()
 def export(
     study: StudyFolder,
-    source: Annotated[str, typer.Argument(help="The source's name.")],
     out: Annotated[Path, typer.Option(help="The file to write.")],
+    source: Annotated[str | None, typer.Argument(help="The source's name; none for `steps`.")] = None,
     file_format: Annotated[
         ExportFormat | None,
         typer.Option("--format", help="`att-score` is the AiR authors' JSON.", show_default="by the ending"),
@@ -143,7 +162,7 @@ def export(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite a different file.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write a source's step scores to a file."""
+    """Write a source's step scores to a file, or the study as a steps file."""
     import air_eval
 
     steps = air_eval.export(study, source, out, format=file_format, replace=replace)

@@ -27,8 +27,8 @@ spaces = st.sampled_from(["", " ", "  "])
 @given(words, words, st.lists(st.from_regex(r"[0-9]{1,8}", fullmatch=True), max_size=3), spaces, spaces)
 def test_an_argument_gives_back_its_parts(name, relation, ids, gap, tail):
     ending = f"{gap}({','.join(ids) or '-'}){tail}"
-    selected = interpret(Instruction("select", name + ending, ()))
-    related = interpret(Instruction("verify rel", f"{name},{gap}{relation},{gap}s{ending}", (0,)))
+    selected = interpret(Instruction("select", name + ending, ()), (), 1)
+    related = interpret(Instruction("verify rel", f"{name},{gap}{relation},{gap}s{ending}", (0,)), (0,), 2)
     assert (selected.name, selected.object_ids) == (related.name, related.object_ids) == (name, tuple(ids))
     assert (related.operation, related.attribute) == ("relate", relation)
 
@@ -44,8 +44,8 @@ def test_any_program_gives_steps_or_a_message(lines):
         steps = parse((Instruction("select", "cat (11)", ()), *(Instruction(*line) for line in lines)))
     except AirError:
         return
-    assert all(step.meaning.operation in OPERATIONS for step in steps)
-    assert all(0 <= earlier < number for number, step in enumerate(steps) for earlier in step.dependencies)
+    assert all(step.operation in OPERATIONS for step in steps)
+    assert all(0 <= earlier < number for number, step in enumerate(steps) for earlier in step.after)
 
 
 def test_triplets_and_regions():
@@ -154,7 +154,7 @@ def test_every_way_to_store_gqa_gives_one_study(tmp_path, small_pieces):
         assert study.manifest.digest == expected.manifest.digest
         assert study.steps.equals(expected.steps)
         assert study.questions.equals(expected.questions)
-        assert study.manifest.cooccurrence == "train_sceneGraphs.json (4 scenes)"
+        assert study.manifest.settings["co-occurrence"] == "train_sceneGraphs.json (4 scenes)"
 
 
 @pytest.mark.parametrize("block_bytes", [300, 10**6])

@@ -94,7 +94,7 @@ def test_every_testdev_program_parses(data):
     questions = [
         q for chunk in read_questions(data / "gqa/testdev_questions.json.gz") for q in chunk.values()
     ]
-    steps = [step.meaning for question in questions for step in parse(question.semantic)]
+    steps = [step for question in questions for step in parse(question.semantic)]
     assert len(questions) == 12_579
     assert {step.operation for step in steps} == set(OPERATIONS)
     assert all(step.name for step in steps if step.operation in ("select", "relate"))

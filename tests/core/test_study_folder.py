@@ -89,7 +89,7 @@ def test_scores_never_outlive_their_decomposition(study, grids, tmp_path):
     publish(study, study.manifest, "report", {"index.html": b"old"})
     (study.path / "report/mine.txt").write_text("notes")
     assert list(air_eval.decompose(study.path, QUESTIONS, SCENES).sources) == ["m"]
-    with pytest.raises(AirError, match="--replace"):
+    with pytest.raises(AirError, match="replace=True"):
         air_eval.decompose(study.path, QUESTIONS, SCENES, protocol="released")
 
     shutil.copy(study.path / "scores/m.parquet", tmp_path / "old.parquet")
@@ -121,7 +121,7 @@ def test_any_name_stays_inside_the_study(study, grids, expected, tmp_path, name)
 
 
 def test_a_study_of_a_later_format_is_refused(study):
-    (study.path / "study.json").write_text(json.dumps({"format_version": 2}))
+    (study.path / "study.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(AirError, match="later air-eval"):
         air_eval.open_study(study.path)
 

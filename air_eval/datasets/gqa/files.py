@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from air_eval.datasets.gqa.cooccurrence import Cooccurrence, NameCounts
-from air_eval.datasets.gqa.programs import Question
+from air_eval.datasets.gqa.programs import GqaQuestion
 from air_eval.datasets.gqa.scenes import SceneGraph
 from air_eval.errors import AirError, log
 from air_eval.formats import files
@@ -35,16 +35,16 @@ class _NamesOnly(msgspec.Struct, gc=False):
     objects: dict[str, _NamedObject]
 
 
-def read_questions(source: Records | Located) -> Iterator[dict[str, Question]]:
+def read_questions(source: Records | Located) -> Iterator[dict[str, GqaQuestion]]:
     """Yield the questions some thousands at a time."""
     return map_questions(source, dict, map)
 
 
 def map_questions(
-    source: Records | Located, function: Callable[[dict[str, Question]], R], run: Run = in_parallel
+    source: Records | Located, function: Callable[[dict[str, GqaQuestion]], R], run: Run = in_parallel
 ) -> Iterator[R]:
     """Apply a function to each chunk of questions, in the worker that decodes it."""
-    return _map(source, Question, "GQA's questions", QUESTIONS, function, run)
+    return _map(source, GqaQuestion, "GQA's questions", QUESTIONS, function, run)
 
 
 def read_scene_graphs(source: Records | Located) -> Iterator[dict[str, SceneGraph]]:

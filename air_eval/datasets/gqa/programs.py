@@ -22,7 +22,7 @@ class QuestionTypes(msgspec.Struct, gc=False, frozen=True):
     structural: str | None = None
 
 
-class Question(msgspec.Struct, gc=False, rename={"image_id": "imageId"}):
+class GqaQuestion(msgspec.Struct, gc=False, rename={"image_id": "imageId"}):
     """The fields of a GQA question that are read. Test questions have no program and no answer."""
 
     image_id: str
@@ -32,23 +32,21 @@ class Question(msgspec.Struct, gc=False, rename={"image_id": "imageId"}):
     types: QuestionTypes | None = None
 
 
-class Meaning(msgspec.Struct, gc=False):
+class ProgramStep(msgspec.Struct, gc=False):
     """What one instruction says, before it meets a scene."""
 
     operation: str
     """One of `OPERATIONS`, or `exist`."""
     attribute: str
+    instruction: Instruction
+    after: tuple[int, ...]
+    """Numbers of earlier steps."""
+    depth: int
     name: str = ""
     """The argument's own word for the object of a select or relate."""
     object_ids: tuple[str, ...] = ()
-
-
-class Step(msgspec.Struct, gc=False):
-    meaning: Meaning
-    dependencies: tuple[int, ...]
-    """Numbers of earlier steps."""
-    depth: int
-    instruction: Instruction
+    combine: str = "mean"
+    words: str = ""
 
 
 def split_argument(argument: str) -> tuple[str, tuple[str, ...]]:
@@ -83,22 +81,25 @@ def classify(operation: str, dependency_count: int) -> tuple[str, str]:
     return "verify" if verb == "choose" else verb, topic
 
 
-def interpret(instruction: Instruction) -> Meaning:
-    operation, topic = classify(instruction.operation, len(instruction.dependencies))
+def interpret(instruction: Instruction, after: tuple[int, ...], depth: int) -> ProgramStep:
+    operation, topic = classify(instruction.operation, len(after))
     if operation == "select":
-        return Meaning(operation, "", *split_argument(instruction.argument))
+        return ProgramStep(operation, "", instruction, after, depth, *split_argument(instruction.argument))
     if operation == "relate":
         words, object_ids = split_argument(instruction.argument)
         name, _, rest = words.partition(",")
-        return Meaning(operation, rest.rsplit(",", 1)[0].strip(), name.strip(), object_ids)
-    return Meaning(operation, topic if operation == "compare" and topic else instruction.argument.strip())
+        attribute = rest.rsplit(",", 1)[0].strip()
+        return ProgramStep(operation, attribute, instruction, after, depth, name.strip(), object_ids)
+    attribute = topic if operation == "compare" and topic else instruction.argument.strip()
+    combine = "max" if operation == "or" else "mean"
+    return ProgramStep(operation, attribute, instruction, after, depth, "", (), combine)
 
 
-def parse(program: tuple[Instruction, ...]) -> list[Step]:
+def parse(program: tuple[Instruction, ...]) -> list[ProgramStep]:
     """The steps of a program. `exist` makes none: what depended on it depends on its dependency."""
     if len(program) > MAX_STEPS:
         raise AirError(f"its program has {len(program):,} operations, and the limit is {MAX_STEPS}")
-    steps: list[Step] = []
+    steps: list[ProgramStep] = []
     step_of: list[int] = []
     for position, instruction in enumerate(program):
         dependencies: tuple[int, ...] = ()
@@ -110,10 +111,10 @@ def parse(program: tuple[Instruction, ...]) -> list[Step]:
             dependencies += (number,)
             if steps[number].depth > depth:
                 depth = steps[number].depth
-        meaning = interpret(instruction)
-        if meaning.operation == "exist":
+        step = interpret(instruction, dependencies, depth + 1)
+        if step.operation == "exist":
             step_of.append(dependencies[0])
         else:
             step_of.append(len(steps))
-            steps.append(Step(meaning, dependencies, depth + 1, instruction))
+            steps.append(step)
     return steps

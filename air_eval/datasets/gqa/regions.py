@@ -5,28 +5,14 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from air_eval.datasets.gqa.cooccurrence import Cooccurrence
-from air_eval.datasets.gqa.programs import Meaning, Question, Step, parse
+from air_eval.datasets.gqa.programs import GqaQuestion, ProgramStep, parse
 from air_eval.datasets.gqa.scenes import Scene, SceneObject, Scenes
-
-MAX, MEAN, STEP, CONSTANT = range(4)
-"""The kinds of term: the max or the mean over some objects, an earlier step's score, a number."""
+from air_eval.steps.plan import MAX, MEAN, STEP, Grounded, Objects, Part
 
 WHOLE_SCENE = "about the whole scene"
 UNKNOWN_CATEGORY = "absent category that the co-occurrence scenes never show"
 NO_STAND_IN = "absent category with no stand-in in the scene"
 NOTHING_ABOVE = "the steps that it depends on leave it none"
-
-Objects = tuple[int, ...]
-
-
-class Term(msgspec.Struct, gc=False):
-    """One part of a step's score. A step takes the mean of its terms; `or` takes their max."""
-
-    kind: int
-    objects: Objects
-    """The regions behind the term."""
-    value: float = 0
-    """The constant, or the number of the earlier step."""
 
 
 class Category(msgspec.Struct, gc=False):
@@ -36,23 +22,15 @@ class Category(msgspec.Struct, gc=False):
     names: tuple[str, ...] = ()
     objects: Objects = ()
     """Empty for an absent category."""
-    terms: tuple[Term, ...] = ()
+    terms: tuple[Part, ...] = ()
     gap: str | None = None
     """Why there is no region, if there is none."""
 
 
-class Grounded(msgspec.Struct, gc=False):
-    """A step in its scene."""
-
-    step: Step
+class InScene(Grounded, gc=False):
+    step: ProgramStep  # type: ignore[assignment]
     category: Category
     handed_on: Objects
-    terms: tuple[Term, ...]
-    label: str
-    regions: Objects
-    """All that the score looks at."""
-    stand_in: bool
-    gap: str | None
 
 
 def union(first: Objects, second: Objects) -> Objects:
@@ -66,7 +44,7 @@ class Corrected:
         self.objects = scenes.objects
         self.cooccurrence = cooccurrence
         self._partners: dict[str, list[str]] = {}
-        self._rules: dict[str, Callable[[Step, Scene, list[Grounded]], Grounded]] = {
+        self._rules: dict[str, Callable[[ProgramStep, Scene, list[InScene]], InScene]] = {
             "select": self.select,
             "relate": self.relate,
             "filter": self.filter,
@@ -81,24 +59,24 @@ class Corrected:
         """Why questions on this scene are left out, if they are."""
         return None
 
-    def steps(self, question: Question) -> list[Step]:
+    def steps(self, question: GqaQuestion) -> list[ProgramStep]:
         return parse(question.semantic or ())
 
-    def ground(self, question: Question, scene: Scene) -> list[Grounded]:
-        done: list[Grounded] = []
+    def ground(self, question: GqaQuestion, scene: Scene) -> list[InScene]:
+        done: list[InScene] = []
         for step in self.steps(question):
-            done.append(self._rules[step.meaning.operation](step, scene, done))
+            done.append(self._rules[step.operation](step, scene, done))
         return done
 
-    def category(self, meaning: Meaning, scene: Scene) -> Category:
-        names = [scene.name_of[i] for i in meaning.object_ids if i in scene.name_of]
+    def category(self, step: ProgramStep, scene: Scene) -> Category:
+        names = [scene.name_of[i] for i in step.object_ids if i in scene.name_of]
         if names:
             return present(names, scene)
-        if meaning.name == "scene":
+        if step.name == "scene":
             return Category("scene", gap=WHOLE_SCENE)
-        if meaning.name in scene.named:
-            return present([meaning.name], scene)
-        return self.absent(meaning.name, meaning.name, scene)
+        if step.name in scene.named:
+            return present([step.name], scene)
+        return self.absent(step.name, step.name, scene)
 
     def absent(self, label: str, name: str, scene: Scene, *, latest_first: bool = False) -> Category:
         """A category that the scene lacks, scored by the mean of what usually comes with `name`."""
@@ -110,54 +88,54 @@ class Corrected:
         stand_ins = tuple([o for partner in self._partners[name] if partner in named for o in named[partner]])
         if not stand_ins:
             return Category(label, gap=NO_STAND_IN)
-        return Category(label, terms=(Term(MEAN, stand_ins),))
+        return Category(label, terms=(Part(MEAN, stand_ins),))
 
-    def select(self, step: Step, scene: Scene, done: list[Grounded]) -> Grounded:
-        category = self.category(step.meaning, scene)
+    def select(self, step: ProgramStep, scene: Scene, done: list[InScene]) -> InScene:
+        category = self.category(step, scene)
         return about(step, category, category.objects, category.terms)
 
-    def relate(self, step: Step, scene: Scene, done: list[Grounded]) -> Grounded:
-        return self.join(step, self.category(step.meaning, scene), done, maxima(step, done))
+    def relate(self, step: ProgramStep, scene: Scene, done: list[InScene]) -> InScene:
+        return self.join(step, self.category(step, scene), done, maxima(step, done))
 
-    def filter(self, step: Step, scene: Scene, done: list[Grounded]) -> Grounded:
-        above = done[step.dependencies[0]]
+    def filter(self, step: ProgramStep, scene: Scene, done: list[InScene]) -> InScene:
+        above = done[step.after[0]]
         if not above.category.objects:
             return about(step, above.category, above.handed_on, above.category.terms)
         pool = of_category(above.handed_on, above.category.objects)
-        kept = self.having(step.meaning.attribute, pool, scene) or pool
-        return about(step, above.category, kept, (Term(MAX, kept),))
+        kept = self.having(step.attribute, pool, scene) or pool
+        return about(step, above.category, kept, (Part(MAX, kept),))
 
-    def inspect(self, step: Step, scene: Scene, done: list[Grounded]) -> Grounded:
+    def inspect(self, step: ProgramStep, scene: Scene, done: list[InScene]) -> InScene:
         """A query or a verify."""
-        above = done[step.dependencies[0]]
+        above = done[step.after[0]]
         category = above.category
         if above.handed_on is category.objects or not category.objects:
             return about(step, category, above.handed_on, category.terms)
         pool = of_category(above.handed_on, category.objects)
-        return about(step, category, above.handed_on, (Term(MAX, pool),))
+        return about(step, category, above.handed_on, (Part(MAX, pool),))
 
-    def compare(self, step: Step, scene: Scene, done: list[Grounded]) -> Grounded:
-        above = done[step.dependencies[0]]
-        if len(step.dependencies) > 1 or not above.category.objects:
+    def compare(self, step: ProgramStep, scene: Scene, done: list[InScene]) -> InScene:
+        above = done[step.after[0]]
+        if len(step.after) > 1 or not above.category.objects:
             return self.join(step, None, done, maxima(step, done))
         pools = [of_category(above.handed_on, scene.named[name]) for name in above.category.names]
-        return self.join(step, None, done, tuple(Term(MAX, pool) for pool in pools if pool))
+        return self.join(step, None, done, tuple(Part(MAX, pool) for pool in pools if pool))
 
-    def combine(self, step: Step, scene: Scene, done: list[Grounded]) -> Grounded:
+    def combine(self, step: ProgramStep, scene: Scene, done: list[InScene]) -> InScene:
         """An `and` or an `or`."""
-        terms = tuple([Term(STEP, done[d].regions, d) for d in step.dependencies if done[d].terms])
+        terms = tuple([Part(STEP, done[d].regions, d) for d in step.after if done[d].terms])
         return self.join(step, None, done, terms)
 
     def join(
-        self, step: Step, category: Category | None, done: list[Grounded], terms: tuple[Term, ...]
-    ) -> Grounded:
+        self, step: ProgramStep, category: Category | None, done: list[InScene], terms: tuple[Part, ...]
+    ) -> InScene:
         """A step that gathers the regions of its dependencies, and of its own category if it has one."""
         handed_on: Objects = ()
-        for number in step.dependencies:
+        for number in step.after:
             handed_on = union(handed_on, done[number].handed_on)
         if category is None:
-            category = done[step.dependencies[0]].category
-            label = " and ".join([done[number].label for number in step.dependencies])
+            category = done[step.after[0]].category
+            label = " and ".join([done[number].label for number in step.after])
         else:
             handed_on, terms, label = (
                 union(handed_on, category.objects),
@@ -170,7 +148,7 @@ class Corrected:
             regions = union(regions, term.objects)
             stand_in |= term.kind == MEAN or (term.kind == STEP and done[int(term.value)].stand_in)
         gap = None if regions else category.gap or NOTHING_ABOVE
-        return Grounded(step, category, handed_on, terms, label, regions, stand_in, gap)
+        return InScene(step, terms, label, regions, stand_in, gap, category, handed_on)
 
     def having(self, attribute: str, pool: Objects, scene: Scene) -> Objects:
         """The objects of `pool` that have an attribute or, for `not(a)`, lack it."""
@@ -200,23 +178,23 @@ def present(names: Sequence[str], scene: Scene) -> Category:
     else:
         names = list(dict.fromkeys(names))
         objects = tuple(o for name in names for o in scene.named[name])
-    return Category(", ".join(names), tuple(names), objects, (Term(MAX, objects),))
+    return Category(", ".join(names), tuple(names), objects, (Part(MAX, objects),))
 
 
-def about(step: Step, category: Category, handed_on: Objects, terms: tuple[Term, ...]) -> Grounded:
+def about(step: ProgramStep, category: Category, handed_on: Objects, terms: tuple[Part, ...]) -> InScene:
     """A step that looks at one category, with one term at most."""
     regions = terms[0].objects if terms else ()
     gap = None if regions else category.gap or NOTHING_ABOVE
     stand_in = bool(regions) and terms[0].kind == MEAN
-    return Grounded(step, category, handed_on, terms, category.label, regions, stand_in, gap)
+    return InScene(step, terms, category.label, regions, stand_in, gap, category, handed_on)
 
 
-def maxima(step: Step, done: list[Grounded]) -> tuple[Term, ...]:
+def maxima(step: ProgramStep, done: list[InScene]) -> tuple[Part, ...]:
     """The max over each dependency's regions or, where it hands on none, its score."""
     return tuple(
         [
-            Term(MAX, done[d].handed_on) if done[d].handed_on else Term(STEP, done[d].regions, d)
-            for d in step.dependencies
+            Part(MAX, done[d].handed_on) if done[d].handed_on else Part(STEP, done[d].regions, d)
+            for d in step.after
             if done[d].terms
         ]
     )

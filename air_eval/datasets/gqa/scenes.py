@@ -6,13 +6,9 @@ from collections.abc import Iterable, Mapping, Set
 import msgspec
 import numpy as np
 
+from air_eval.datasets.producer import NO_AREA, OUTSIDE, require_few_faults
 from air_eval.errors import AirError
 from air_eval.limits import MAX_IMAGE_SIDE
-
-_OUTSIDE, _NO_AREA = "a box outside the scene", "a box with no area"
-_A_FEW = 2
-_MOST_LOST = {_OUTSIDE: 0.02, _NO_AREA: 0.25}
-"""Shares of the objects. GQA has about one of each in 10,000."""
 
 
 class SceneObject(msgspec.Struct, gc=False):
@@ -62,13 +58,8 @@ class Scenes:
         lost = [(reason, where) for number, reason, where in self._lost if number in numbers]
         total = len(lost) + sum(len(s.name_of) for s in self.by_image.values() if s.number in numbers)
         counts = Counter(reason for reason, _ in lost)
-        for reason, count in counts.items():
-            if count > _A_FEW + _MOST_LOST[reason] * total:
-                first = next(where for why, where in lost if why == reason)
-                raise AirError(
-                    f"{count:,} of the {total:,} objects in the questions' scenes have {reason}, "
-                    f"as in {first}.\nGive x, y, w and h in the pixels of each scene's own width and height."
-                )
+        mend = "Give x, y, w and h in the pixels of each scene's own width and height."
+        require_few_faults(counts, dict(reversed(lost)), total, "objects in the questions' scenes", mend)
         return dict(counts)
 
     def _add(self, graphs: Mapping[str, SceneGraph], wraps: bool) -> np.ndarray:
@@ -107,9 +98,7 @@ class Scenes:
                         f"{image_id!r}, which is {graph.width}×{graph.height} and has object {object_id!r} "
                         f"at {thing.x:g}, {thing.y:g} with a size of {thing.w:g}×{thing.h:g}"
                     )
-                    self._lost.append(
-                        (len(self.by_image), _OUTSIDE if number in outside else _NO_AREA, where)
-                    )
+                    self._lost.append((len(self.by_image), OUTSIDE if number in outside else NO_AREA, where))
                 number += 1
             incomplete = len(name_of) < len(graph.objects)
             self.by_image[image_id] = Scene(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from air_eval.datasets.gqa.files import read_questions
-from air_eval.datasets.gqa.programs import Question
+from air_eval.datasets.gqa.programs import GqaQuestion
 from air_eval.errors import AirError, log
 from air_eval.models.data.dataset import DataFiles, Dataset, Images
 from air_eval.models.data.programs import Programs
@@ -56,7 +56,7 @@ def programs_of(question_ids: list[str], studies: list[Study]) -> Programs:
     ids, lengths, operations, counts, boxes = [], [], [], [], []
     for study in studies:
         question = study.steps["question"].to_numpy()
-        offsets, regions = study.plan.step_boxes()
+        offsets, regions = offsets_of(study.plan.regions_per_step), study.plan.step_shapes().bounds
         sizes = np.tile(study.catalog.sizes, 2).astype(np.float32)
         ids += study.catalog.ids
         lengths.append(np.bincount(question, minlength=len(sizes)))
@@ -77,7 +77,7 @@ def programs_of(question_ids: list[str], studies: list[Study]) -> Programs:
     )
 
 
-def _type(question: Question) -> str | None:
+def _type(question: GqaQuestion) -> str | None:
     return question.types.structural if question.types else None
 
 

@@ -1,0 +1,90 @@
+"""From a record as a file or a program holds it to a checked `Question`."""
+
+import json
+import os
+import posixpath
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from air_eval.errors import AirError
+from air_eval.formats.cells import is_null
+from air_eval.steps.question import Question
+
+_SIMPLE = frozenset((str, int, bool))
+_NUMBERS = frozenset((int, float))
+
+
+def plain(record: Any) -> dict[str, Any]:
+    """A record of built-in types, without the nulls that a table has for what a row lacks."""
+    if isinstance(record, str):
+        try:
+            record = json.loads(record, object_pairs_hook=_object)
+        except json.JSONDecodeError as error:
+            raise AirError(f"it is not JSON ({error.msg}, at column {error.colno}).") from error
+    else:
+        record = _plain(record)
+    if not isinstance(record, dict):
+        raise AirError("a question must be an object, with `question_id`, `image`, and `steps` or `regions`.")
+    return record
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(dict(pairs)) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise AirError(f"`{next(key for key in keys if keys.count(key) > 1)}` is given twice. Keep one.")
+    return {key: value for key, value in pairs if value is not None and value == value}
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in _SIMPLE:
+        return value
+    if isinstance(value, list | tuple):
+        return list(value) if set(map(type, value)) <= _NUMBERS else list(map(_plain, value))
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, Mapping):
+        return {key: own if key == "mask" else _plain(own) for key, own in value.items() if not is_null(own)}
+    if isinstance(value, bytes | os.PathLike):
+        return os.fsdecode(value)
+    return _plain(value.tolist()) if hasattr(value, "tolist") else value
+
+
+def question_id_of(fields: Mapping[str, Any]) -> str:
+    given = fields.get("question_id")
+    is_number = type(given) in _NUMBERS and float(given).is_integer()  # type: ignore[arg-type]
+    if not (is_number or (isinstance(given, str) and given.strip())):
+        raise AirError(
+            f"it needs a `question_id`, as text. Its fields are {', '.join(map(str, fields))[:200]}."
+        )
+    return _text(given)
+
+
+def as_question(fields: Mapping[str, Any]) -> Question:
+    mended: dict[str, Any] = {"question_id": question_id_of(fields)}
+    mended |= {name: _text(fields[name]) for name in ("image", "image_id") if name in fields}
+    if (answer := fields.get("answer")) is not None:
+        answers = [
+            _text(one) for one in (answer if isinstance(answer, list) else [answer]) if not is_null(one)
+        ]
+        mended["answer"] = answers if len(answers) > 1 else next(iter(answers), None)
+    if isinstance(tags := fields.get("tags"), dict):
+        mended["tags"] = {name: _text(value) for name, value in tags.items() if value != ""}
+    try:
+        question = msgspec.convert({**fields, **mended}, Question, strict=False)
+    except msgspec.ValidationError as error:
+        raise AirError(f"{str(error).replace('`$.', '`')}.") from error
+    if not question.image:
+        raise AirError("its `image` is empty. Give the photo's name.")
+    question.image = posixpath.normpath(question.image.replace("\\", "/"))
+    return question
+
+
+def _text(value: Any) -> Any:
+    """Numbers and flags as people write them."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return str(value).removesuffix(".0")
+    return value.strip() if isinstance(value, str) else value
