@@ -61,12 +61,12 @@ def _name(ids: Ids | None) -> str:
 
 def _read_ids(source: Any) -> set[str]:
     """One id a line, a table with a column of ids, a list, or an object's keys."""
-    from air_eval.formats.tables import _as_text, header_key, load_json, read_table
+    from air_eval.formats.tables import decoded, header_key, load_json, read_table
 
     content, origin = load_json(source, "the ids given")
     if isinstance(content, Path) and files.suffix(content) not in (".parquet", ".pq"):
         with files.reading(content, "a list of ids"):
-            lines = [line.strip() for line in _as_text(files.read_bytes(content)) if line.strip()]
+            lines = [line.strip() for line in decoded(files.read_bytes(content)) if line.strip()]
         is_header = bool(lines) and header_key(lines[0].strip('"')) in map(header_key, _COLUMNS["id"])
         if not is_header and not any(mark in line for line in lines[:1] for mark in ",;\t"):
             content = [line.strip('"') for line in lines]

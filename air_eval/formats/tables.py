@@ -100,7 +100,7 @@ def load_json(source: Any, origin: str) -> tuple[Any, str]:
 def _read_documents(path: Path) -> Any:
     """A JSON file's value, or the list of a JSON Lines file's. NaN is allowed, as Python writes it."""
     with reading(path, "JSON"):
-        text = _as_text(read_bytes(path, limits.MAX_TABLE_BYTES)).read().rstrip()
+        text = decoded(read_bytes(path, limits.MAX_TABLE_BYTES)).read().rstrip()
         # Each comma is a value to come, and a record has several.
         check_rows(max(text.count("{"), text.count("["), text.count(",") // _VALUES_IN_A_ROW))
         # Only the first value can be keyed by id; a hook on every record would double the time.
@@ -114,7 +114,7 @@ def _read_documents(path: Path) -> Any:
     return documents[0] if len(documents) == 1 else documents
 
 
-def _as_text(content: bytes) -> IO[str]:
+def decoded(content: bytes) -> IO[str]:
     from charset_normalizer import from_bytes
 
     # EyeLink's Data Viewer writes UTF-16, and Excel on Windows cp1252.
@@ -181,7 +181,7 @@ def _find_header(text: str, wanted: Wanted) -> tuple[int, str, list[str]]:
 def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Columns:
     content = read_bytes(path, limits.MAX_TABLE_BYTES)
     check_rows(content.count(b"\n") or content.count(b"\r"))
-    text = _as_text(content)
+    text = decoded(content)
     try:
         above, delimiter, header = _find_header(text.read(2_000_000), wanted)
         text.seek(0)

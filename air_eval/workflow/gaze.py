@@ -15,7 +15,7 @@ from air_eval.attention.fixations import NO_BIN, fixation_maps, time_bins
 from air_eval.attention.maps import SourceInfo
 from air_eval.columns import labels, to_arrow
 from air_eval.errors import AirError, doubt, gathering_doubts, log
-from air_eval.gaze.groups import group_names
+from air_eval.gaze.groups import group_info, group_names
 from air_eval.gaze.layout import TableLayout
 from air_eval.gaze.recording import Recording
 from air_eval.grading.answer_checks import check_missing
@@ -131,7 +131,7 @@ def gaze_sources(
                     names[group],
                     origin,
                     shards,
-                    info,
+                    group_info(info, group),
                     _among(accuracy, seen, catalog),
                     dict(+left_out),
                     kept,

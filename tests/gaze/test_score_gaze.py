@@ -40,6 +40,7 @@ def dense_air_e(*fixations):
 def test_three_sources_with_bins_accuracy_and_fixations(study):
     score_gaze(study, TRIALS, simulated=True)
     assert list(study.sources) == ["H-Tot", "H-Cor", "H-Inc"]
+    assert [source.all_were_right for source in study.sources.values()] == [None, True, False]
     right, wrong = [(60, 60), (40, 90), (200, 30), (70, 50)], [(200, 200), (120, 130)]
     for name, fixations in [("H-Tot", right + wrong), ("H-Cor", right), ("H-Inc", wrong)]:
         assert study.scores(name).query("question_id == '0123'")["air_e"].iloc[0] == dense_air_e(*fixations)

@@ -8,7 +8,7 @@ from pathlib import Path
 from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.errors import AirError, log
 from air_eval.formats.arrays import read_arrays
-from air_eval.gaze.groups import group_names
+from air_eval.gaze.groups import group_info, group_names
 from air_eval.sources.keyed import Request, keyed_shards
 from air_eval.sources.source import Shard, Source
 
@@ -45,7 +45,8 @@ def read(path: Path, request: Request) -> list[Source] | None:
             folders = (root / parent / f"{folder}_{frame}s" for parent in ("temporal_maps", "temporal_map"))
             binned = next(filter(None, (_shards(f, request, required=False) for f in folders)), None)
             shards += [partial(_as_frame, frame, shard) for shard in (binned[0] if binned else ())]
-        sources.append(Source(name, str(path), shards, INFO, answers, left_out, siblings=(*names.values(),)))
+        info = group_info(INFO, group)
+        sources.append(Source(name, str(path), shards, info, answers, left_out, siblings=(*names.values(),)))
     return sources
 
 
