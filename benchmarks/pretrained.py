@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 from air_eval.analysis.statistics import mean_intervals, paired_differences
 from air_eval.attending import attend
 from air_eval.formats.journal import open_journal
-from air_eval.formats.photos import list_photos
+from air_eval.formats.photos import Photos
 from air_eval.progress import track
 from air_eval.reporting.style import GREY, MARKERS, PAGE_WIDTH, figure_bytes, paper_style
 from air_eval.reporting.table import Block, Cell, Row, Table
@@ -205,7 +205,8 @@ def write_new(study: Study, out: Path) -> None:
 
 def report_new(gqa: Path, new: Path, out: Path) -> None:
     """As `air attend` and `air score` would. No accuracy, as the questions are no fair sample."""
-    photos = list_photos(new / "images").keys() - list_photos(gqa / "images").keys()
+    photos, chosen_on = ({path.stem for path in Photos(one / "images").paths()} for one in (new, gqa))
+    photos -= chosen_on
     questions = json.loads((new / "questions.json").read_bytes())
     study = decompose(
         None,

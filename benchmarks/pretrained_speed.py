@@ -21,8 +21,8 @@ import torch
 from PIL.Image import Image
 
 from air_eval.attending import attend
-from air_eval.formats.photos import list_photos, read_photo
-from air_eval.grading.answers import normalise_answer
+from air_eval.formats.photos import Photos, read_photo
+from air_eval.grading.rules import normalise_answer
 from air_eval.vlm.blip import Blip
 from air_eval.vlm.loading import load_pretrained
 from air_eval.vlm.replies import MAX_REPLY_TOKENS
@@ -63,7 +63,8 @@ def usual(adapter: Any, photo: Image, question: str) -> tuple[np.ndarray, str]:
 
 
 def run(gqa: Path, model: str, resolution: int | None, is_usual: bool) -> Run:
-    photos, everything = list_photos(gqa / "images"), json.loads((gqa / "questions.json").read_bytes())
+    photos = {path.stem: path for path in Photos(gqa / "images").paths()}
+    everything = json.loads((gqa / "questions.json").read_bytes())
     asked = [one for one in everything.values() if one.get("question") and one["imageId"] in photos]
     image_id = asked[0]["imageId"]
     # Real questions, all put to the first one's photo.

@@ -15,16 +15,18 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from air_eval.errors import AirError
-from air_eval.grading.answers import compare_answers, normalise_answer
+from air_eval.grading.rules import EXACT, Right, Rule, accepted, compare_answers, normalise_answer
 from air_eval.reporting.escape import without_folders
 from air_eval.runtime.devices import computing
 from air_eval.runtime.precision import in_float32
 from air_eval.vlm.geometry import Layout
 from air_eval.vlm.recorder import Extra, Recorder
-from air_eval.vlm.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply
+from air_eval.vlm.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply, wordings
 
 GENERIC_PROMPT = "Write a general description of the image."
 LESS_MEMORY = '`precision="bfloat16"`, a smaller model or another `device=`'
+TOKENS_AT_ONCE = 1024
+"""Each token of the answers that are scored together takes a row as long as the vocabulary."""
 
 Seen = TypeVar("Seen")
 """What a family keeps of an image for all of its questions."""
@@ -46,7 +48,7 @@ class Reading:
     layout: Layout
     answer: str | None
     probability: float
-    """Of the right answer; NaN where that is unknown, and where the model is still thinking."""
+    """Of a right answer; NaN where none is known, and where the model is still thinking."""
     heads: np.ndarray
     """(layers, heads, tokens)."""
     generic: np.ndarray | None = None
@@ -122,21 +124,34 @@ class Adapter(ABC, Generic[Seen, Asked]):
         self,
         image: Encoded[Seen],
         questions: Sequence[str],
-        right_answers: Sequence[str | None],
+        right_answers: Sequence[Right],
         extras: Collection[Extra] = (),
+        rule: Rule = EXACT,
     ) -> list[Reading]:
         """Answer a batch of questions about one image, and record where the model looks."""
         with self._computing(f"a lower `batch_size=`, {LESS_MEMORY}"):
-            return self._read(image, questions, right_answers, extras)
+            return self._read(image, questions, right_answers, extras, rule)
 
     @torch.no_grad()
     def probability(
-        self, image: Encoded[Seen], question: str, answer: str | None, earlier: Sequence[int] = ()
+        self,
+        image: Encoded[Seen],
+        question: str,
+        right: Right,
+        earlier: Sequence[int] = (),
+        rule: Rule = EXACT,
     ) -> float:
         """`Reading.probability` alone. The tokens of an `earlier` reply count as the model's own do."""
         with self._computing(LESS_MEMORY):
             asked = self._ask(image.seen, [question], ())[0]
-            return self._probabilities(asked, self._replies(asked), [answer], earlier)[0]
+            return self._probabilities(asked, self._replies(asked), [right], rule, earlier)[0]
+
+    def is_too_long(self, right: Right, rule: Rule) -> bool:
+        """Whether there are right answers, but a reply would be cut off before the end of each."""
+        lengths = (
+            len(self.tokenizer.encode(text, add_special_tokens=False)) for text in wordings(right, rule)
+        )
+        return min(lengths, default=0) > MAX_ANSWER_TOKENS
 
     @contextmanager
     def _computing(self, advice: str) -> Iterator[None]:
@@ -148,8 +163,9 @@ class Adapter(ABC, Generic[Seen, Asked]):
         self,
         image: Encoded[Seen],
         questions: Sequence[str],
-        right_answers: Sequence[str | None],
+        right_answers: Sequence[Right],
         extras: Collection[Extra],
+        rule: Rule,
     ) -> list[Reading]:
         if "generic" in extras and image.generic is None:
             with torch.no_grad():
@@ -158,7 +174,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
             asked, recorder, embeddings = self._ask(image.seen, questions, extras)
         with torch.no_grad():
             replies = self._replies(asked)
-            probabilities = self._probabilities(asked, replies, right_answers)
+            probabilities = self._probabilities(asked, replies, right_answers, rule)
             arrays = {"heads": _by_layer(recorder.heads)}
             if "rollout" in extras:
                 arrays["rollout"] = self._rollout(image.seen, recorder).cpu().numpy()
@@ -191,36 +207,45 @@ class Adapter(ABC, Generic[Seen, Asked]):
         return parse_reply(tokens, self.tokenizer)
 
     def _probabilities(
-        self, asked: Asked, replies: list[Reply], answers: Sequence[str | None], earlier: Sequence[int] = ()
+        self,
+        asked: Asked,
+        replies: list[Reply],
+        rights: Sequence[Right],
+        rule: Rule,
+        earlier: Sequence[int] = (),
     ) -> list[float]:
-        """The probability of saying each answer, in any of its ways, and then stopping."""
+        """The probability of saying a right answer and then stopping, each way weighted by its credit."""
         spelled, totals = [], np.full(len(replies), np.nan)
-        for row, (reply, answer) in enumerate(zip(replies, answers, strict=True)):
-            if answer and reply.no_answer != THINKING:
-                ways = self._ways_to_say(answer, reply)
+        for row, (reply, right) in enumerate(zip(replies, rights, strict=True)):
+            if accepted(right) and reply.no_answer != THINKING:
+                ways = self._ways_to_say(right, rule, reply)
                 if earlier:
-                    ways |= self._ways_to_say(answer, self._parse(list(earlier)))
-                spelled += [(row, list(tokens)) for tokens in sorted(ways)]
+                    ways |= self._ways_to_say(right, rule, self._parse(list(earlier)))
+                spelled += [(row, list(tokens), ways[tokens]) for tokens in sorted(ways)]
                 totals[row] = 0
-        if spelled:
-            rows, tokens = map(list, zip(*spelled))
+        at_once = max(1, TOKENS_AT_ONCE // max((len(tokens) + 1 for _, tokens, _ in spelled), default=1))
+        for start in range(0, len(spelled), at_once):
+            rows, tokens, credits = map(list, zip(*spelled[start : start + at_once]))
             said, stopped = self._log_probabilities(asked, rows, tokens)
             chances = (said + stopped).cpu().double().exp().numpy()  # Apple's GPUs have no float64
             _require_finite(chances)
-            np.add.at(totals, rows, chances)
+            np.add.at(totals, rows, chances * credits)
         return totals.clip(max=1).tolist()
 
-    def _ways_to_say(self, answer: str, reply: Reply) -> set[tuple[int, ...]]:
-        """The usual spellings, those in the manner of the reply, and the reply if it is right."""
-        ways = self._spellings(answer)
-        if reply.lead or reply.tail:
-            # Also around a wrong reply, or the probability would leap where the greedy answer changes.
-            spellings = self._spellings(answer, after=self.tokenizer.decode(reply.lead))
-            alike = [reply.lead + tokens + reply.tail for tokens in spellings]
-            ways += [tokens for tokens in alike if self._parse(tokens).answer == normalise_answer(answer)]
-        if compare_answers([reply.answer], [answer])[0] == 1:
-            ways.append(reply.tokens)
-        return set(map(tuple, ways))
+    def _ways_to_say(self, right: Right, rule: Rule, reply: Reply) -> dict[tuple[int, ...], float]:
+        """The credit of the usual spellings, of those in the manner of the reply, and of a right reply."""
+        ways = {}
+        for text, credit in wordings(right, rule).items():
+            spellings = self._spellings(text)
+            if reply.lead or reply.tail:
+                # Also around a wrong reply, or the probability would leap where the greedy answer changes.
+                bare = self._spellings(text, after=self.tokenizer.decode(reply.lead))
+                alike = [reply.lead + tokens + reply.tail for tokens in bare]
+                spellings += [one for one in alike if self._parse(one).answer == normalise_answer(text)]
+            ways |= dict.fromkeys(map(tuple, spellings), credit)
+        if (credit := compare_answers([reply.answer], [right], rule)[0]) > 0:
+            ways[tuple(reply.tokens)] = credit
+        return ways
 
     def _log_probabilities(
         self, asked: Asked, rows: list[int], answers: list[list[int]]

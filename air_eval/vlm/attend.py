@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from air_eval.errors import AirError
 from air_eval.formats.bundle import Attended, WrittenBundle, write_bundle
 from air_eval.formats.files import PathLike
 from air_eval.formats.journal import Journal, open_journal
-from air_eval.grading.answers import compare_answers
 from air_eval.grading.performance import mean_credit
+from air_eval.grading.rules import credit
 from air_eval.progress import track
 from air_eval.runtime.outputs import bundle_path
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter, Reading
+from air_eval.vlm.doubts import warn_of_misfits
 from air_eval.vlm.heads import TOP_HEADS, HeadRanking
 from air_eval.vlm.loading import as_adapter
 from air_eval.vlm.methods import DEFAULT_METHOD, METHODS, LayerMaps, Method
@@ -34,7 +36,7 @@ class PretrainedAttention(WrittenBundle):
     graded: int
     """How many questions `accuracy` covers: those with both an answer and a right answer."""
     unanswered: dict[str, int]
-    """Questions that have a map but no answer, by reason."""
+    """Questions that have a right answer and a map, but no answer of the model's, by reason."""
 
 
 Kept = list[tuple[Attended, str | None]]
@@ -140,6 +142,7 @@ def attend_pretrained(
         model, resolution=resolution, instruction=instruction, precision=precision, device=device
     )
     settings = adapter.settings | {"method": method}
+    misfits = warn_of_misfits(adapter, photos, method)
     count = TOP_HEADS if heads is None else heads
     with open_journal(out, settings | {"layers": str(layers), "heads": str(count)}, replace) as journal:
         mappers = _Mappers(adapter, journal, layers, batch_size)
@@ -152,16 +155,17 @@ def attend_pretrained(
         said, reasons = zip(
             *((record.answer, why) for photo in track(photos, "Attending") for record, why in maps(photo))
         )
-        unanswered, warnings = count_unanswered(reasons)
+        rights = [right for photo in photos for right in photo.answers]
+        unanswered, warnings = count_unanswered(list(compress(reasons, rights)))
         labels = range(adapter.model.config.text_config.num_hidden_layers if layers else 0)
         info = SourceInfo(
             frame_kind="layer",
             frame_labels=tuple(f"layer {layer}" for layer in labels),
             supervised=method == SUPERVISED,
             settings=settings,
-            warnings=warnings,
+            warnings=misfits + warnings,
         )
         write_bundle(out, (record for photo in photos for record, _ in maps(photo)), info)
-    credit = compare_answers(said, [answer for photo in photos for answer in photo.answers])
-    graded = int(np.isfinite(credit).sum())
-    return PretrainedAttention(out, len(said), mean_credit(credit), left_out, graded, unanswered)
+    credits = credit(study.catalog, study.codes(one for photo in photos for one in photo.question_ids), said)
+    graded = int(np.isfinite(credits).sum())
+    return PretrainedAttention(out, len(said), mean_credit(credits), left_out, graded, unanswered)

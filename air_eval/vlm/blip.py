@@ -17,6 +17,9 @@ from air_eval.vlm.precision import float32_projections
 from air_eval.vlm.recorder import Extra, Recorder
 from air_eval.vlm.replies import MAX_REPLY_TOKENS, Reply
 
+_SPLIT_MARK = re.compile(r" ([-']) |(?<=\d) ?([:.,/]) (?=\d)")
+"""The tokenizer gives "t-shirt" back as "t - shirt" and "5:35" as "5 : 35", which would count as wrong."""
+
 
 class Questions(NamedTuple):
     states: Tensor
@@ -90,8 +93,7 @@ class Blip(Adapter[Tensor, Questions]):
 
     def _parse(self, tokens: list[int]) -> Reply:
         reply = super()._parse(tokens)
-        # The tokenizer gives "t-shirt" back as "t - shirt", which would count as wrong.
-        return replace(reply, answer=reply.answer and re.sub(r" ([-']) ", r"\1", reply.answer))
+        return replace(reply, answer=reply.answer and _SPLIT_MARK.sub(r"\1\2", reply.answer))
 
     def _logits(self, asked: Questions, rows: list[int], tokens: Tensor, is_token: Tensor) -> Tensor:
         tokens = torch.cat([self._start(len(rows)), tokens], dim=1)
@@ -99,7 +101,8 @@ class Blip(Adapter[Tensor, Questions]):
             return self.model.text_decoder(tokens, encoder_hidden_states=asked.states[rows]).logits
 
     def _spellings(self, answer: str, after: str = "") -> list[list[int]]:
-        return [self.tokenizer.encode(answer, add_special_tokens=False)]
+        tokens = self.tokenizer.encode(answer, add_special_tokens=False)
+        return [tokens] if len(tokens) < self.model.config.text_config.max_position_embeddings else []
 
     def _rollout(self, seen: Tensor, recorder: Recorder) -> Tensor:
         layers = []

@@ -17,7 +17,7 @@ from air_eval.analysis.statistics import correlations, mean_intervals, paired_di
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike
 from air_eval.formats.journal import open_journal
-from air_eval.formats.photos import read_photo
+from air_eval.grading.rules import rule_of
 from air_eval.progress import track
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
@@ -25,19 +25,22 @@ from air_eval.runtime.outputs import refuse_existing
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter, Reading
-from air_eval.vlm.hiding import elsewhere, hidden, paint
+from air_eval.vlm.doubts import warn_of_misfits
+from air_eval.vlm.hiding import elsewhere, hidden
 from air_eval.vlm.loading import as_adapter
 from air_eval.vlm.methods import DEFAULT_METHOD, METHODS, Method
 from air_eval.vlm.outputs import count_steps, describe, write_into
 from air_eval.vlm.photos import Photo, gather_photos, step_scores
-from air_eval.vlm.replies import THINKING, count_unanswered
+from air_eval.vlm.replies import CUT_OFF, THINKING, count_unanswered
 
 FILES = ("causal.csv", "causal.md", "causal.tex", "causal-steps.csv")
+RIGHT_ANSWER, OWN_ANSWER = "the right answer", "the model's own answer"
 PROBABILITIES = ("intact", "regions_hidden", "elsewhere_hidden")
+_ADVICE = {THINKING: "a model that does not think", CUT_OFF: "an `instruction=` that asks for a single word"}
 
 
 class Trial(msgspec.Struct):
-    """One step, with the probability of the right answer on each of three versions of the photo."""
+    """One step, with the answer's probability on each of three versions of the photo."""
 
     question_id: str
     step: int
@@ -54,7 +57,7 @@ class Tried(msgspec.Struct):
     outcomes: list[Trial | str]
     """For each step of its questions, the trial or the reason why there is none."""
     no_answers: list[str | None]
-    """For each question, why the reply on the intact photo holds no answer."""
+    """For each question whose answer is followed, why the reply on the intact photo holds none."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,9 @@ class CausalCheck:
     steps_left_out: dict[str, int]
     settings: dict[str, str]
     signature: str
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...]
+    probability_of: str
+    """The right answer or, if no question of the study has one, the model's own on the intact photo."""
 
     def files(self) -> dict[str, bytes]:
         rows = [
@@ -85,7 +90,7 @@ class CausalCheck:
         ]
         unscored = int(self.steps["air_e"].isna().sum())
         table = Table(
-            "Mean probability of the right answer with a step's regions hidden, and with as much area "
+            f"Mean probability of {self.probability_of} with a step's regions hidden, and with as much area "
             f"hidden elsewhere, over {count_steps(self.steps)}.",
             "Operation",
             ["Steps", "Photos", "Intact", "Regions hidden", "Elsewhere hidden", "Effect", "r"],
@@ -124,6 +129,7 @@ def causal_check(
 ) -> CausalCheck:
     """How the probability of the right answer changes when regions are hidden.
 
+    In a study with no right answers, that of the model's own answer on the intact photo is followed.
     `method` makes the map whose AiR-E is set against that change, `seed` places the area elsewhere, and
     `loading` goes to `load_pretrained`. With `out`, the tables are written to that folder, and an
     interrupted run resumes.
@@ -136,10 +142,11 @@ def causal_check(
     photos, left_out = gather_photos(study, limit, need_regions=True)
     adapter = as_adapter(model, **loading)
     settings = adapter.settings | {"method": method, "seed": str(seed)}
+    misfits = warn_of_misfits(adapter, photos, method)
     trials = _Trials(adapter, study, METHODS[method], seed, batch_size)
     with open_journal(folder and folder / "causal", settings, replace) as journal:
         tried = [
-            journal.remember(photo.key_with_regions(study), Tried, partial(trials.on_photo, photo))
+            journal.remember(trials.key(photo), Tried, partial(trials.on_photo, photo))
             for photo in track(photos, "Hiding regions")
         ]
         _, warnings = count_unanswered([reason for one in tried for reason in one.no_answers])
@@ -147,12 +154,21 @@ def causal_check(
         skipped = dict(Counter(outcome for outcome in outcomes if isinstance(outcome, str)))
         done = [msgspec.structs.asdict(outcome) for outcome in outcomes if isinstance(outcome, Trial)]
         if not done:
-            advice = "a model that does not think" if THINKING in skipped else "more questions"
+            advice = next((_ADVICE[reason] for reason in _ADVICE if reason in skipped), "more questions")
             raise AirError(f"No step could be checked ({list_reasons(skipped)}). Use {advice}.")
         if skipped:
             log.warning("Left out steps: %s.", list_reasons(skipped))
         steps = study.steps[["question_id", "image_id", "step", "operation"]].merge(pd.DataFrame(done))
-        check = CausalCheck(steps, _summarise(steps), left_out, skipped, settings, study.signature, warnings)
+        check = CausalCheck(
+            steps,
+            _summarise(steps),
+            left_out,
+            skipped,
+            settings,
+            study.signature,
+            misfits + warnings,
+            trials.followed,
+        )
         if folder:
             write_into(folder, check.files())
     return check
@@ -165,19 +181,29 @@ class _Trials:
         self.adapter, self.study, self.method, self.seed = adapter, study, method, seed
         self.batch_size = batch_size
         self.steps = study.steps.groupby("question_id")
+        # One kind for the whole study, as a table that mixed the two would mean nothing.
+        self.followed = RIGHT_ANSWER if any(study.catalog.accepted) else OWN_ANSWER
+
+    def key(self, photo: Photo) -> str:
+        stand_ins = [self.steps.get_group(one)["stand_in"].tolist() for one in photo.question_ids]
+        return f"{photo.key_with_regions} {stand_ins} {self.followed}"
 
     def on_photo(self, photo: Photo) -> Tried:
         readings = photo.read(self.adapter, self.method.extras, self.batch_size)
         outcomes = [outcome for pair in enumerate(readings) for outcome in self._on_question(photo, *pair)]
-        return Tried(outcomes, [reading.no_answer for reading in readings])
+        followed = [
+            one for one, right in zip(readings, photo.answers) if right or self.followed == OWN_ANSWER
+        ]
+        return Tried(outcomes, [reading.no_answer for reading in followed])
 
     def _on_question(self, photo: Photo, index: int, intact: Reading) -> Iterator[Trial | str]:
-        question_id, picture = photo.question_ids[index], read_photo(photo.path)
-        scene_size = np.tile(self.study.catalog.sizes[self.study.catalog.rows[question_id]], 2)
+        question_id, picture, right = photo.question_ids[index], photo.picture(), photo.answers[index]
+        if self.followed == OWN_ANSWER and intact.answer:
+            right = (intact.answer,)
         # Only what the model sees counts, or a centre crop would hide the control for free.
-        visible = paint(intact.layout.visible, picture.size)
+        visible = intact.layout.visible_pixels(picture.size)
         masks = [
-            paint(boxes / scene_size, picture.size) & visible for boxes in self.study.regions(question_id)
+            one.paint(photo.scene_size, picture.size) & visible for one in self.study.shapes(question_id)
         ]
         steps = list(self.steps.get_group(question_id).itertuples())
         free = visible & ~np.any([mask & (not step.stand_in) for mask, step in zip(masks, steps)], axis=0)
@@ -188,14 +214,20 @@ class _Trials:
             image = self.adapter.encode(hidden(picture, mask))
             # The intact reply's spelling must still count where another answer has overtaken it.
             return self.adapter.probability(
-                image, photo.questions[index], photo.answers[index], intact.tokens
+                image, photo.questions[index], right, intact.tokens, rule_of(self.study.catalog)
             )
+
+        before = intact.probability
+        if self.followed == OWN_ANSWER and right:
+            before = probability(np.zeros_like(visible))
 
         tried: dict[bytes, tuple[float, float]] = {}
         for step, mask, score in zip(steps, masks, scores.tolist()):
             area = int(mask.sum())
-            if photo.answers[index] is None:
-                yield "no right answer"
+            if not right:
+                yield (
+                    "no right answer" if self.followed == RIGHT_ANSWER else intact.no_answer or "empty reply"
+                )
             elif intact.no_answer == THINKING:
                 yield THINKING
             elif step.stand_in:
@@ -207,9 +239,7 @@ class _Trials:
             else:
                 if (key := mask.tobytes()) not in tried:
                     tried[key] = probability(mask), probability(elsewhere(area, free, rng))
-                trial = Trial(
-                    question_id, step.step, score, area / mask.size, intact.probability, *tried[key]
-                )
+                trial = Trial(question_id, step.step, score, area / mask.size, before, *tried[key])
                 yield THINKING if np.isnan(tried[key]).any() else trial
 
 

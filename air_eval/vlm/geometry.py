@@ -33,6 +33,13 @@ class Layout:
         boxes = np.clip([view.box for view in self.views], 0, 1)
         return (*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0))
 
+    def visible_pixels(self, size: tuple[int, int]) -> np.ndarray:
+        """(height, width): the same on a photo of this width and height."""
+        x0, y0, x1, y1 = np.rint(np.multiply(self.visible, size * 2)).astype(int)
+        pixels = np.zeros(size[::-1], bool)
+        pixels[y0:y1, x0:x1] = True
+        return pixels
+
     def to_photo(self, values: np.ndarray) -> np.ndarray:
         """Turn (..., n_tokens) into (..., H, W) grids stretched over the photo.
 

@@ -1,16 +1,7 @@
 """Which pixels the causal check hides: a step's regions, and as many pixels elsewhere."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 from PIL import Image
-
-
-def paint(boxes: ArrayLike, size: tuple[int, int]) -> np.ndarray:
-    """(height, width): the pixels in any of (k, 4) boxes, which are given as fractions of the photo."""
-    mask = np.zeros(size[::-1], bool)
-    for x0, y0, x1, y1 in np.rint(np.reshape(boxes, (-1, 4)) * (size * 2)).astype(int):
-        mask[y0:y1, x0:x1] = True
-    return mask
 
 
 def elsewhere(area: int, free: np.ndarray, rng: np.random.Generator) -> np.ndarray:

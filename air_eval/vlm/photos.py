@@ -4,14 +4,15 @@ import hashlib
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+from PIL.Image import Image
 
 from air_eval.errors import AirError, log
 from air_eval.formats.files import read_bytes
-from air_eval.formats.photos import read_photo
+from air_eval.grading.rules import rule_of
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study
 from air_eval.vlm.adapter import Adapter, Reading
@@ -24,25 +25,33 @@ SHAPE_TOLERANCE = 0.02
 
 @dataclass(frozen=True)
 class Photo:
+    study: Study
     image_id: str
     path: Path
     question_ids: list[str] = field(default_factory=list)
     questions: list[str] = field(default_factory=list)
-    answers: list[str | None] = field(default_factory=list)
+    answers: list[tuple[str, ...]] = field(default_factory=list)
+    """Each question's accepted answers, if it has any."""
 
     @property
     def key(self) -> str:
         """Changes with the picture and with its questions, so that no stale work is resumed."""
-        asked = repr((self.question_ids, self.questions, self.answers)).encode()
-        return hashlib.sha256(asked + read_bytes(self.path)).hexdigest()
+        asked = repr((self.question_ids, self.questions, self.answers, self.study.manifest.conventions))
+        return hashlib.sha256(asked.encode() + read_bytes(self.path)).hexdigest()
 
-    def key_with_regions(self, study: Study) -> str:
-        """The same, for work that also depends on the study's regions."""
-        size = study.catalog.sizes[study.catalog.rows[self.question_ids[0]]].tolist()
-        regions = repr(
-            [size, *([boxes.tolist() for boxes in study.regions(one)] for one in self.question_ids)]
-        )
-        return f"{self.key} {study.signature} {hashlib.sha256(regions.encode()).hexdigest()}"
+    @property
+    def key_with_regions(self) -> str:
+        """The same, for work that also depends on the study's steps and regions."""
+        return f"{self.key} {self.study.manifest.digest} {self.scene_size}"
+
+    @property
+    def scene_size(self) -> tuple[int, int]:
+        """The width and height that the regions refer to."""
+        width, height = self.study.catalog.sizes[self.study.catalog.rows[self.question_ids[0]]].tolist()
+        return width, height
+
+    def picture(self) -> Image:
+        return _picture(self.study, self.path)
 
     def read(
         self, adapter: Adapter, extras: Collection[Extra], batch_size: int | None = None
@@ -50,12 +59,12 @@ class Photo:
         batch_size = BATCH_SIZE if batch_size is None else batch_size
         if batch_size < 1:
             raise AirError(f"The batch size must be at least 1, not {batch_size}.")
-        image = adapter.encode(read_photo(self.path))
+        image, rule = adapter.encode(self.picture()), rule_of(self.study.catalog)
         batches = (slice(start, start + batch_size) for start in range(0, len(self.questions), batch_size))
         return [
             reading
             for batch in batches
-            for reading in adapter.read(image, self.questions[batch], self.answers[batch], extras)
+            for reading in adapter.read(image, self.questions[batch], self.answers[batch], extras, rule)
         ]
 
 
@@ -69,11 +78,11 @@ def gather_photos(
     paths = {image_id: study.photo(image_id) for image_id in study.questions["image_id"].unique()}
     photos: dict[str, Photo] = {}
     left_out: Counter[str] = Counter()
-    taken, size_of = 0, cache(_size)
-    for row in study.questions.itertuples():
+    taken, size_of = 0, cache(partial(_size, study))
+    for row, answers in zip(study.questions.itertuples(), study.catalog.accepted):
         if (path := paths[row.image_id]) is None:
             left_out["no photo"] += 1
-        elif not _text(row.question):
+        elif not (isinstance(row.question, str) and row.question.strip()):
             left_out["no question text"] += 1
         elif need_regions and row.question_id not in scorable:
             left_out["no regions"] += 1
@@ -82,10 +91,10 @@ def gather_photos(
         elif size_of(path) is None:
             left_out["unreadable photo"] += 1
         else:
-            photo = photos.setdefault(row.image_id, Photo(row.image_id, path))
+            photo = photos.setdefault(row.image_id, Photo(study, row.image_id, path))
             photo.question_ids.append(row.question_id)
             photo.questions.append(row.question.strip())
-            photo.answers.append(_text(row.answer))
+            photo.answers.append(answers)
             taken += 1
     reasons = list_reasons(left_out)
     if not photos:
@@ -97,24 +106,30 @@ def gather_photos(
         log.warning(
             "Left out %s of %s questions: %s.", f"{left_out.total():,}", f"{len(study.questions):,}", reasons
         )
-    if odd := [photo for photo in photos.values() if _has_other_shape(study, photo, size_of(photo.path))]:
+    if odd := [photo for photo in photos.values() if _has_other_shape(photo, size_of(photo.path))]:
         log.warning(
             f"{len(odd):,} of {len(photos):,} photos, such as {odd[0].path.name}, have another shape than "
-            "their scene graphs. If they were cropped, padded or turned, their scores are wrong."
+            "the study has for them. If they were cropped, padded or turned, their scores are wrong."
         )
     return list(photos.values()), dict(left_out)
 
 
-def _size(path: Path) -> tuple[int, int] | None:
+def _picture(study: Study, path: Path) -> Image:
+    """Turned by its EXIF tag if the study's regions are."""
+    assert study.photos is not None
+    return study.photos.read(path)
+
+
+def _size(study: Study, path: Path) -> tuple[int, int] | None:
     """The whole photo is decoded, so that a broken one cannot end a long run half way."""
     try:
-        return read_photo(path).size
+        return _picture(study, path).size
     except AirError:
         return None
 
 
-def _has_other_shape(study: Study, photo: Photo, size: tuple[int, int] | None) -> bool:
-    across, down = study.catalog.sizes[study.catalog.rows[photo.question_ids[0]]] / size
+def _has_other_shape(photo: Photo, size: tuple[int, int] | None) -> bool:
+    across, down = np.divide(photo.scene_size, size or np.nan)
     return abs(across - down) > SHAPE_TOLERANCE * down
 
 
@@ -128,7 +143,3 @@ def step_scores(study: Study, question_id: str, grids: np.ndarray) -> np.ndarray
     maps = grids.reshape(-1, *grids.shape[-2:])
     scores = score_maps(study, [question_id] * len(maps), maps, grid="stored")["air_e"]
     return scores.to_numpy().reshape(*grids.shape[:-2], -1)
-
-
-def _text(value: object) -> str | None:
-    return value.strip() or None if isinstance(value, str) else None

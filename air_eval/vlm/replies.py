@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from air_eval.errors import log
-from air_eval.grading.answers import normalise_answer
+from air_eval.grading.rules import Right, Rule, accepted, compare_answers, normalise_answer
 from air_eval.sources.source import list_reasons
 
 MAX_ANSWER_TOKENS = 10
@@ -61,8 +61,26 @@ def parse_reply(tokens: list[int], tokenizer: Any, in_thought: bool = False) -> 
     return Reply(tokens, answer, lead=tokens[:start], tail=tokens[end:])
 
 
+def wordings(right: Right, rule: Rule) -> dict[str, float]:
+    """The texts that a right reply is likely to be, with their credit.
+
+    `A man.` gives `A man`, `a man` and, if the rule ignores articles, `man`.
+    """
+    texts = [
+        text
+        for answer in accepted(right)
+        for text in (
+            answer.strip().removesuffix(".").rstrip(),
+            normalise_answer(answer),
+            rule.normalise(answer),
+        )
+    ]
+    credits = compare_answers(list(map(normalise_answer, texts)), [right] * len(texts), rule).tolist()
+    return {text: credit for text, credit in zip(texts, credits) if text and credit > 0}
+
+
 def count_unanswered(reasons: Sequence[str | None]) -> tuple[dict[str, int], tuple[str, ...]]:
-    """From each reply's `no_answer`, the counts by reason and, if there are any, a logged warning."""
+    """From the `no_answer` of the replies that are to be graded, the counts by reason and any warning."""
     counts = Counter(reason for reason in reasons if reason)
     if not counts:
         return {}, ()
@@ -72,7 +90,7 @@ def count_unanswered(reasons: Sequence[str | None]) -> tuple[dict[str, int], tup
         warning += (
             " Use a version of it that does not think, such as its Instruct one."
             if counts[THINKING] > counts[CUT_OFF]
-            else " Ask for a single word with `instruction=`."
+            else " Use an instruction that asks for a single word."
         )
     log.warning(warning)
     return dict(counts), (warning,)

@@ -106,7 +106,7 @@ def sweep_heads(
 
     with open_journal(folder and folder / "sweep", settings, replace) as journal:
         scores = (
-            journal.remember(photo.key_with_regions(study), np.ndarray, partial(compute, photo))
+            journal.remember(photo.key_with_regions, np.ndarray, partial(compute, photo))
             for photo in track(photos, "Sweeping")
         )
         sweep = Sweep(*summarise(study, photos, scores), left_out, settings, study.signature)

@@ -204,6 +204,6 @@ def causal(
         )
         print_table(
             summary,
-            f"Mean probability of the right answer, over {count_steps(result.steps)}",
+            f"Mean probability of {result.probability_of}, over {count_steps(result.steps)}",
             f"{notes}\n{result.signature}",
         )

@@ -160,9 +160,9 @@ def test_a_model_that_never_stops_is_named_in_the_causal_table(study, tmp_path):
     assert "hardly any short answers" in (tmp_path / "out" / "causal.md").read_text()
 
 
-def test_blips_hyphenated_answer_is_right():
+@pytest.mark.parametrize("answer", ["red-blue", "5:35", "68.4", "1,5", "red, blue"])
+def test_blips_answer_keeps_its_marks_where_they_were(answer):
     model, processor = tiny.build("blip")
-    processor.tokenizer.add_tokens(["-"])
-    tokens = processor.tokenizer.encode("red-blue", add_special_tokens=False)
-    assert processor.tokenizer.decode(tokens) == "red - blue"
-    assert adapt(model, processor)._parse(tokens).answer == "red-blue"
+    processor.tokenizer.add_tokens(["-", ":", ",", "5", "35", "68", "4", "1"])
+    tokens = processor.tokenizer.encode(answer, add_special_tokens=False)
+    assert adapt(model, processor)._parse(tokens).answer == answer

@@ -8,7 +8,7 @@ from air_eval.errors import AirError
 from air_eval.formats.photos import read_photo
 from air_eval.vlm import causal, sweep
 from air_eval.vlm.figures import sweep_figure
-from air_eval.vlm.hiding import elsewhere, paint
+from air_eval.vlm.hiding import elsewhere
 from air_eval.vlm.loading import adapt
 from air_eval.vlm.photos import gather_photos
 from air_eval.workflow.score import score_maps
@@ -105,8 +105,7 @@ def test_the_causal_command_uses_the_models_probabilities(study, tmp_path):
 @given(st.integers(0, 1000), st.floats(0, 1))
 def test_the_area_elsewhere_is_exact_and_free(seed, share):
     rng = np.random.default_rng(seed)
-    corners = rng.random((3, 2)) / 2
-    free = ~paint(np.hstack([corners, corners + rng.random((3, 2)) / 2]), (30, 20))
+    free = rng.random((20, 30)) < rng.uniform(0.1, 1)
     area = int(share * free.sum())
     mask = elsewhere(area, free, rng)
     assert mask.sum() == (mask & free).sum() == area

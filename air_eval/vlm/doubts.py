@@ -1,0 +1,36 @@
+"""Signs that a study's questions do not suit the way in which the model is run."""
+
+import re
+from collections.abc import Sequence
+
+from air_eval.errors import log
+from air_eval.grading.rules import rule_of
+from air_eval.vlm.adapter import Adapter
+from air_eval.vlm.methods import METHODS
+from air_eval.vlm.photos import Photo
+from air_eval.vlm.replies import MAX_ANSWER_TOKENS
+
+_ASKS_FOR_A_DESCRIPTION = re.compile(
+    r"(?i)\b(describe|(description|caption) (of|for)|caption) (the|this) (image|photo|picture|scene)\b"
+)
+
+
+def warn_of_misfits(adapter: Adapter, photos: Sequence[Photo], method: str) -> tuple[str, ...]:
+    """Log the warnings before a long run begins, and return them to be stored with its results."""
+    questions = [question for photo in photos for question in photo.questions]
+    warnings = []
+    compares = method in METHODS and "generic" in METHODS[method].extras
+    if compares and (alike := sum(bool(_ASKS_FOR_A_DESCRIPTION.search(one)) for one in questions)):
+        warnings.append(
+            f"{alike:,} of {len(questions):,} questions ask for a description, and the method {method} takes "
+            "away the attention that such a request gets. Their maps say little. Use the method gradient."
+        )
+    rule = rule_of(photos[0].study.catalog)
+    if long := sum(adapter.is_too_long(right, rule) for photo in photos for right in photo.answers):
+        warnings.append(
+            f"The right answers to {long:,} of {len(questions):,} questions are longer than the "
+            f"{MAX_ANSWER_TOKENS} tokens that a reply may have, so no reply to them can be right."
+        )
+    for warning in warnings:
+        log.warning(warning)
+    return tuple(warnings)
