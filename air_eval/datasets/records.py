@@ -35,6 +35,8 @@ def read_records(path: Path, record: type[T], kind: str) -> list[T]:
     """The records of a JSON list or of JSON Lines."""
     content, _ = load_json(path, kind)
     if not isinstance(content, list | dict):
+        with reading(path, kind):
+            path.stat()  # A mistyped folder is not a file of another kind.
         raise AirError(f"{path}: expected {kind}, in a .json or .jsonl file. Is it the right file?")
     records = []
     for number, entry in enumerate(content if isinstance(content, list) else [content], 1):

@@ -52,7 +52,7 @@ GRADINGS.add_built_in("mm-gcot", Rule(lambda text: normalise_answer(text).replac
 
 
 def rule_of(catalog: Catalog) -> Rule:
-    return GRADINGS.find(getattr(catalog, "grading", "exact"))
+    return GRADINGS.find(catalog.grading)
 
 
 def normaliser(catalog: Catalog) -> Callable[[str], str]:
@@ -70,7 +70,7 @@ def credit(catalog: Catalog, codes: Sequence[int] | np.ndarray, said: Sequence[s
 
 
 def right_answers(catalog: Catalog, codes: Sequence[int] | np.ndarray) -> list[Right]:
-    known = getattr(catalog, "accepted", None) or catalog.answers
+    known = catalog.accepted
     return [None if code == UNKNOWN else known[code] for code in np.asarray(codes).tolist()]
 
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 
 from air_eval.errors import AirError
-from air_eval.grading.answers import grade, normalise_answer, read_answers
+from air_eval.grading.answers import grade, read_answers
+from air_eval.grading.rules import normalise_answer
 from air_eval.steps.ids import Catalog
 
 
