@@ -25,7 +25,7 @@ class Pairs:
 
 @dataclass(frozen=True)
 class StepIndex:
-    """What steps can be grouped by. `question` points into the per-question fields, `image` and `type`."""
+    """What steps can be grouped by. `question` points into `image`, which is per question."""
 
     question: np.ndarray
     operation: pd.Categorical
@@ -34,7 +34,6 @@ class StepIndex:
     """The largest region's share of the image."""
     has_region: np.ndarray
     image: np.ndarray
-    type: pd.Categorical
 
     @property
     def n_questions(self) -> int:

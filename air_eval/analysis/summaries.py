@@ -1,5 +1,6 @@
 """The numbers in the tables: means, accuracies, correlations and differences, by operation or otherwise."""
 
+import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -12,6 +13,7 @@ from air_eval.analysis.statistics import ALL, correlations, holm, mean_intervals
 
 DEEPEST = 5
 """Steps of this depth and more are few, and share a column."""
+MOST_TAG_VALUES = 30
 _AREA_EDGES = (0.01, 0.05, 0.2)
 _AREA_LABELS = ("under 1%", "1–5%", "5–20%", "20% and over")
 
@@ -23,8 +25,17 @@ def by_depth(index: StepIndex) -> pd.Categorical:
     return pd.Categorical.from_codes(np.minimum(index.depth, DEEPEST) - 1, labels)
 
 
-def by_type(index: StepIndex) -> pd.Categorical:
-    return index.type.take(index.question)
+def by_tag(index: StepIndex, tag: pd.Series) -> pd.Categorical:
+    """`tag` has a value or none for each question. Only the commonest values are groups."""
+    counts = tag.value_counts(sort=False)
+    counts = counts[sorted(counts.index[counts > 0], key=_naturally)]
+    kept = counts.index[counts.rank(method="first", ascending=False) <= MOST_TAG_VALUES]
+    return pd.Categorical(tag).set_categories(list(kept)).take(index.question)
+
+
+def _naturally(text: str) -> list[object]:
+    """Sorts 9 before 10."""
+    return [(len(part), part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", text))]
 
 
 def by_region_size(index: StepIndex) -> pd.Categorical:
@@ -113,6 +124,6 @@ class Summaries:
         return table.assign(p_holm=[*holm(table["p"].iloc[:-1]), np.nan])
 
     def by(self, source: Results, questions: np.ndarray, name: str, groups: pd.Categorical) -> pd.DataFrame:
-        """Mean AiR-E in the groups of the breakdown called `name`."""
+        """Mean AiR-E in some groups, which `name` tells from all others."""
         values = source.scores["air_e"]
         return self._once(("by", name), source, questions, lambda: self.means(values, questions, groups))

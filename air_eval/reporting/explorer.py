@@ -13,17 +13,27 @@ import numpy as np
 from PIL import Image
 
 from air_eval.analysis.results import Results
-from air_eval.reporting.overlay import HEAT_OPACITY, PLAIN_GROUND, REGION_COLOUR, heat_levels, heat_palette
+from air_eval.reporting.outlines import mask_outlines
+from air_eval.reporting.overlay import (
+    HEAT_OPACITY,
+    PLAIN_GROUND,
+    REGION_COLOUR,
+    TINY_PHOTO,
+    Size,
+    heat_levels,
+    heat_palette,
+)
 from air_eval.reporting.table import Cell, Table
 from air_eval.reporting.text import to_csv, to_latex, to_markdown
-from air_eval.reporting.views import QuestionView
+from air_eval.reporting.views import QuestionView, StepView
 
 PHOTO_SIDE = 320
 MAP_SIDE = 64
 """Pixels along the longer side of what the page embeds."""
 MOST_QUESTIONS = 400
 MOST_MAPS = 6000
-"""What bounds the page's size, whatever the study's."""
+MOST_EDGES = 1500
+"""What bounds the page's size, whatever the study's. The edges are those of one step's masks."""
 
 
 @dataclass(frozen=True)
@@ -64,17 +74,33 @@ def _heat(heat: np.ndarray | None) -> str | None:
     return None if heat is None else _jpeg(Image.fromarray(heat_levels(heat)), 85)
 
 
+def _photo(photo: Image.Image) -> tuple[str, bool]:
+    """Its address, and whether it is to be enlarged without smoothing."""
+    if max(photo.size) > TINY_PHOTO:
+        return _jpeg(photo, 65), False
+    photo.save(buffer := io.BytesIO(), "PNG")
+    return _data_url(buffer.getvalue(), "image/png"), True
+
+
+def _step_record(step: StepView, size: Size) -> dict[str, Any]:
+    shapes = step.regions
+    cell, lines = mask_outlines(shapes, max(max(size) // PHOTO_SIDE, 1), MOST_EDGES)
+    return {
+        "operation": step.operation,
+        "words": step.words,
+        "remark": step.remark,
+        "standIn": step.stand_in,
+        "boxes": shapes.bounds[~shapes.is_mask].tolist(),
+    } | ({"outline": "".join(map(_svg_line, lines)), "cell": cell} if lines else {})
+
+
+def _svg_line(line: np.ndarray) -> str:
+    moves = (f"v{y}" if y else f"h{x}" for x, y in np.diff(line, axis=0).tolist())
+    return f"M{line[0, 0]} {line[0, 1]}{''.join(moves)}"
+
+
 def _question_record(question: QuestionView) -> dict[str, Any]:
-    steps = [
-        {
-            "operation": step.operation,
-            "arguments": step.arguments,
-            "remark": step.remark,
-            "standIn": step.stand_in,
-            "regions": step.regions.tolist(),
-        }
-        for step in question.steps
-    ]
+    steps = [_step_record(step, question.size) for step in question.steps]
     sources = [
         {
             "name": source.name,
@@ -91,7 +117,7 @@ def _question_record(question: QuestionView) -> dict[str, Any]:
         "image": question.image_id,
         "text": question.text,
         "answer": question.answer,
-        "type": question.type,
+        "tags": list(question.tags.items()),
         "size": question.size,
         "steps": steps,
         "sources": sources,
@@ -120,7 +146,7 @@ def render_page(page: Page) -> bytes:
     for question in page.questions:
         records.append(_question_record(question))
         if question.photo and question.image_id not in photos:
-            photos[question.image_id] = _jpeg(question.photo, 65)
+            photos[question.image_id] = _photo(question.photo)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("air_eval.reporting"),
         autoescape=True,
@@ -133,6 +159,8 @@ def render_page(page: Page) -> bytes:
     html = environment.get_template("index.html").render(
         page=page,
         listed=len(records),
+        has_answers=any(source.performance_kind for source in page.sources),
+        has_stand_ins=any(step["standIn"] for record in records for step in record["steps"]),
         # Pairs rather than objects: a user's name such as `__proto__` is no safe key in JavaScript.
         data={
             "questions": records,

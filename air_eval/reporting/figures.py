@@ -1,7 +1,7 @@
 """The report's figures, drawn from its tables so that both always agree."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import cycle, groupby
 
 import numpy as np
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
 from air_eval.reporting.style import (
@@ -23,7 +24,7 @@ from air_eval.reporting.style import (
     text_width,
     wrapped,
 )
-from air_eval.reporting.table import Block, Row, Table, marked
+from air_eval.reporting.table import Block, Row, Table, even_runs, heading_lines, marked
 
 MOST_FRAMES = 32
 """Of a source with more frames, this many are drawn, evenly spaced."""
@@ -137,50 +138,61 @@ def spatiotemporal_figure(table: Table, footnote: str) -> Figure:
     return figure
 
 
-def _draw_operations(axes: Axes, rows: Sequence[Row], columns: Sequence[str]) -> None:
+def _draw_operations(axes: Axes, rows: Sequence[Row], columns: Sequence[str], room: int) -> list[Line2D]:
+    """Gives each row's line; baselines must come last. The axes have `room` for so many columns."""
     positions = np.arange(len(columns))
     studied = [row for row in rows if not row.apart]
     offsets = (np.arange(len(studied)) - (len(studied) - 1) / 2) * min(0.16, 0.8 / max(len(studied), 1))
-    handles, labels = [], []
+    handles = []
     for i, (row, offset) in enumerate(zip(studied, offsets)):
         colour, marker = COLOURS[i % len(COLOURS)], MARKERS[(i + i // len(COLOURS)) % len(MARKERS)]
         axes.vlines(positions + offset, _numbers([row], "low")[0], _numbers([row], "high")[0], colour, lw=0.9)
         values, is_bare = _numbers([row])[0], np.isnan(_numbers([row], "low")[0])
         handles += axes.plot(positions + offset, values, marker, color=colour)
         axes.plot((positions + offset)[is_bare], values[is_bare], marker, color=colour, mfc="white", mew=0.7)
-        labels.append(_source_label(row))
     dashes = cycle(["-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1))])
     for row in (row for row in rows if row.apart):
         x = (positions[:, None] + [-0.44, 0.44, np.nan]).ravel()
         handles += axes.plot(x, _numbers([row])[0].repeat(3), ls=next(dashes), color=GREY, lw=0.8, zorder=1)
-        labels.append(_source_label(row))
     for position in positions[1::2]:
         axes.axvspan(position - 0.5, position + 0.5, color="#F3F3F3", lw=0, zorder=0)
-    axes.set(xlim=(-0.5, len(columns) - 0.5), ylabel="Mean AiR-E")
+    axes.set(xlim=(-0.5, room - 0.5), ylabel="Mean AiR-E")
     axes.set_xticks(positions, columns)
     axes.tick_params(axis="x", length=0)
-    axes.legend(
-        handles, labels, loc="upper left", bbox_to_anchor=(1, 1.04), fontsize=_SMALL, labelspacing=0.3
-    )
+    return handles
 
 
 @paper_style()
-def operations_figure(tables: Mapping[str, Table], footnote: str) -> Figure:
-    """Each source's mean and interval by operation: a panel per score table, by title, on one scale."""
-    panels = [table.blocks[0].rows for table in tables.values()]
-    heights = [max(1.5, 0.135 * len(rows)) for rows in panels]
-    legend = 0.55 + max(text_width(_source_label(row), _SMALL) for rows in panels for row in rows)
-    width = max(PAGE_WIDTH, legend + 5)
+def operations_figure(panels: Sequence[tuple[str, Table]], footnote: str) -> Figure:
+    """Each source's mean and interval by operation, on one scale: a panel per title and score table.
+
+    A panel has as many strips as its operations' names need.
+    """
+    names = [heading_lines(shortened(column)) for column in panels[0][1].columns]
+    slot = 0.06 + max(0.4, *(text_width(line, 8) for lines in names for line in lines))
+    labels = [_source_label(row) for _, table in panels for row in table.blocks[0].rows]
+    legend = 0.55 + max(text_width(label, _SMALL) for label in labels)
+    width = min(max(PAGE_WIDTH, legend + 5), 0.55 + legend + 1.2 * (len(names) + 1))
+    runs = even_runs(len(names), int((width - 0.55 - legend) / slot))
+    below = 0.5 - _ABOVE + 0.125 * (max(map(len, names)) - 1)
+    strips = [(title, table.blocks[0].rows, run) for title, table in panels for run in runs]
+    heights = [1.5 if run.start else max(1.5, 0.135 * len(rows)) for _, rows, run in strips]
     footnote = wrapped(f"Bars are 95% intervals; hollow points have none. {footnote}", int(width * 22))
-    height = sum(heights) + 0.5 * len(panels) + 0.1 * footnote.count("\n") + _FOOT
+    height = sum(heights) + (_ABOVE + below) * len(strips) + 0.1 * footnote.count("\n") + _FOOT
     figure = blank_figure(width, height)
     top, first = 0.0, None
-    for (title, table), rows, tall in zip(tables.items(), panels, heights):
+    for (title, rows, run), tall in zip(strips, heights):
         top += _ABOVE + tall
         box = (0.55 / width, 1 - top / height, 1 - (0.55 + legend) / width, tall / height)
         axes = figure.add_axes(box, sharey=first)
-        _draw_operations(axes, rows, table.columns)
-        axes.set_title(shortened(title, 64), loc="left", y=1, pad=4, weight="bold")
-        top, first = top + 0.5 - _ABOVE, first or axes
+        own = [row.cut(run) for row in rows]
+        handles = _draw_operations(axes, own, ["\n".join(names[i]) for i in run], len(runs[0]))
+        if not run.start:
+            texts = [_source_label(row) for row in rows]
+            axes.legend(
+                handles, texts, loc="upper left", bbox_to_anchor=(1, 1.04), fontsize=_SMALL, labelspacing=0.3
+            )
+            axes.set_title(shortened(title, 64), loc="left", y=1, pad=4, weight="bold")
+        top, first = top + below, first or axes
     figure.text(0.08 / width, 0.05 / height, footnote, size=5.5, color=GREY, va="bottom")
     return figure

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.analysis.families import names
-from air_eval.analysis.metrics import METRICS
+from air_eval.analysis.metrics import find_metric
 from air_eval.analysis.results import Results, StepIndex
 from air_eval.reporting.table import warning_about
 
@@ -15,7 +16,6 @@ PERFORMANCE = {
     "probability": "the probability given to the right answer",
     "correct": "1 for a right answer and 0 for a wrong one",
 }
-SYNTHETIC = "Synthetic data: generated scenes and questions, not GQA's."
 _POINTS = (
     f"r has one point per question. p is clustered by image, and there is none on under {MIN_IMAGES} images. "
     "A dash means under three points or no variance."
@@ -28,14 +28,27 @@ def counted(count: int, noun: str) -> str:
 
 def undefined_notes(index: StepIndex, sources: Iterable[Results], metric: str) -> list[str]:
     """Who has questions with an AiR-E but no value of a metric that refuses signed maps."""
-    notes = []
-    for source in () if METRICS[metric].takes_signed else sources:
+    notes, found = [], find_metric(metric)
+    for source in () if found.takes_signed else sources:
         lacks = index.has_region & np.isfinite(source.scores["air_e"]) & np.isnan(source.scores[metric])
         if count := index.questions_with(lacks).sum():
             notes.append(
-                f"{METRICS[metric].label} is undefined for signed maps: {source.name} has no value for "
+                f"{found.label} is undefined for signed maps: {source.name} has no value for "
                 f"{count:,} of {counted(source.questions.sum(), 'question')}."
             )
+    return notes
+
+
+def tag_notes(tag: pd.Series, shown: Sequence[str]) -> list[str]:
+    """Which questions are in no column of a tag's table."""
+    lacking, others = tag.isna().sum(), tag[tag.notna() & ~tag.isin(shown)]
+    total = counted(len(tag), "question")
+    notes = [f"Left out for lacking this tag: {lacking:,} of the study's {total}."] * bool(lacking)
+    if len(others):
+        notes.append(
+            f"Only the {len(shown)} commonest values are shown. Left out: "
+            f"{counted(others.nunique(), 'other value')}, on {len(others):,} of the study's {total}."
+        )
     return notes
 
 

@@ -1,6 +1,6 @@
 """A study's statistics as tables: the paper's pair for each family, all sources, and breakdowns."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,16 +9,17 @@ import pandas as pd
 
 from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.analysis.families import Family, names
-from air_eval.analysis.metrics import METRICS
+from air_eval.analysis.metrics import find_metric
 from air_eval.analysis.results import Frames, Results
 from air_eval.analysis.statistics import ALL
-from air_eval.analysis.summaries import Summaries, by_depth, by_outcome, by_region_size, by_type
+from air_eval.analysis.summaries import Summaries, by_depth, by_outcome, by_region_size, by_tag
+from air_eval.reporting.file_names import distinct_stem
 from air_eval.reporting.notes import (
-    SYNTHETIC,
     correlation_notes,
     counted,
     lacking_notes,
     origin_notes,
+    tag_notes,
     unanswered_notes,
     undefined_notes,
 )
@@ -93,11 +94,22 @@ class ResultTables:
 
     summaries: Summaries
     signature: str
-    synthetic: bool
+    about_data: Sequence[str]
+    """What every caption says of the data."""
+    as_in_paper: bool
+    """Each family has the AiR supplement's pair of tables, even if it has no answers to fill them."""
 
     @property
     def operations(self) -> list[str]:
         return list(self.summaries.index.operation.categories)
+
+    @property
+    def _with_total(self) -> list[str]:
+        """The total of one operation would only repeat it."""
+        return [*self.operations, *[ALL] * (len(self.operations) > 1)]
+
+    def has_performance(self, sources: Sequence[Results]) -> bool:
+        return self.as_in_paper or any(source.performance_kind for source in sources)
 
     def _table(
         self, title: str, caption: str, columns: Sequence[str], blocks: Sequence[Block], notes: Sequence[str]
@@ -105,8 +117,8 @@ class ResultTables:
         blocks = [block for block in blocks if block.rows]
         marks = {mark for block in blocks for row in block.rows for mark in row.marks}
         notes = [*notes, *(meaning for mark, meaning in MARKS.items() if mark in marks)]
-        caption = f"{caption} {SYNTHETIC}" if self.synthetic else caption
-        return Table(caption, "Attention", columns, blocks, title, notes, self.signature)
+        caption = " ".join([caption, *self.about_data])
+        return Table(caption, "Attention", columns, blocks, title, notes, self.signature, folds=True)
 
     def _on(self, family: Family) -> str:
         images = len(np.unique(self.summaries.index.image[family.questions]))
@@ -139,7 +151,7 @@ class ResultTables:
             blocks.append(Block(label, rows))
         if ungraded := [source for source in likely if np.isnan(source.correct).all()]:
             notes.append(f"There is no accuracy for {names(ungraded)}, as only probabilities were given.")
-        return blocks, notes + unanswered_notes(sources)
+        return blocks, notes + unanswered_notes(sources) * self.has_performance(sources)
 
     def scores(self, family: Family, title: str) -> Table:
         summaries, questions, columns = self.summaries, family.questions, self.operations
@@ -147,7 +159,8 @@ class ResultTables:
             [source_row(s, _mean_cells(summaries.scores(s, questions), columns)) for s in family.sources]
         )
         outcomes, outcome_notes = self._outcome_blocks(family.sources, columns, questions)
-        caption = f"AiR-E scores and task performance of {family.name}, {self._on(family)}."
+        what = "AiR-E scores" + " and task performance" * self.has_performance(family.sources)
+        caption = f"{what} of {family.name}, {self._on(family)}."
         if any(cell.bold for row in scores for cell in row.cells):
             caption += f" Bold marks the best attention on {MIN_IMAGES} images or more, baselines apart."
         notes = family.notes + family.baseline_notes + outcome_notes + origin_notes(family.sources)
@@ -158,7 +171,6 @@ class ResultTables:
             [source for source in family.sources if source.has_own_answers],
             family.questions,
         )
-        # With no answers at all the table stays, empty, so that the next family's numbers do not shift.
         groups = [source for source in family.sources if not source.is_baseline] or family.sources
         shown = answered or groups
         rows = [
@@ -176,7 +188,7 @@ class ResultTables:
         return self.summaries.index.questions_with(np.isfinite(source.scores[metric]) & steps)
 
     def _own_scores(self, sources: Iterable[Results], metric: str) -> list[Row]:
-        columns, means = [*self.operations, ALL], self.summaries.scores
+        columns, means = self._with_total, self.summaries.scores
         return [
             _counted_row(
                 s, self._scored(s, metric=metric), _mean_cells(means(s, s.questions, metric), columns)
@@ -185,11 +197,12 @@ class ResultTables:
         ]
 
     def all_sources(self, sources: Sequence[Results]) -> Table:
-        columns = [*self.operations, ALL]
+        columns = self._with_total
         answered = [source for source in sources if source.performance_kind]
         correlations = []
         for source in answered:
-            cells = [*_correlation_cells(self.summaries.correlation(source, source.questions)), Cell("")]
+            cells = _correlation_cells(self.summaries.correlation(source, source.questions))
+            cells += [Cell("")] * (len(columns) - len(cells))
             points = source.questions & np.isfinite(source.performance)
             correlations.append(_against(source, _counted_row(source, points, cells)))
         outcomes, outcome_notes = self._outcome_blocks(sources, columns)
@@ -199,46 +212,64 @@ class ResultTables:
             Block("Pearson's r", correlations),
         ]
         caption = f"AiR-E, task performance and their correlation for every source. {_SIGNIFICANT}"
+        caption = caption if self.has_performance(sources) else "AiR-E for every source."
         notes = [_OWN, *outcome_notes, *correlation_notes(answered), *origin_notes(sources)]
         return self._table("All sources", caption, ["questions", *columns], blocks, notes)
 
     def metric(self, sources: Sequence[Results], metric: str) -> Table:
-        label, scored = METRICS[metric].label, [source for source in sources if metric in source.scores]
+        label, scored = find_metric(metric).label, [source for source in sources if metric in source.scores]
         rows = self._own_scores(scored, metric)
         notes = [_OWN, *undefined_notes(self.summaries.index, scored, metric), *origin_notes(scored)]
         caption = f"{label[0].upper()}{label[1:]} on each step's regions, for the sources scored with it."
-        return self._table(label, caption, ["questions", *self.operations, ALL], [Block("", rows)], notes)
+        return self._table(label, caption, ["questions", *self._with_total], [Block("", rows)], notes)
 
     def _breakdown(
-        self, name: str, about: str, sources: Sequence[Results], groups: Callable[[Results], pd.Categorical]
-    ) -> Table:
+        self,
+        stem: str,
+        title: str,
+        about: str,
+        sources: Sequence[Results],
+        groups: Callable[[Results], pd.Categorical],
+        notes: Sequence[str] = (),
+    ) -> tuple[str, Table]:
         columns, rows = list(groups(sources[0]).categories), []
         for source in sources:
             own = groups(source)
-            cells = _mean_cells(self.summaries.by(source, source.questions, name, own), columns)
+            cells = _mean_cells(self.summaries.by(source, source.questions, stem, own), columns)
             rows.append(_counted_row(source, self._scored(source, own.codes >= 0), cells))
+        notes = [_OWN, *notes, *origin_notes(sources)]
         caption = f"Mean AiR-E by {about}."
-        notes = [_OWN, *origin_notes(sources)]
-        return self._table(f"By {name}", caption, ["questions", *columns], [Block("", rows)], notes)
+        return stem, self._table(f"By {title}", caption, ["questions", *columns], [Block("", rows)], notes)
 
-    def breakdowns(self, sources: Sequence[Results]) -> dict[str, Table]:
-        """By file stem. A breakdown for which the study has no data is absent."""
+    def _by_tag(self, sources: Sequence[Results], name: str, tag: pd.Series) -> tuple[str, Table]:
+        groups = by_tag(self.summaries.index, tag)
+        stem, title = f"by-tag-{distinct_stem(name)}", f"the tag {name}"
+        about = f"the question's tag “{name}”"
+        if name == "type":
+            stem, title, about = "by-type", "type", "the question's type"
+        notes = tag_notes(tag, list(groups.categories))
+        return self._breakdown(stem, title, about, sources, lambda _: groups, notes)
+
+    def breakdowns(self, sources: Sequence[Results], tags: pd.DataFrame) -> Iterator[tuple[str, Table]]:
+        """Each with its file stem. One that would put all steps in one group is absent."""
         index = self.summaries.index
-        types, depths, sizes = by_type(index), by_depth(index), by_region_size(index)
-        tables = {}
-        if len(types.categories):
-            tables["by-type"] = self._breakdown("type", "the question's type", sources, lambda _: types)
-        tables["by-depth"] = self._breakdown(
-            "depth", "the step's depth in its program", sources, lambda _: depths
-        )
-        about = "the share of the image that the step's largest region covers"
-        tables["by-region-size"] = self._breakdown("region size", about, sources, lambda _: sizes)
+        for name, tag in tags.items():
+            if tag.nunique(dropna=False) > 1:
+                yield self._by_tag(sources, str(name), tag)
+        depths, sizes = by_depth(index), by_region_size(index)
+        if len(depths.categories) > 1:
+            about = "the step's depth" + " in its program" * self.as_in_paper
+            yield self._breakdown("by-depth", "depth", about, sources, lambda _: depths)
+        if np.count_nonzero(sizes.value_counts()) > 1:
+            about = "the share of the image that the step's largest region covers"
+            yield self._breakdown("by-region-size", "region size", about, sources, lambda _: sizes)
         if graded := [s for s in sources if s.has_own_answers and np.isfinite(s.correct).any()]:
-            about = "whether the source answered correctly. People count as right where most of them were"
-            tables["by-outcome"] = self._breakdown(
-                "outcome", about, graded, lambda s: by_outcome(index, s.right)
+            about = "whether the source answered correctly"
+            if self.as_in_paper or any(source.info.kind == "human" for source in graded):
+                about += ". People count as right where most of them were"
+            yield self._breakdown(
+                "by-outcome", "outcome", about, graded, lambda s: by_outcome(index, s.right)
             )
-        return tables
 
     def over_time(self, families: Sequence[Family], frames: Callable[[Results], Frames]) -> Table:
         """The numbers of the spatiotemporal figure: a block per family, a row per source and frame."""

@@ -11,10 +11,16 @@ from PIL import Image
 
 from air_eval.reporting.overlay import PLAIN_GROUND, draw_regions, draw_scene, overlay
 from air_eval.reporting.style import COLOURS, GREY, blank_figure, number, paper_style, shortened, wrapped
-from air_eval.reporting.table import marked
-from air_eval.reporting.views import FrameView, QuestionView, SourceView, StepView
+from air_eval.reporting.table import even_runs, marked
+from air_eval.reporting.views import QuestionView, SourceView, StepView
 
 FRAME_MILLISECONDS = 1000
+_MOST_ACROSS = 9
+_HEAD_STYLES: list[dict[str, object]] = [
+    {"weight": "bold"},
+    {"size": 7},
+    {"size": 6, "color": GREY, "style": "italic"},
+]
 
 # In inches.
 _TILE, _GAP, _LABELS, _LINE = 1.7, 0.05, 1.45, 0.14
@@ -41,7 +47,7 @@ class _Sheet:
     """A figure on which things are placed in inches from the top left, under the question's text."""
 
     def __init__(self, question: QuestionView, width: float, body: float, footnote: str) -> None:
-        heading = wrapped(question.heading, int(width * 11.5), 4)
+        heading = wrapped(question.heading, int(width * 11.5), 8)
         footnote = wrapped(footnote, int(width * 21), 40)
         self.top = 0.3 + 0.17 * heading.count("\n")
         self._size = (width, self.top + body + 0.22 + 0.1 * footnote.count("\n"))
@@ -65,46 +71,55 @@ def steps_figure(question: QuestionView, footnote: str) -> Figure:
     """The regions alone on top; under them each source's heat map, with its AiR-E for the step."""
     wide, tall = _tile_size(question, _TILE)
     across, down = max(wide, 1.3) + _GAP, max(tall, 0.6) + _LINE + _GAP
-    letters = int(across * 15)
-    arguments = [wrapped(step.arguments, letters, 3) for step in question.steps]
-    remarks = [wrapped(step.remark, letters + 6, 2) for step in question.steps]
-    header = _LINE * (1.4 + max(len(f"{a}\n{r}".strip().splitlines()) for a, r in zip(arguments, remarks)))
-    width = max(_LABELS + across * len(question.steps) + _GAP, 4)
+    heads = [_head(number, step, int(across * 15)) for number, step in enumerate(question.steps)]
+    header = _LINE * (0.4 + max(sum(len(text.splitlines()) for text in head) for head in heads))
+    bands, band_height = even_runs(len(heads), _MOST_ACROSS), header + down * (len(question.sources) + 1)
+    width = max(_LABELS + across * len(bands[0]) + _GAP, 4)
     legend = (
         f"Numbers are AiR-E. Each map runs from its own minimum (dark) to its maximum (bright). {footnote}"
     )
-    sheet = _Sheet(question, width, header + down * (len(question.sources) + 1), legend)
-    for column, step in enumerate(question.steps):
-        left = _LABELS + column * across
-        sheet.write(left, 0.04, f"{column}  {step.operation}", weight="bold")
-        sheet.write(left, 0.04 + _LINE, arguments[column], size=7)
-        below = 0.04 + _LINE * (1 + len(arguments[column].splitlines()))
-        sheet.write(left, below, remarks[column], size=6, color=GREY, style="italic")
-        _draw_tile(sheet.axes(left, header, wide, tall), question, None, step)
+    sheet = _Sheet(question, width, band_height * len(bands), legend)
+    for position, band in enumerate(bands):
+        start = position * band_height
+        for column in band:
+            left, top, step = _LABELS + (column - band.start) * across, start + 0.04, question.steps[column]
+            for text, style in zip(heads[column], _HEAD_STYLES):
+                sheet.write(left, top, text, **style)
+                top += _LINE * len(text.splitlines())
+            _draw_tile(sheet.axes(left, start + header, wide, tall), question, None, step)
+            for row, source in enumerate(question.sources, start=1):
+                top, heat = start + header + row * down, source.heat(column)
+                _draw_tile(sheet.axes(left, top, wide, tall), question, heat, step)
+                # Beneath the picture, where it hides no region.
+                score = _score(source.scores[column]) + ", no map kept" * (heat is None)
+                sheet.write(left, top + tall + 0.025, score)
+        sheet.write(0.08, start + header, "Regions", weight="bold")
         for row, source in enumerate(question.sources, start=1):
-            top, heat = header + row * down, source.heat(column)
-            _draw_tile(sheet.axes(left, top, wide, tall), question, heat, step)
-            # Beneath the picture, where it hides no region.
-            sheet.write(
-                left, top + tall + 0.025, _score(source.scores[column]) + ", no map kept" * (heat is None)
-            )
-    sheet.write(0.08, header, "Regions", weight="bold")
-    for row, source in enumerate(question.sources, start=1):
-        name = wrapped(source.name, 17, 3)
-        sheet.write(0.08, header + row * down, name, weight="bold")
-        about = "\n".join(wrapped(line, 23, 2) for line in (", ".join(source.marks), source.outcome) if line)
-        sheet.write(0.08, header + row * down + _LINE * (name.count("\n") + 1), about, size=7, color=GREY)
+            _write_label(sheet, start + header + row * down, source)
     return sheet.figure
 
 
+def _head(number: int, step: StepView, letters: int) -> tuple[str, str, str]:
+    """The texts above a step's column, in lines of about so many letters."""
+    operation = wrapped(shortened(step.operation), max(letters - 9, 15))
+    return f"{number}  {operation}", wrapped(step.words, letters, 3), wrapped(step.remark, letters + 6, 2)
+
+
+def _write_label(sheet: _Sheet, top: float, source: SourceView) -> None:
+    name = wrapped(source.name, 17, 3)
+    sheet.write(0.08, top, name, weight="bold")
+    about = "\n".join(wrapped(line, 23, 2) for line in (", ".join(source.marks), source.outcome) if line)
+    sheet.write(0.08, top + _LINE * (name.count("\n") + 1), about, size=7, color=GREY)
+
+
 def _draw_moment(
-    sheet: _Sheet, top: float, tall: float, question: QuestionView, source: SourceView, frame: FrameView
+    sheet: _Sheet, top: float, tall: float, question: QuestionView, source: SourceView, frame: SourceView
 ) -> None:
     """One frame: its map with the regions of the step that it fits best, and each step's score."""
     best = int(np.nanargmax(frame.scores)) if np.isfinite(frame.scores).any() else None
-    sheet.write(0.08, top, f"{marked(shortened(source.name), source.marks)}: {shortened(frame.label)}")
+    sheet.write(0.08, top, f"{marked(shortened(source.name), source.marks)}: {shortened(frame.name)}")
     tile = sheet.axes(0.08, top + 0.17, *_tile_size(question, 2.1))
-    _draw_tile(tile, question, frame.heat, None if best is None else question.steps[best])
+    _draw_tile(tile, question, frame.heat(0), None if best is None else question.steps[best])
 
     axes = sheet.axes(4.25, top + 0.17, 2.2, tall - 0.3)
     positions = np.arange(len(question.steps))
@@ -121,7 +136,7 @@ def _draw_moment(
     )
     axes.set_yticks(
         positions,
-        [wrapped(f"{s.operation}: {s.arguments}".removesuffix(": "), 28, 2) for s in question.steps],
+        [wrapped(f"{s.operation}: {s.words}".removesuffix(": "), 28, 2) for s in question.steps],
         size=7,
     )
     axes.set_xlabel("AiR-E", labelpad=0, size=7)

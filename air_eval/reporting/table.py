@@ -1,12 +1,16 @@
 """A table of results, apart from the format that it is written in."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 
 import pandas as pd
+
+# In letters, the gaps between columns apart.
+_NUMBER_WIDTH, _HEADING_WIDTH, _PAGE_WIDTH = 7, 12, 80
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,9 @@ class Row:
     details: Mapping[str, str] = field(default_factory=dict)
     """Further columns of the CSV file."""
 
+    def cut(self, columns: range) -> "Row":
+        return replace(self, cells=[self.cells[i] for i in columns])
+
     @property
     def full_label(self) -> str:
         return f"{self.label}, {self.part}" if self.part else self.label
@@ -74,6 +81,23 @@ class Table:
     notes: Sequence[str] = ()
     signature: str = ""
     digits: int = 3
+    folds: bool = False
+    """Its columns are users' names, of any number and length, so for reading it is cut into `folded()`."""
+
+    def folded(self) -> list["Table"]:
+        """Tables of about equally many columns that each fit a page, with every row in each."""
+        widths = [max([_NUMBER_WIDTH, *map(len, heading_lines(column))]) for column in self.columns]
+        runs = [range(len(widths))]
+        while self.folds and any(sum(widths[i] for i in run) > _PAGE_WIDTH for run in runs):
+            runs = even_runs(len(widths), len(runs[0]) - 1)
+
+        def cut(block: Block, run: range) -> Block:
+            return Block(block.label, [row.cut(run) for row in block.rows])
+
+        return [
+            replace(self, columns=[self.columns[i] for i in run], blocks=[cut(b, run) for b in self.blocks])
+            for run in runs
+        ]
 
     @property
     def rows(self) -> list[Row]:
@@ -116,6 +140,30 @@ class Table:
 
     def interval(self, cell: Cell) -> str:
         return f"[{self.text(cell.low)}, {self.text(cell.high)}]" if cell.has_interval else ""
+
+
+def heading_lines(heading: str, width: int = _HEADING_WIDTH) -> list[str]:
+    """A name in short lines, broken after spaces, hyphens and underscores where that can be done.
+
+    >>> heading_lines("filter_material of it"), heading_lines("under 1%"), heading_lines("abcdefg", 3)
+    (['filter_', 'material of', 'it'], ['under 1%'], ['abc', 'def', 'g'])
+    """
+    lines = [""]
+    for piece in re.findall(rf"[^\s_-]{{0,{width}}}[\s_-]?", heading):
+        if len((lines[-1] + piece).strip()) > width and lines[-1]:
+            lines.append("")
+        lines[-1] += piece
+    return [line.strip() for line in lines if line.strip()] or [""]
+
+
+def even_runs(count: int, most: int) -> list[range]:
+    """As few runs of at most `most` positions as will do, all but the last of one length.
+
+    >>> even_runs(11, 9)
+    [range(0, 6), range(6, 11)]
+    """
+    length = math.ceil(count / math.ceil(count / most))
+    return [range(start, min(start + length, count)) for start in range(0, count, length)]
 
 
 def warning_about(source: str, text: str) -> str:

@@ -1,12 +1,13 @@
 """Writing a table as Markdown, LaTeX and CSV."""
 
+import posixpath
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
 
 from air_eval.reporting import escape
-from air_eval.reporting.table import Cell, Row, Table
+from air_eval.reporting.table import Cell, Row, Table, heading_lines
 
 
 def _headings(table: Table) -> list[str]:
@@ -26,7 +27,7 @@ def _holds_text(table: Table) -> list[bool]:
     return [True] * (1 + table.has_block_labels) + table.text_columns
 
 
-def to_markdown(table: Table, *, intervals: bool = False) -> str:
+def _markdown_grid(table: Table, intervals: bool) -> str:
     def write(cell: Cell) -> str:
         text = escape.markdown(table.text(cell.value))
         return f"{f'**{text}**' if cell.bold else text} {table.interval(cell) if intervals else ''}".strip()
@@ -39,10 +40,14 @@ def to_markdown(table: Table, *, intervals: bool = False) -> str:
         label = escape.markdown(row.marked_label)
         labels = [*map(escape.markdown, block_label), f"*{label}*" if row.apart else label]
         grid.append([*labels, *map(write, row.cells)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in grid)
+
+
+def to_markdown(table: Table, *, intervals: bool = False) -> str:
     title = f"**{escape.markdown(table.title)}.** " if table.title else ""
     paragraphs = [
         title + escape.markdown(table.caption),
-        "\n".join(f"| {' | '.join(line)} |" for line in grid),
+        *(_markdown_grid(part, intervals) for part in table.folded()),
         escape.markdown(table.footer),
         f"Signature: {escape.markdown(table.signature)}" if table.signature else "",
     ]
@@ -74,20 +79,18 @@ def _latex_rows(table: Table, intervals: bool) -> Iterator[str]:
             yield values + r" \\"
 
 
-def to_latex(table: Table, *, intervals: bool = False) -> str:
-    """A `table` float to `\\input`. It needs booktabs, and shrinks to fit if graphicx is loaded."""
-    footer = " ".join(filter(None, [table.footer, table.signature and f"Signature: {table.signature}"]))
-    lines = [
-        r"% Needs \usepackage{booktabs}. With graphicx, a large table shrinks to fit.",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{escape.latex(table.caption)}}}",
-        *[rf"\label{{air:{escape.file_stem(table.title).lower()}}}"] * bool(table.title),
+def _latex_heading(heading: str, wraps: bool) -> str:
+    lines = list(map(escape.latex, heading_lines(heading) if wraps else [heading]))
+    return lines[0] if len(lines) == 1 else r"\shortstack[r]{" + r"\strut\\".join(lines) + "}"
+
+
+def _latex_box(table: Table, intervals: bool) -> list[str]:
+    return [
         r"\smallskip\small\setlength{\tabcolsep}{4pt}",
         r"\sbox0{%",
         rf"\begin{{tabular}}{{{''.join('l' if is_text else 'r' for is_text in _holds_text(table))}}}",
         r"\toprule",
-        " & ".join(map(escape.latex, _headings(table))) + r" \\",
+        " & ".join(_latex_heading(heading, table.folds) for heading in _headings(table)) + r" \\",
         *_latex_rows(table, intervals),
         r"\bottomrule",
         r"\end{tabular}}%",
@@ -96,7 +99,26 @@ def to_latex(table: Table, *, intervals: bool = False) -> str:
         r"\ifdim\dimexpr\ht0+\dp0>.75\textheight\sbox0{\resizebox*{!}{.75\textheight}{\usebox0}}\fi",
         r"\fi",
         r"\makebox[\linewidth]{\usebox0}",
+    ]
+
+
+def to_latex(table: Table, *, intervals: bool = False) -> str:
+    """A `table` float to `\\input`, or several for a folded table. It needs booktabs.
+
+    It shrinks to fit if graphicx is loaded.
+    """
+    footer = " ".join(filter(None, [table.footer, table.signature and f"Signature: {table.signature}"]))
+    first, *others = (_latex_box(part, intervals) for part in table.folded())
+    go_on = [r"\end{table}", r"\begin{table}", r"\centering", r"\tablename~\thetable, continued\par"]
+    lines = [
+        r"% Needs \usepackage{booktabs}. With graphicx, a large table shrinks to fit.",
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{escape.latex(table.caption)}}}",
+        *[rf"\label{{air:{escape.file_stem(table.title).lower()}}}"] * bool(table.title),
+        *first,
         rf"\par\smallskip{{\scriptsize\raggedright {escape.latex(footer)}\par}}",
+        *(line for box in others for line in go_on + box),
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
@@ -127,18 +149,36 @@ def frame_to_csv(frame: pd.DataFrame) -> str:
     return safe.to_csv(index=False, lineterminator="\r\n")
 
 
+def _extras(cell: Cell) -> dict[str, float]:
+    """By the ending that each adds to its column's name."""
+    extras = {"low": cell.low, "high": cell.high, **cell.details} if cell.has_interval or cell.details else {}
+    return {f"_{name}": value for name, value in extras.items()}
+
+
+def _field_names(table: Table) -> list[str]:
+    """The columns' names, with `_` added while one would clash with another field, as `marks` does."""
+    taken = {"block", table.row_heading, "marks", "warnings", "signature"}
+    taken.update(*(row.details for row in table.rows))
+    names = []
+    for position, name in enumerate(table.columns):
+        endings = {""}.union(*(_extras(row.cells[position]) for row in table.rows))
+        while not taken.isdisjoint(fields := {escape.spreadsheet(name + ending) for ending in endings}):
+            name += "_"
+        taken |= fields
+        names.append(name)
+    return names
+
+
 def to_frame(table: Table) -> pd.DataFrame:
     """The table's own columns, then each one's `_low`, `_high` and details, then marks and signature."""
-    records = []
+    records, names = [], _field_names(table)
     for block in table.blocks:
         for row in block.rows:
             record: dict[str, Any] = {"block": block.label} if table.has_block_labels else {}
             record[table.row_heading] = row.full_label
-            record |= {column: cell.value for column, cell in zip(table.columns, row.cells)}
-            for column, cell in zip(table.columns, row.cells):
-                if cell.has_interval or cell.details:
-                    extras = {"low": cell.low, "high": cell.high, **cell.details}
-                    record |= {f"{column}_{name}": value for name, value in extras.items()}
+            record |= {name: cell.value for name, cell in zip(names, row.cells)}
+            for name, cell in zip(names, row.cells):
+                record |= {name + ending: value for ending, value in _extras(cell).items()}
             records.append(record | dict(row.details))
     remarks = {
         "marks": [", ".join(row.remarks) for row in table.rows],
@@ -153,10 +193,14 @@ def to_csv(table: Table) -> str:
     return frame_to_csv(to_frame(table))
 
 
-def table_files(stem: str, table: Table) -> dict[str, bytes]:
-    """`stem.md`, `.tex` and `.csv`; for a table with intervals, also `stem-intervals.md` and `.tex`."""
+def table_files(stem: str, table: Table, intervals_in: str = "") -> dict[str, bytes]:
+    """`stem.md`, `.tex` and `.csv`; for a table with intervals, also `stem-intervals.md` and `.tex`.
+
+    `intervals_in` is a folder for those two.
+    """
     files = {f"{stem}.md": to_markdown(table), f"{stem}.tex": to_latex(table), f"{stem}.csv": to_csv(table)}
     if table.has_intervals:
-        files[f"{stem}-intervals.md"] = to_markdown(table, intervals=True)
-        files[f"{stem}-intervals.tex"] = to_latex(table, intervals=True)
+        stem = posixpath.join(intervals_in, f"{stem}-intervals")
+        files[f"{stem}.md"] = to_markdown(table, intervals=True)
+        files[f"{stem}.tex"] = to_latex(table, intervals=True)
     return {name: text.encode() for name, text in files.items()}

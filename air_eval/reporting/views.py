@@ -1,29 +1,24 @@
 """All that there is to see of one question: what the step figure, the animation and the explorer draw."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
+from air_eval.attention.shapes import Shapes
 from air_eval.reporting.overlay import Size
 
 
 @dataclass(frozen=True)
 class StepView:
     operation: str
-    attribute: str
-    category: str
-    depth: int
-    regions: np.ndarray
-    """(k, 4) x0, y0, x1, y1 in the scene's pixels."""
+    words: str
+    """What it is about: its own words, or else its attribute and category."""
+    regions: Shapes
     stand_in: bool
     no_region: str
     """Why the step has no region; empty if it has one."""
-
-    @property
-    def arguments(self) -> str:
-        return ", ".join(filter(None, (self.attribute, self.category)))
 
     @property
     def remark(self) -> str:
@@ -31,25 +26,19 @@ class StepView:
 
 
 @dataclass(frozen=True)
-class FrameView:
-    label: str
-    heat: np.ndarray
-    scores: np.ndarray
-    """Per step."""
-
-
-@dataclass(frozen=True)
 class SourceView:
+    """A source, or one of its frames under the frame's label."""
+
     name: str
-    marks: Sequence[str]
     scores: np.ndarray
     """Per step."""
     heats: Sequence[np.ndarray | None]
     """One map for all steps, or one for each. None where the study has not kept it."""
-    frames: Sequence[FrameView]
-    outcome: str
+    marks: Sequence[str] = ()
+    frames: Sequence["SourceView"] = ()
+    outcome: str = ""
     """How the source answered, in words; empty if that is unknown."""
-    right: bool | None
+    right: bool | None = None
 
     def heat(self, step: int) -> np.ndarray | None:
         return self.heats[step if len(self.heats) > 1 else 0]
@@ -60,13 +49,18 @@ class QuestionView:
     question_id: str
     image_id: str
     text: str
-    answer: str
-    type: str
+    answers: Sequence[str]
+    """All that are accepted."""
+    tags: Mapping[str, str]
     size: Size
     """The scene's, which the regions refer to."""
     photo: Image.Image | None
     steps: Sequence[StepView]
     sources: Sequence[SourceView]
+
+    @property
+    def answer(self) -> str:
+        return " / ".join(self.answers)
 
     @property
     def heading(self) -> str:

@@ -1,5 +1,6 @@
 """The report's account of its inputs: each source, and everything that was left out."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,8 +10,34 @@ from air_eval.reporting.escape import without_folders
 from air_eval.reporting.notes import PERFORMANCE, counted
 from air_eval.reporting.result_tables import source_row
 from air_eval.reporting.table import Block, Cell, Row, Table
+from air_eval.study.decomposition_files import STEPS
 from air_eval.study.study import Study
 from air_eval.workflow.source_writer import counted_once
+
+
+def is_gqa(study: Study) -> bool:
+    return study.manifest.dataset == "gqa"
+
+
+def synthetic_notes(study: Study) -> list[str]:
+    mistaken_for = ", not GQA's" * is_gqa(study)
+    note = f"Synthetic data: generated scenes and questions{mistaken_for}."
+    return [note] * study.manifest.conventions.synthetic
+
+
+def _is_constant(study: Study) -> np.ndarray:
+    return (study.plan.regions_per_step == 0) & (study.plan.terms_per_step > 0)
+
+
+def constant_notes(study: Study) -> list[str]:
+    """Says so if steps have a score that no attention can change."""
+    count, protocol = int(_is_constant(study).sum()), study.manifest.settings.get("protocol")
+    note = (
+        f"{f'Under the {protocol} protocol ' if protocol else ''}{counted(count, 'step')} with no region "
+        f"{'scores a constant. It is' if count == 1 else 'score a constant. They are'} "
+        "in the means of AiR-E, and in those of no other metric."
+    )
+    return [note] * bool(count)
 
 
 def sources_table(study: Study, sources: Sequence[Results]) -> Table:
@@ -42,15 +69,15 @@ def _reasons(label: str, counts: dict[str, int]) -> list[Row]:
 def left_out_table(study: Study, index: StepIndex, sources: Sequence[Results]) -> Table:
     summary = study.manifest.summary
     rows = _reasons("Study", {f"questions: {why}": count for why, count in summary.left_out.items()})
-    rows += _reasons("Study", {f"objects: {why}": count for why, count in summary.objects_left_out.items()})
-    notes = ["A row that names answers, a time bin or a metric leaves out only that."]
-    if study.manifest.settings.get("protocol") != "released":
-        rows += _reasons("Study", {f"steps with no region: {why}": n for why, n in summary.no_region.items()})
-    elif constant := sum(summary.no_region.values()):
-        notes.append(
-            f"Under the released protocol {counted(constant, 'step')} with no region score a constant. "
-            "They are in the means of AiR-E, and in those of no other metric."
+    what = "objects" if is_gqa(study) else "regions"
+    rows += _reasons("Study", {f"{what}: {why}": count for why, count in summary.objects_left_out.items()})
+    without = Counter(summary.no_region)
+    if constant := constant_notes(study):
+        without -= Counter(
+            study.table(STEPS, ["no_region"]).column(0).filter(_is_constant(study)).to_pylist()
         )
+    rows += _reasons("Study", {f"steps with no region: {why}": count for why, count in without.items()})
+    notes = ["A row that names answers, a time bin or a metric leaves out only that.", *constant]
     for source in sources:
         if record := study.sources.get(source.name):
             unscored = source.questions[index.question] & index.has_region & np.isnan(source.scores["air_e"])

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from air_eval.analysis.metrics import METRICS, find_metric, metric_names
+from air_eval.analysis.metrics import find_metric, is_metric, metric_names
 from air_eval.analysis.results import Frames, Results, StepIndex, spread
 from air_eval.errors import AirError
 from air_eval.ragged import owners_of
@@ -23,7 +23,7 @@ from air_eval.workflow.default_baselines import default_baselines
 def load_index(study: Study) -> StepIndex:
     """Only these columns: the text in `Study.steps` and `Study.questions` would take most of the memory."""
     steps = study.table(STEPS, ["depth", "region_area"]).to_pandas()
-    questions, plan = study.table(QUESTIONS, ["image", "type"]).to_pandas(), study.plan
+    questions, plan = study.table(QUESTIONS, ["image"]).to_pandas(), study.plan
     return StepIndex(
         question=owners_of(plan.step_counts),
         operation=pd.Categorical.from_codes(plan.operations, study.operations),
@@ -31,7 +31,6 @@ def load_index(study: Study) -> StepIndex:
         region_area=steps["region_area"].to_numpy(float),
         has_region=plan.regions_per_step > 0,
         image=questions["image"].to_numpy(),
-        type=pd.Categorical(questions["type"].astype("string").replace("", None)),
     )
 
 
@@ -39,7 +38,7 @@ def load_source(study: Study, index: StepIndex, name: str) -> Results:
     record, info = study.sources[name], checked_info(study, name)
     info = msgspec.structs.replace(info, warnings=tuple(map(without_folders, info.warnings)))
     table, answers = study.scores(name), study.answers(name)
-    rows, metrics = table["row"].to_numpy(), filter(METRICS.__contains__, metric_names(record.metrics))
+    rows, metrics = table["row"].to_numpy(), filter(is_metric, metric_names(record.metrics))
     scores = {metric: spread(table[metric], rows, len(index.question)) for metric in metrics}
     source = replace(
         Results.unanswered(index, name, info, scores, index.questions_with(rows)),
@@ -59,7 +58,7 @@ def load_source(study: Study, index: StepIndex, name: str) -> Results:
 
 
 def _metrics(study: Study) -> list[str]:
-    return [metric for record in study.sources.values() for metric in record.metrics if metric in METRICS]
+    return [metric for record in study.sources.values() for metric in record.metrics if is_metric(metric)]
 
 
 def load_frames(study: Study, index: StepIndex, source: Results) -> Frames:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from air_eval.analysis.families import Family, families
-from air_eval.analysis.metrics import METRICS
+from air_eval.analysis.metrics import is_metric, metric_names
 from air_eval.analysis.results import Results, StepIndex
 from air_eval.analysis.selection import reference_human, select_questions
 from air_eval.analysis.summaries import Summaries
@@ -25,7 +25,7 @@ from air_eval.reporting.explorer import (
     render_page,
 )
 from air_eval.reporting.figures import operations_figure, spatiotemporal_figure
-from air_eval.reporting.notes import SYNTHETIC, counted, warning_notes
+from air_eval.reporting.notes import counted, warning_notes
 from air_eval.reporting.result_tables import ResultTables
 from air_eval.reporting.style import figure_files
 from air_eval.reporting.table import Table
@@ -33,7 +33,7 @@ from air_eval.reporting.text import latex_document, table_files, to_frame
 from air_eval.study.folder import is_writable
 from air_eval.study.publishing import name_within, publish, publish_to, require_outside
 from air_eval.study.study import Study, StudyLike, open_study
-from air_eval.workflow.inventory import left_out_table, sources_table
+from air_eval.workflow.inventory import constant_notes, is_gqa, left_out_table, sources_table, synthetic_notes
 from air_eval.workflow.loading import load_all, load_frames, load_index, require_sources
 from air_eval.workflow.views import footnote, question_views
 
@@ -50,7 +50,7 @@ class Report:
     path: Path | None
     """Of `index.html`; None for a study in memory, without `out`."""
     contents: pd.DataFrame
-    """Each family's two table numbers, and how many sources and questions they hold."""
+    """Each family's table numbers, and how many sources and questions they hold."""
     notes: list[str]
     """Who was left out of the tables and why, and the warnings about sources."""
     tables: dict[str, pd.DataFrame] = field(repr=False)
@@ -60,17 +60,21 @@ class Report:
 
 def _result_tables(
     layout: ResultTables, found: Sequence[Family], sources: Sequence[Results]
-) -> dict[str, Table]:
-    tables: dict[str, Table] = {}
-    for family in found:
-        for make in (layout.scores, layout.correlations):
-            number = len(tables) + 1
-            tables[f"table-{number}"] = make(family, f"Table {number}")
+) -> tuple[dict[str, Table], pd.DataFrame]:
+    """The tables for a paper by their stems, and each family's numbers among them."""
+    tables, contents = {}, []
+    for position, family in enumerate(found):
+        # A family without answers leaves a number unused, so that answers added later shift no others.
+        first, second = 2 * position + 1, 2 * position + 2 if layout.has_performance(family.sources) else None
+        tables[f"table-{first}"] = layout.scores(family, f"Table {first}")
+        if second:
+            tables[f"table-{second}"] = layout.correlations(family, f"Table {second}")
+        contents.append((family.name, first, second, len(family.sources), int(family.questions.sum())))
     tables["all-sources"] = layout.all_sources(sources)
-    for metric in METRICS:
-        if metric != "air_e" and any(metric in source.scores for source in sources):
-            tables[f"metric-{metric}"] = layout.metric(sources, metric)
-    return tables
+    for metric in metric_names([metric for source in sources for metric in source.scores])[1:]:
+        tables[f"metric-{metric}"] = layout.metric(sources, metric)
+    columns = ["family", "score_table", "correlation_table", "sources", "questions"]
+    return tables, pd.DataFrame(contents, columns=columns).astype({"correlation_table": "Int64"})
 
 
 def _table_files(sections: Mapping[str, Mapping[str, Table]]) -> dict[str, bytes]:
@@ -78,17 +82,19 @@ def _table_files(sections: Mapping[str, Mapping[str, Table]]) -> dict[str, bytes
     files = {}
     for section, tables in sections.items():
         for stem, table in tables.items():
-            for name, content in table_files(stem, table).items():
-                on_top = "intervals/" if "-intervals." in name else ""
-                files[(on_top if section == "results" else f"{section}/") + name] = content
+            on_top = section == "results"
+            files |= (
+                table_files(stem, table, "intervals") if on_top else table_files(f"{section}/{stem}", table)
+            )
     return files
 
 
 def _omissions(study: Study) -> list[str]:
-    unknown = {metric for record in study.sources.values() for metric in record.metrics} - set(METRICS)
+    metrics = {metric for record in study.sources.values() for metric in record.metrics}
     return [
         f"The metric {metric} has no table. Install its package, or register it in this process."
-        for metric in sorted(unknown)
+        for metric in sorted(metrics)
+        if not is_metric(metric)
     ] + [
         f"{record.name} has no proposals baseline, as none of its boxes were kept. Score it again."
         for record in study.sources.values()
@@ -97,14 +103,10 @@ def _omissions(study: Study) -> list[str]:
 
 
 def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
-    warnings = [SYNTHETIC] * study.manifest.conventions.synthetic
+    warnings = synthetic_notes(study)
     if simulated := [source.name for source in sources if source.info.simulated]:
         warnings.append(f"Simulated, not recorded: {', '.join(simulated)}.")
-    if study.manifest.settings.get("protocol") == "released":
-        warnings.append(
-            "Under the released protocol a step with no region scores a constant, which is in the means."
-        )
-    return warnings + _omissions(study) + warning_notes(sources)
+    return warnings + constant_notes(study) + _omissions(study) + warning_notes(sources)
 
 
 def _facts(study: Study, index: StepIndex, sources: Sequence[Results]) -> list[str]:
@@ -127,7 +129,7 @@ def report(
     out: PathLike | None = None,
     images: PathLike | None = None,
 ) -> Report:
-    """Make every table, both figures and the explorer, and write them to `out` or the study's `report/`.
+    """Make every table, the figures and the explorer, and write them to `out` or the study's `report/`.
 
     `questions` is the most that the explorer lists. By default it is 400, or fewer with over 15 sources.
     `images` is the folder of photos, if they have moved.
@@ -144,25 +146,28 @@ def report(
     index = load_index(study)
     sources = load_all(study, index)
     found = families(sources)
-    layout = ResultTables(Summaries(index, seed), study.signature, study.manifest.conventions.synthetic)
+    layout = ResultTables(Summaries(index, seed), study.signature, synthetic_notes(study), is_gqa(study))
 
+    results, contents = _result_tables(layout, found, sources)
     sections = {
-        "results": _result_tables(layout, found, sources),
-        "breakdowns": layout.breakdowns(sources),
+        "results": results,
+        "breakdowns": dict(layout.breakdowns(sources, study.tags)),
         "sources": {
             "sources": sources_table(study, sources),
             "left-out": left_out_table(study, index, sources),
         },
     }
+    foot, figures = footnote(study, sources), {}
     over_time = layout.over_time(found, partial(load_frames, study, index))
-    sections["breakdowns"]["spatiotemporal"] = over_time
-    tables = {stem: table for section in sections.values() for stem, table in section.items()}
-    files = _table_files(sections)
-    files["tables.tex"] = latex_document(sections["results"]).encode()
-    panels = {block.label: tables[f"table-{2 * i + 1}"] for i, block in enumerate(over_time.blocks)}
-    foot = footnote(study, sources)
-    files |= figure_files("spatiotemporal", spatiotemporal_figure(over_time, foot))
-    files |= figure_files("operations", operations_figure(panels, foot))
+    if len(over_time.columns) > 1 or any(row.part for row in over_time.rows):
+        sections["breakdowns"]["spatiotemporal"] = over_time
+        figures["spatiotemporal"] = figure_files("spatiotemporal", spatiotemporal_figure(over_time, foot))
+    panels = [
+        (block.label, results[f"table-{n}"]) for block, n in zip(over_time.blocks, contents["score_table"])
+    ]
+    figures["operations"] = figure_files("operations", operations_figure(panels, foot))
+    files = _table_files(sections) | {"tables.tex": latex_document(results).encode()}
+    files |= {name: content for own in figures.values() for name, content in own.items()}
 
     limit = max(min(MOST_QUESTIONS, MOST_MAPS // len(sources)), 1) if questions is None else questions
     codes, total = select_questions(index, sources, limit, seed)
@@ -173,8 +178,8 @@ def report(
         facts=_facts(study, index, sources),
         warnings=_warnings(study, sources),
         sections=sections,
-        figures=[Picture(files[f"{stem}.png"], caption) for stem, caption in _FIGURES.items()],
-        questions=question_views(study, sources, codes, photo_side=PHOTO_SIDE, map_side=MAP_SIDE),
+        figures=[Picture(files[f"{stem}.png"], _FIGURES[stem]) for stem in figures],
+        questions=question_views(study, index, sources, codes, photo_side=PHOTO_SIDE, map_side=MAP_SIDE),
         total_questions=total,
         sources=sorted(sources, key=lambda source: source.info.kind != "model"),
         human=human.name if human else None,
@@ -185,18 +190,12 @@ def report(
         publish_to(Path(out), files)
     elif study.path:
         publish(study, seen, FOLDER, files)
-    contents = [
-        (family.name, 2 * i + 1, 2 * i + 2, len(family.sources), int(family.questions.sum()))
-        for i, family in enumerate(found)
-    ]
     return Report(
         folder and folder / "index.html",
-        pd.DataFrame(
-            contents, columns=["family", "score_table", "correlation_table", "sources", "questions"]
-        ),
+        contents,
         [f"{family.name}: {note}" for family in found for note in family.notes]
         + _omissions(study)
         + warning_notes(sources),
-        {stem: to_frame(table).infer_objects() for stem, table in tables.items()},
+        {stem: to_frame(table).infer_objects() for own in sections.values() for stem, table in own.items()},
         files,
     )

@@ -1,6 +1,5 @@
 """`air show`: one question's steps, regions and scores."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +10,7 @@ from matplotlib.figure import Figure
 from air_eval.errors import AirError
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
-from air_eval.reporting.escape import file_stem
+from air_eval.reporting.file_names import distinct_stem
 from air_eval.reporting.notes import warning_notes
 from air_eval.reporting.steps_figure import steps_animation, steps_figure
 from air_eval.reporting.style import figure_bytes
@@ -24,6 +23,10 @@ from air_eval.workflow.views import footnote, question_views
 
 _FORMATS = (".png", ".pdf", ".svg")
 _PHOTO_SIDE, _MAP_SIDE = 512, 256
+_STEP_COLUMNS = [
+    *("step", "depth", "operation", "attribute", "category", "regions", "stand_in", "no_region"),
+    *("words", "is_mask"),
+]
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,19 @@ class Shown:
     question: str
     answer: str
     steps: pd.DataFrame
-    """step, depth, operation, attribute, category, regions (as x0, y0, x1, y1), stand_in, no_region."""
+    """step, depth, operation, attribute, category, regions, stand_in, no_region, words, is_mask.
+
+    `regions` are boxes as x0, y0, x1, y1, and `is_mask` says which of them only bound a mask.
+    """
     scores: pd.DataFrame
     """source, marks, step, air_e."""
     paths: list[Path]
     """The files written: the figure, then any animation."""
     figure: Figure = field(repr=False)
     warnings: list[str]
+    answers: list[str]
+    """All that are accepted. `answer` is the first."""
+    tags: dict[str, str]
 
 
 def _scores(view: QuestionView) -> pd.DataFrame:
@@ -49,22 +58,21 @@ def _scores(view: QuestionView) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["source", "marks", "step", "air_e"])
 
 
-def _steps(view: QuestionView) -> pd.DataFrame:
-    rows = [
-        (i, s.depth, s.operation, s.attribute, s.category, s.regions.tolist(), s.stand_in, s.no_region)
-        for i, s in enumerate(view.steps)
-    ]
-    columns = ["step", "depth", "operation", "attribute", "category", "regions", "stand_in", "no_region"]
-    return pd.DataFrame(rows, columns=columns)
+def _steps(study: Study, code: int, view: QuestionView) -> pd.DataFrame:
+    own = study.steps[study.steps["question"] == code].reset_index(drop=True)
+    texts = own[["operation", "attribute", "category", "no_region", "words"]].astype("string").fillna("")
+    regions = [step.regions for step in view.steps]
+    return own.assign(
+        **texts,
+        regions=[shapes.bounds.tolist() for shapes in regions],
+        is_mask=[shapes.is_mask.tolist() for shapes in regions],
+    )[_STEP_COLUMNS]
 
 
 def _write_into_study(
     study: Study, seen: Manifest, question_id: str, contents: dict[str, bytes]
 ) -> list[Path]:
-    stem = file_stem(question_id)
-    if stem != question_id.lower():  # Keeps `a/b` apart from `a-b`, and `A` from `a` on any disk.
-        stem += "-" + hashlib.sha256(question_id.encode()).hexdigest()[:8]
-    named = {f"show/{stem}{ending}": content for ending, content in contents.items()}
+    named = {f"show/{distinct_stem(question_id)}{ending}": content for ending, content in contents.items()}
     publish(study, seen, "", named)
     return [study.folder / name for name in named]
 
@@ -98,7 +106,9 @@ def show(
             f"{', '.join(lacking)}: no attention for question {question_id!r}. Choose another source."
         )
     chosen = [source for source in chosen if source.attended[codes[0]]]
-    (view,) = question_views(study, chosen, codes, photo_side=_PHOTO_SIDE, map_side=_MAP_SIDE, frames=animate)
+    (view,) = question_views(
+        study, index, chosen, codes, photo_side=_PHOTO_SIDE, map_side=_MAP_SIDE, frames=animate
+    )
     if animate and not any(source.frames for source in view.sources):
         raise AirError(
             f"No source has time bins or glimpses for question {question_id!r}. Leave out `animate=True`."
@@ -122,4 +132,14 @@ def show(
                 files.write_files(by_path, replace)
     elif animate:
         raise AirError("The animation cannot be saved in this study. Give `out=`.")
-    return Shown(view.text, view.answer, _steps(view), _scores(view), paths, figure, warning_notes(chosen))
+    return Shown(
+        view.text,
+        view.answers[0] if view.answers else "",
+        _steps(study, codes[0], view),
+        _scores(view),
+        paths,
+        figure,
+        warning_notes(chosen),
+        list(view.answers),
+        dict(view.tags),
+    )

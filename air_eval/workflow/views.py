@@ -1,22 +1,25 @@
 """Gathering what there is to see of some questions: steps, regions, photos, maps and answers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
-from air_eval.analysis.results import Results, spread
+from air_eval.analysis.results import Results, StepIndex
 from air_eval.attention.maps import WHOLE, Maps
 from air_eval.attention.raster import render
+from air_eval.attention.shapes import Shapes
 from air_eval.errors import AirError, log
-from air_eval.formats.photos import read_photo
-from air_eval.reporting.notes import SYNTHETIC, origin_notes, warning_notes
-from air_eval.reporting.overlay import Size, fit
-from air_eval.reporting.views import FrameView, QuestionView, SourceView, StepView
+from air_eval.reporting.notes import origin_notes, warning_notes
+from air_eval.reporting.overlay import TINY_PHOTO, Size, fit
+from air_eval.reporting.views import QuestionView, SourceView, StepView
 from air_eval.study.study import Study
 from air_eval.workflow.baselines import CENTRE_SIGMA
+from air_eval.workflow.inventory import synthetic_notes
+from air_eval.workflow.loading import load_frames
 
 Heats = dict[tuple[str, int, int | None], np.ndarray]
 """Maps as pictures, by question id, frame, and the step if the map is for one alone."""
@@ -27,13 +30,17 @@ def _text(value: object) -> str:
 
 
 def _photo(study: Study, image_id: str, size: Size) -> Image.Image | None:
-    """The photo in its scene's shape, whatever its own."""
-    path = study.photo(image_id)
+    """The photo in its scene's shape, whatever its own. A tiny one keeps its pixels."""
     try:
-        return read_photo(path).resize(size, Image.Resampling.BICUBIC, reducing_gap=2) if path else None
+        if not (study.photos and (path := study.photo(image_id))):
+            return None
+        photo = study.photos.read(path)
     except AirError as error:
         log.warning("%s A plain ground is drawn in its place.", error)
         return None
+    if max(photo.size) <= TINY_PHOTO:
+        return photo
+    return photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
 
 
 def _maps(study: Study, source: Results, question_ids: list[str], frames: bool) -> Iterator[Maps]:
@@ -71,55 +78,54 @@ def _outcome(source: Results, code: int, prediction: str) -> str:
     return ", ".join([verdict] * (not np.isnan(right)) + [f"p(right)={performance:.2f}"] * is_likely)
 
 
-def _viewer(
-    study: Study, source: Results, codes: np.ndarray, heats: Heats
-) -> Callable[[int, str, np.ndarray], SourceView]:
-    """What makes the source's view of a question, given its code, its id and its steps' rows."""
+def _source_views(
+    study: Study, index: StepIndex, source: Results, codes: np.ndarray, heats: Heats
+) -> Iterator[SourceView | None]:
+    """For each of the questions, None where the source has no map for it."""
     predictions: dict[int, str] = {}
     if source.performance_kind and (answers := study.answers(source.name)) is not None:
         answers = answers[answers["question"].isin(codes)]
         predictions = dict(zip(answers["question"], map(_text, answers["prediction"])))
-    frames = sorted({frame for _, frame, _ in heats} - {WHOLE})
-    frame_scores = study.frame_scores(source.name) if frames else pd.DataFrame()
-
-    def frame_view(question_id: str, frame: int, rows: np.ndarray) -> FrameView:
-        scores = frame_scores[frame_scores["row"].isin(rows) & (frame_scores["frame"] == frame)]
-        per_step = spread(scores["air_e"], scores["row"] - rows[0], len(rows))
-        return FrameView(source.frame_label(frame), heats[question_id, frame, None], per_step)
-
-    def view(code: int, question_id: str, rows: np.ndarray) -> SourceView:
-        is_right = None if np.isnan(source.right[code]) else bool(source.right[code])
-        per_step = [heats.get((question_id, WHOLE, step)) for step in range(len(rows))]
-        return SourceView(
+    rows = np.split(study.plan.step_rows(codes), np.cumsum(study.plan.step_counts[codes])[:-1])
+    has_frames = any(frame != WHOLE for _, frame, _ in heats)
+    frames = load_frames(study, index, source) if has_frames else ()
+    frame_scores = {frame: [scores[own] for own in rows] for frame, scores in frames}
+    for position, (code, own) in enumerate(zip(codes.tolist(), rows)):
+        if not source.attended[code]:
+            yield None
+            continue
+        question_id = study.catalog.ids[code]
+        per_step = [heats.get((question_id, WHOLE, step)) for step in range(len(own))]
+        has_step_maps = any(heat is not None for heat in per_step)
+        yield SourceView(
             source.name,
+            source.scores["air_e"][own],
+            per_step if has_step_maps else [heats.get((question_id, WHOLE, None))],
             source.marks,
-            source.scores["air_e"][rows],
-            per_step
-            if any(heat is not None for heat in per_step)
-            else [heats.get((question_id, WHOLE, None))],
-            [frame_view(question_id, frame, rows) for frame in frames if (question_id, frame, None) in heats],
+            [
+                SourceView(source.frame_label(frame), scores[position], [heats[question_id, frame, None]])
+                for frame, scores in frame_scores.items()
+                if (question_id, frame, None) in heats
+            ],
             _outcome(source, code, predictions.get(code, "")),
-            is_right,
+            None if np.isnan(source.right[code]) else bool(source.right[code]),
         )
 
-    return view
+
+def _step_view(step: Any, regions: Shapes) -> StepView:
+    words = _text(step.words) or ", ".join(filter(None, map(_text, (step.attribute, step.category))))
+    return StepView(step.operation, words, regions, step.stand_in, _text(step.no_region))
 
 
 def footnote(study: Study, sources: Sequence[Results]) -> str:
     """What a figure of these sources says at its foot."""
     stored = origin_notes([source for source in sources if source.is_stored])
-    return " ".join(
-        [
-            *warning_notes(sources),
-            *stored,
-            *[SYNTHETIC] * study.manifest.conventions.synthetic,
-            study.signature,
-        ]
-    )
+    return " ".join([*warning_notes(sources), *stored, *synthetic_notes(study), study.signature])
 
 
 def question_views(
     study: Study,
+    index: StepIndex,
     sources: Sequence[Results],
     codes: np.ndarray,
     *,
@@ -130,38 +136,22 @@ def question_views(
     """The questions with these codes, each with the sources that attend to it."""
     questions = study.questions.iloc[codes]
     sizes = {row.question_id: (int(row.width), int(row.height)) for row in questions.itertuples()}
-    viewers = [
-        _viewer(study, source, codes, _heats(study, source, sizes, map_side, frames)) for source in sources
+    views = [
+        _source_views(study, index, source, codes, _heats(study, source, sizes, map_side, frames))
+        for source in sources
     ]
-    steps: dict[int, list] = {code: [] for code in codes.tolist()}
-    for step in study.steps[study.steps["question"].isin(codes)].itertuples():
-        steps[step.question].append(step)
+    steps = study.steps.iloc[study.plan.step_rows(codes)].itertuples()
     photo = lru_cache(maxsize=None)(lambda image_id, size: _photo(study, image_id, fit(size, photo_side)))
-    for code, question in zip(codes.tolist(), questions.itertuples()):
-        question_id, rows = question.question_id, np.array([step.Index for step in steps[code]], int)
+    for code, question, *seen in zip(codes.tolist(), questions.itertuples(), *views):
+        question_id = question.question_id
         yield QuestionView(
             question_id,
             question.image_id,
             _text(question.question),
-            _text(question.answer),
-            _text(question.type),
+            list(dict.fromkeys(study.catalog.accepted[code])),
+            study.tags.iloc[code].dropna().to_dict(),
             sizes[question_id],
             photo(question.image_id, sizes[question_id]),
-            [
-                StepView(
-                    s.operation,
-                    _text(s.attribute),
-                    _text(s.category),
-                    s.depth,
-                    boxes,
-                    s.stand_in,
-                    _text(s.no_region),
-                )
-                for s, boxes in zip(steps[code], study.regions(question_id))
-            ],
-            [
-                view(code, question_id, rows)
-                for source, view in zip(sources, viewers)
-                if source.attended[code]
-            ],
+            [_step_view(next(steps), regions) for regions in study.shapes(question_id)],
+            [view for view in seen if view],
         )

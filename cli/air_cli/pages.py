@@ -1,7 +1,8 @@
 """`air report` and `air show`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,6 +13,13 @@ from air_cli.study import StudyFolder
 app = typer.Typer()
 
 Images = Annotated[Path | None, typer.Option(help="The photos, if they are not where the study says.")]
+_MOST_COLUMNS = 6
+
+
+def _regions(step: Mapping[Any, Any]) -> str:
+    count, masks = len(step["regions"]), sum(step["is_mask"])
+    text = f"{count}" + f" ({masks} mask{'s' * (masks > 1)})" * bool(masks)
+    return step["no_region"] or text + " standing in" * step["stand_in"]
 
 
 @app.command()
@@ -37,7 +45,8 @@ def report(
         return print_json(
             {"path": made.path, "families": families, "notes": made.notes, "files": list(made.files)}
         )
-    print_table([{key.replace("_", " "): value for key, value in row.items()} for row in families])
+    columns = made.contents.dropna(axis="columns", how="all").columns
+    print_table([{key.replace("_", " "): row[key] for key in columns} for row in families])
     print(*made.notes, f"Open {made.path}", sep="\n")
 
 
@@ -60,6 +69,7 @@ def show(
 ) -> None:
     """Print one question's steps and scores, and draw them over its photo."""
     import air_eval
+    from air_eval.reporting.table import even_runs, marked
 
     shown = air_eval.show(
         study, question_id, sources=source, out=out, animate=animate, replace=replace, images=images
@@ -70,22 +80,27 @@ def show(
         return print_json(
             about
             | {
+                "answers": shown.answers,
+                "tags": shown.tags,
                 "steps": steps,
                 "scores": shown.scores.to_dict("records"),
                 "files": shown.paths,
                 "warnings": shown.warnings,
             }
         )
+    columns = [key for key in ("words", "attribute", "category") if any(step[key] for step in steps)]
     rows = [
-        {key: step[key] for key in ("step", "depth", "operation", "attribute", "category")}
-        | {"regions": step["no_region"] or f"{len(step['regions'])}{' standing in' * step['stand_in']}"}
+        {key: step[key] for key in ("step", "depth", "operation", *columns)} | {"regions": _regions(step)}
         for step in steps
     ]
-    print_table(rows, f"{shown.question or question_id}  Answer: {shown.answer or 'unknown'}")
-    scores = [
-        {"source": f"{name} ({marks})" if marks else name}
-        | {f"{step['step']} {step['operation']}": score for step, score in zip(steps, own["air_e"])}
-        for (name, marks), own in shown.scores.groupby(["source", "marks"], sort=False)
-    ]
-    print_table(scores, "AiR-E", "\n".join(shown.warnings))
+    answer = f"  Answer: {' / '.join(shown.answers)}" if shown.answers else ""
+    tags = ", ".join(f"{name}: {value}" for name, value in shown.tags.items())
+    print_table(rows, f"{shown.question or question_id}{answer}", tags)
+    for run in even_runs(len(steps), _MOST_COLUMNS) if len(shown.scores) else ():
+        scores = [
+            {"source": marked(name, [marks] if marks else ())}
+            | {f"{i} {steps[i]['operation']}": float(own["air_e"].iloc[i]) for i in run}
+            for (name, marks), own in shown.scores.groupby(["source", "marks"], sort=False)
+        ]
+        print_table(scores, "AiR-E" * (not run.start), "\n".join(shown.warnings) * (run.stop == len(steps)))
     print(*(f"Wrote {path}" for path in shown.paths), sep="\n")

@@ -12,7 +12,7 @@ from air_cli.study import StudyFolder
 
 app = typer.Typer()
 
-Metric = Annotated[str, typer.Option(help="air_e, or a metric that was scored: mass, pointing, grounding.")]
+Metric = Annotated[str, typer.Option(help="air_e, or a metric that was scored, such as mass or pointing@15.")]
 Seed = Annotated[int, typer.Option(min=0, help="Of the resamples behind the intervals.")]
 
 
@@ -38,7 +38,7 @@ def correlate(
 ) -> None:
     """Correlate attention with task performance, for each source and operation."""
     import air_eval
-    from air_eval.analysis.metrics import METRICS
+    from air_eval.analysis.metrics import find_metric
     from air_eval.reporting.notes import PERFORMANCE
     from air_eval.reporting.table import marked
 
@@ -54,7 +54,7 @@ def correlate(
         ]
         label = marked(source, [marks] if marks else ())
         print_table(
-            rows, f"{label}: {METRICS[metric].label} against {PERFORMANCE[kind]}", own["warnings"].iloc[0]
+            rows, f"{label}: {find_metric(metric).label} against {PERFORMANCE[kind]}", own["warnings"].iloc[0]
         )
     if len(table):
         print(
@@ -77,7 +77,7 @@ def compare(
 ) -> None:
     """Give the paired difference of two sources for each operation, with its interval and p."""
     import air_eval
-    from air_eval.analysis.metrics import METRICS
+    from air_eval.analysis.metrics import find_metric
     from air_eval.reporting.table import marked
 
     table = air_eval.compare(study, first, second, metric=metric, seed=seed)
@@ -86,14 +86,14 @@ def compare(
         return print_json({"metric": metric, **table.attrs, "operations": records})
     rows = [
         {key: row[key] for key in ("operation", "n", "first", "second", "difference")} | _uncertainty(row)
-        for row in records
+        for row in (records if len(records) > 2 else records[:1])  # The total of one operation repeats it.
     ]
     labels = [
         marked(name, table.attrs["marks"][name]) for name in (table.attrs["first"], table.attrs["second"])
     ]
     print_table(
         rows,
-        f"{METRICS[metric].label} of {labels[0]} minus {labels[1]}",
+        f"{find_metric(metric).label} of {labels[0]} minus {labels[1]}",
         "n counts steps that both score. A dash: no such step; for a test, under 5 images or all alike.\n"
         + "\n".join([*table.attrs["warnings"], *table.attrs["notes"], table.attrs["signature"]]),
     )

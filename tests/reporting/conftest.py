@@ -125,3 +125,23 @@ def photo_study(new_study, tmp_path_factory):
     heat[20:50, 20:60] = 1
     air_eval.score(study, {"000": heat}, name="cup")
     return study
+
+
+@pytest.fixture(scope="session")
+def ring_study(tmp_path_factory):
+    """A 30×30 striped photo. Row 10 of the mask is filled from 3 to 7, 13 to 17 and 22 to 26."""
+    folder = tmp_path_factory.mktemp("ring")
+    stripes = np.where(np.arange(30)[:, None] % 2, (200, 0, 0), (0, 0, 200)).astype(np.uint8)
+    Image.fromarray(np.tile(stripes, (30, 1, 1))).save(folder / "tiny.png")
+    mask = np.zeros((30, 30), bool)
+    mask[3:17, 3:17] = mask[8:12, 22:26] = True
+    mask[7:13, 7:13] = False
+    step = {"operation": "find", "words": "the <b>ring", "regions": [{"mask": mask}, {"box": [2, 20, 9, 24]}]}
+    records = [
+        {"question_id": "ring", "steps": [step], "answer": ["yes", "sure"], "tags": {"kind": "round"}},
+        {"question_id": "plain", "steps": [step | {"words": "another"}]},
+    ]
+    records = [record | {"image": "tiny"} for record in records]
+    study = air_eval.decompose(folder / "study", steps=records, images=folder)
+    air_eval.score(study, {"ring": mask.astype(float), "plain": np.eye(3)}, name="A")
+    return study

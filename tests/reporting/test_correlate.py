@@ -76,7 +76,7 @@ def test_compare_finds_the_oracle_better_than_the_unscored_center(paper_study):
     [
         ("nobody", "air_e", "It has: A-x, H-Tot"),
         ("A-y", "mass", r'`metrics=\["mass"\]`'),
-        ("A-y", "cc", "not a metric"),
+        ("A-y", "cc", "no metric named"),
     ],
 )
 def test_compare_names_the_mistake(paper_study, second, metric, message):

@@ -147,3 +147,22 @@ def test_text_stays_text_and_overlays_line_up_with_a_photo_of_another_shape(visi
         rows, columns = np.nonzero((red > 180) & ((green > 100) == heat_shown))
         found = np.array([columns.min(), rows.min(), columns.max(), rows.max()]) + 5
         np.testing.assert_allclose(found, [40, 40, 120, 100], atol=7)
+
+
+def test_a_study_of_ones_own_shows_masks_tags_and_only_the_filters_that_apply(visit, ring_study):
+    page = visit(air_eval.report(ring_study))
+    for control in ("#operation", "#outcome", "#show-tests"):
+        expect(page.locator(control)).to_be_hidden()
+    page.select_option("#tag", label="round")
+    expect(page.locator("#list button")).to_have_count(1)
+    page.locator("#list button").click()
+    expect(page.locator("#viewer-about")).to_contain_text("Answer: yes / sure · kind: round")
+    expect(page.locator(".heads")).to_contain_text("the <b>ring")
+    on_line = page.locator(".tile path.region").evaluate(
+        "(path) => [...Array(30).keys()].filter((x) => path.isPointInStroke(new DOMPoint(x, 10)))"
+    )
+    assert on_line == [3, 7, 13, 17, 22, 26]
+    page.uncheck("#show-regions")
+    page.uncheck("#show-heat")
+    pixels = np.asarray(Image.open(io.BytesIO(page.locator(".tile svg").screenshot())).convert("RGB"))
+    assert {tuple(pixel) for pixel in pixels[20, 5:-5]} == {(200, 0, 0), (0, 0, 200)}

@@ -82,7 +82,9 @@ def test_only_steps_without_a_score_are_left_out(tables_of, protocol, in_no_mean
     report = tables_of(study)
     steps = report.tables["left-out"].query("what.str.startswith('steps')")
     assert steps["count"].sum() == scores["air_e"].isna().sum() == in_no_mean
-    assert (b"score a constant" in report.files["sources/left-out.md"]) == (not in_no_mean)
+    assert (b"1 step with no region scores a constant" in report.files["sources/left-out.md"]) == (
+        not in_no_mean
+    )
 
 
 def test_a_question_is_left_out_once(new_study, tables_of):

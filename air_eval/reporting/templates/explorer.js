@@ -5,6 +5,8 @@ const data = JSON.parse(byId("data").textContent);
 const photos = new Map(data.photos);
 const warnings = new Map(data.warnings);
 const viewer = byId("viewer");
+const distinct = (values) => [...new Set(values)].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
+const operations = distinct(data.questions.flatMap((question) => question.steps.map((step) => step.operation)));
 let matches = [];
 let position = 0;
 
@@ -26,14 +28,15 @@ function scene(question, heat, step) {
   const [width, height] = question.size;
   const picture = shape("svg", { viewBox: `0 0 ${width} ${height}`, "aria-hidden": true });
   const stretched = { width, height, preserveAspectRatio: "none" };
-  const photo = photos.get(question.image);
-  picture.append(photo ? shape("image", { ...stretched, href: photo }) : shape("rect", { width, height, class: "ground" }));
+  const [photo, isCrisp] = photos.get(question.image) ?? [];
+  picture.append(photo ? shape("image", { ...stretched, href: photo, class: isCrisp ? "crisp" : "" }) : shape("rect", { width, height, class: "ground" }));
   if (heat) picture.append(shape("image", { ...stretched, href: heat, class: "heat" }));
   if (step?.standIn) picture.classList.add("stand-in");
   for (const line of ["rim", "region"]) {
-    for (const [x, y, x1, y1] of step?.regions ?? []) {
+    for (const [x, y, x1, y1] of step?.boxes ?? []) {
       picture.append(shape("rect", { x, y, width: x1 - x, height: y1 - y, class: line }));
     }
+    if (step?.outline) picture.append(shape("path", { d: step.outline, transform: `scale(${step.cell})`, class: line }));
   }
   return picture;
 }
@@ -69,21 +72,24 @@ const SORT_NEEDS = {
 };
 
 function passes({ question, source }) {
-  const [operation, type, outcome] = ["operation", "type", "outcome"].map((id) => byId(id).value);
-  const steps = question.steps.flatMap((step) => [step.arguments, step.remark]);
-  const haystack = [question.id, question.image, question.text, question.answer, ...steps].join(" ").toLowerCase();
+  const [operation, tag, outcome] = ["operation", "tag", "outcome"].map((id) => byId(id).value);
+  const steps = question.steps.flatMap((step) => [step.words, step.remark]);
+  const haystack = [question.id, question.image, question.text, question.answer, ...question.tags.map(([, value]) => value), ...steps].join(" ").toLowerCase();
   return (
     source !== undefined &&
     byId("search").value.toLowerCase().split(/\s+/).every((word) => haystack.includes(word)) &&
     (!operation || question.steps.some((step) => step.operation === operation)) &&
-    (!type || question.type === type) &&
+    (!tag || question.tags.some((own) => JSON.stringify(own) === tag)) &&
     (!outcome || String(source.right) === outcome)
   );
 }
 
+// Where all steps have one operation, only their words tell them apart.
+const summaryOf = (step) => (operations.length > 1 ? step.operation : step.words) + (step.standIn ? " (absent)" : "");
+
 function listItem({ question, source, mean, human }, index) {
-  const program = question.steps.map((step) => step.operation + (step.standIn ? " (absent)" : "")).join(" → ");
-  const about = element("span", "note", `${question.id} · ${program} `, element("span", outcomeClass(source), source.outcome && `· ${source.outcome}`));
+  const program = question.steps.map(summaryOf).filter(Boolean).join(operations.length > 1 ? " → " : ", ");
+  const about = element("span", "note", `${[question.id, program].filter(Boolean).join(" · ")} `, element("span", outcomeClass(source), source.outcome && `· ${source.outcome}`));
   const numbers = element("span", "numbers", element("b", "", formatted(mean)), element("span", "note", human === null ? "AiR-E" : `humans ${formatted(human)}`));
   const button = element("button", "", scene(question, source.heats[0]), element("span", "", textOf(question), about), numbers);
   button.addEventListener("click", () => open(index));
@@ -132,10 +138,10 @@ function open(index) {
   position = index;
   const { question, source: chosen } = matches[index];
   byId("viewer-title").textContent = textOf(question);
-  const facts = [question.answer && `Answer: ${question.answer}`, question.type, `id ${question.id}`, `${index + 1} of ${matches.length}`];
+  const facts = [question.answer && `Answer: ${question.answer}`, ...question.tags.map(([name, value]) => `${name}: ${value}`), `id ${question.id}`, `${index + 1} of ${matches.length}`];
   byId("viewer-about").textContent = facts.filter(Boolean).join(" · ");
   const heads = question.steps.map((step, number) =>
-    element("div", "", element("b", "", `${number} ${step.operation}`), step.arguments, element("span", "note", step.remark)));
+    element("div", "", element("b", "", `${number} ${step.operation}`), step.words, element("span", "note", step.remark)));
   const sources = [chosen, ...question.sources.filter((source) => source !== chosen)];
   const steps = byId("steps");
   steps.style.setProperty("--steps", question.steps.length);
@@ -152,11 +158,23 @@ function fill(id, values) {
   byId(id).append(...values.map((value) => new Option(value, value)));
 }
 
-const distinct = (values) => [...new Set(values)].filter(Boolean).sort();
+// A filter that all questions would pass is not offered.
+function fillTags() {
+  const tags = data.questions.flatMap((question) => question.tags);
+  for (const name of distinct(tags.map(([own]) => own))) {
+    const values = tags.filter(([own]) => own === name).map(([, value]) => value);
+    if (values.length === data.questions.length && new Set(values).size === 1) continue;
+    const group = element("optgroup", "", ...distinct(values).map((value) => new Option(value, JSON.stringify([name, value]))));
+    group.label = name;
+    byId("tag").append(group);
+  }
+  byId("tag").parentElement.hidden = byId("tag").length < 2;
+}
+
 fill("source", data.sources);
-fill("operation", distinct(data.questions.flatMap((question) => question.steps.map((step) => step.operation))));
-fill("type", distinct(data.questions.map((question) => question.type)));
-byId("sort").querySelector("[value=gap]").disabled = data.human === null;
+fill("operation", operations);
+byId("operation").parentElement.hidden = operations.length < 2;
+fillTags();
 
 document.querySelector(".controls").addEventListener("input", refresh);
 byId("more").addEventListener("click", () => {
