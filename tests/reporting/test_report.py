@@ -124,8 +124,8 @@ def test_an_unsure_but_right_answer_counts_as_right(new_study, add_source, table
 def test_groups_of_people_do_not_repeat_everyones_accuracy(new_study, add_source, tables_of):
     study = new_study()
     shares = {f"{number:03}": number / 60 for number in range(60)}
-    for name, count in (("H-Inc", 20), ("H-Tot", 60)):
-        add_source(study, name, range(count), answers=shares, info=HUMAN)
+    add_source(study, "H-Inc", range(20), answers=shares, info=SourceInfo("human", all_were_right=False))
+    add_source(study, "H-Tot", answers=shares, info=HUMAN)
     add_source(study, "H-Other", range(20), info=HUMAN)
     for name in ("A-1", "A-2"):
         add_source(study, name, answers=shares)
