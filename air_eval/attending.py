@@ -10,7 +10,6 @@ from air_eval.formats.bundle import WrittenBundle
 from air_eval.formats.files import PathLike
 from air_eval.models.attend import attend_checkpoint
 from air_eval.models.checkpoint import is_checkpoint
-from air_eval.runtime.outputs import bundle_path
 from air_eval.study.study import StudyLike
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.attend import attend_pretrained
@@ -22,14 +21,14 @@ def attend(model: Adapter | PathLike, study: StudyLike, out: PathLike, **options
     `options` are that function's. One that is None keeps its default.
     """
     given = {name: value for name, value in options.items() if value is not None}
-    for_checkpoints, for_pretrained = _options(attend_checkpoint) | {"replace"}, _options(attend_pretrained)
+    for_checkpoints, for_pretrained = _options(attend_checkpoint), _options(attend_pretrained)
     if not isinstance(model, Adapter) and _is_meant_as_checkpoint(Path(model)):
         if unfit := sorted(given.keys() & for_pretrained - for_checkpoints):
             raise AirError(
                 f"{model} is a checkpoint of `air_eval.train()`, and `{unfit[0]}=` is for pretrained models. "
                 "Leave it out."
             )
-        return attend_checkpoint(model, study, bundle_path(out, given.pop("replace", False)), **given)
+        return attend_checkpoint(model, study, out, **given)
     if unfit := sorted(given.keys() & for_checkpoints - for_pretrained):
         raise AirError(
             f"{'The model' if isinstance(model, Adapter) else model} is no checkpoint of `air_eval.train()`, "

@@ -125,7 +125,7 @@ def train_and_attend(name: str, study: Path, out: Path, recipe: dict[str, float]
     run = train(
         model, data, folder, preset="small", settings=recipe, seed=seed, device="cpu", resume=True, quiet=True
     )
-    return attend_checkpoint(run.checkpoint, study, attention, device="cpu", quiet=True).path
+    return attend_checkpoint(run.checkpoint, study, attention, device="cpu", replace=True, quiet=True).path
 
 
 def summarise(study: Study) -> pd.DataFrame:

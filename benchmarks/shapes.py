@@ -21,7 +21,7 @@ import typer
 
 from air_cli.output import print_table
 from air_eval.datasets.shapes.download import fetch_shapes
-from air_eval.datasets.shapes.files import read_shapes, read_shapes_labels
+from air_eval.datasets.shapes.files import ShapesSplit, read_shapes, read_shapes_labels
 from air_eval.errors import AirError
 from air_eval.models.data.shapes import shapes_dataset
 from air_eval.models.predict import Predictions, predict
@@ -54,30 +54,39 @@ class Experiment:
     def name(self) -> str:
         return f"{self.size}-{self.model}{'-better' * self.better}-{self.seed}"
 
-    def train(self, data: Path, runs: Path) -> Path:
-        """The checkpoint. A run that is already in `runs` goes on from where it stopped."""
-        torch.set_num_threads(1)  # the matrices are too small to gain from more
-        queries, _, answers = read_shapes_labels(data / "train.large")
-        val = read_shapes(data / "val")
-        held_out = {*val.queries, *read_shapes_labels(data / "test")[0]}
-        if shared := held_out.intersection(queries):
-            raise AirError(f"{data}: the held-out query {min(shared)} is in train.large.")
-        generated = generate(queries * COPIES[self.size], np.tile(answers, COPIES[self.size]), self.seed)
+    @property
+    def settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = {} if self.better else {"epochs": EPOCHS[self.size]}
         if torch.ops.mkldnn._is_mkldnn_bf16_supported():
             settings["precision"] = "bfloat16"
+        return settings | self.changes
+
+    def examples(self, data: Path) -> ShapesSplit:
+        queries, _, answers = read_shapes_labels(data / "train.large")
+        if shared := held_out(data).intersection(queries):
+            raise AirError(f"{data}: the held-out query {min(shared)} is in train.large.")
+        return generate(queries * COPIES[self.size], np.tile(answers, COPIES[self.size]), self.seed)
+
+    def train(self, data: Path, runs: Path) -> Path:
+        """The checkpoint. A run that is already in `runs` goes on from where it stopped."""
+        torch.set_num_threads(1)  # the matrices are too small to gain from more
+        avoided = held_out(data) if self.better else None
         run = train(
             self.model,
-            shapes_dataset({"train": generated}, augment_avoiding=held_out if self.better else None),
+            shapes_dataset({"train": self.examples(data)}, augment_avoiding=avoided),
             runs / self.name,
-            validation=shapes_dataset({"val": val}),
+            validation=shapes_dataset({"val": read_shapes(data / "val")}),
             preset="shapes-better" if self.better else "shapes",
-            settings=settings | self.changes,
+            settings=self.settings,
             seed=self.seed,
             device="cpu",
             resume=True,
         )
         return run.checkpoint
+
+
+def held_out(data: Path) -> set[str]:
+    return {query for split in ("val", "test") for query in read_shapes_labels(data / split)[0]}
 
 
 def evaluate(checkpoint: Path, data: Path, split: str) -> Predictions:

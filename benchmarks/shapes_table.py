@@ -78,45 +78,19 @@ def attention_frames(checkpoints: dict[str, Path], split: ShapesSplit) -> dict[s
 
 
 def roles(query: str, scene: np.ndarray) -> dict[str, np.ndarray]:
-    """Masks for "is A above B": the As and Bs that make it true, and the other As and Bs."""
-    subject, relations, landmark = world.parse(query)
+    """Masks for "is A above B": the As and Bs that make it true."""
+    _, relations, _ = world.parse(query)
     targets = world.targets(query, scene[None])[0]
     landmarks = np.roll(targets, -np.sum([world.RELATIONS[r] for r in relations], axis=0), (0, 1)) & ~targets
-    named = world.cells_named(subject, scene) | world.cells_named(landmark, scene)
-    others = named & ~targets & ~landmarks
-    return {"Target": targets, "Its landmark": landmarks, "Other named shapes": others, "Not named": ~named}
-
-
-def relation_roles(split: ShapesSplit) -> dict[int, dict[str, np.ndarray]]:
-    """By row, for the examples of one relation whose answer is yes."""
-    return {
-        row: roles(query, scene)
-        for row, (query, scene) in enumerate(zip(split.queries, world.recognise(split.images)))
-        if split.answers[row] and len(symbols(query)) == 4
-    }
-
-
-def attention_table(frames: dict[str, np.ndarray], cells: dict[int, dict[str, np.ndarray]]) -> Table:
-    masks = np.array([list(by_role.values()) for by_role in cells.values()])
-    blocks = [Block("Uniform", [Row("", [Cell(100 * share) for share in masks.mean((0, 2, 3))])])]
-    for model, maps in frames.items():
-        shares = 100 * np.einsum("qtyx,qryx->tr", maps[list(cells)], masks) / len(cells)
-        blocks.append(Block(model, [Row(str(t), list(map(Cell, row))) for t, row in enumerate(shares)]))
-    return Table(
-        f"Share of attention (%) on the {len(cells)} test examples of length 4 whose answer is yes"
-        " (large, seed 0).",
-        "Iteration",
-        list(next(iter(cells.values()))),
-        blocks,
-        digits=1,
-    )
+    return {"Target": targets, "Its landmark": landmarks}
 
 
 @paper_style()
 def belief_figure(queries: list[str], checkpoints: dict[str, Path]) -> Figure:
     """One generated image for each query: none is picked for its looks."""
     examples = generate(queries, [True] * len(queries))
-    frames, cells = attention_frames(checkpoints, examples), relation_roles(examples)
+    frames = attention_frames(checkpoints, examples)
+    cells = list(map(roles, queries, world.recognise(examples.images)))
     panels = [(model, when, t) for model in frames for when, t in (("before", 0), ("after", -1))]
     figure = Figure(figsize=(PAGE_WIDTH, 5.4))
     grid = figure.subplots(1 + len(panels), len(queries))
@@ -150,9 +124,11 @@ def main(
     results = pd.DataFrame([accuracies(each, checkpoints[each.name], data) for each in EXPERIMENTS])
     test = read_shapes(data / "test")
     shown = {each.model.upper(): checkpoints[each.name] for each in SHOWN}
-    frames, cells = attention_frames(shown, test), relation_roles(test)
-    figure = belief_figure(list(dict.fromkeys(test.queries[row] for row in cells))[:6], shown)
-    text = "\n".join(map(to_markdown, (accuracy_table(results), attention_table(frames, cells))))
+    related = [
+        query for query, holds in zip(test.queries, test.answers) if holds and len(symbols(query)) == 4
+    ]
+    figure = belief_figure(list(dict.fromkeys(related))[:6], shown)
+    text = to_markdown(accuracy_table(results))
     out.mkdir(parents=True, exist_ok=True)
     (out / "shapes.md").write_text(text, "utf-8")
     (out / "shapes.csv").write_text(frame_to_csv(results), "utf-8")

@@ -1,9 +1,7 @@
 """A checkpoint's attention on a study's questions, as one file for `score`."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -12,14 +10,14 @@ from air_eval.errors import AirError, gathering_doubts
 from air_eval.formats.bundle import Attended, WrittenBundle, write_bundle
 from air_eval.formats.features.store import open_features
 from air_eval.formats.files import PathLike
-from air_eval.grading.answers import normalise_answer
 from air_eval.grading.performance import mean_credit
-from air_eval.models.checkpoint import load_checkpoint
+from air_eval.models.checkpoint import Checkpoint, load_checkpoint
 from air_eval.models.data.dataset import Dataset
-from air_eval.models.data.gqa import study_dataset
+from air_eval.models.data.studies import pixel_dataset, study_dataset
 from air_eval.models.inference import BATCH_SIZE, Inferred, infer, probabilities
 from air_eval.progress import track
-from air_eval.study.study import StudyLike, open_study
+from air_eval.runtime.outputs import bundle_path
+from air_eval.study.study import Study, StudyLike, open_study
 
 
 def attend_checkpoint(
@@ -31,31 +29,26 @@ def attend_checkpoint(
     device: str = "auto",
     batch_size: int = BATCH_SIZE,
     limit: int | None = None,
+    replace: bool = False,
     quiet: bool = False,
 ) -> WrittenBundle:
     """Write the maps, their frames and geometry, the answers, and the right answer's probability to `out`.
 
-    `features` defaults to the store that the model was trained on. `limit` takes the first questions only.
+    `features` defaults to the store that the model was trained on, if the study is of the same data set. A
+    model of SHAPES reads the study's pictures instead. `limit` takes the first questions only.
     """
+    out = bundle_path(out, replace)
     if limit is not None and limit < 1:
         raise AirError(f"The limit must be at least 1, not {limit}.")
     with gathering_doubts() as doubts:
         loaded, study = load_checkpoint(checkpoint, device), open_study(study)
     card = loaded.card
-    features = features or loaded.find_features()
-    if features is None:
-        raise AirError(
-            f"{loaded.path}: reads {card.dataset}'s pixels, so it cannot attend to a study's images."
-        )
-    data = study_dataset(study, open_features(features), None if limit is None else study.catalog.ids[:limit])
+    with gathering_doubts() as misfits:
+        data = _dataset(loaded, study, features, None if limit is None else study.catalog.ids[:limit])
+        batches = infer(loaded, data, batch_size)
     beyond = 0 if limit is None else max(0, len(study.catalog.ids) - limit)
     left_out = data.left_out | ({"beyond the limit": beyond} if beyond else {})
-    codes = defaultdict(list)
-    for code, answer in enumerate(card.answers):
-        codes[normalise_answer(answer)].append(code)
-    predictions = [""] * len(data)
-    with gathering_doubts() as misfits:
-        batches = infer(loaded, data, batch_size)
+    codes, predictions = data.right_codes(card.answers), [""] * len(data)
 
     def records() -> Iterator[Attended]:
         for result in batches if quiet else track(batches, "Attending", math.ceil(len(data) / batch_size)):
@@ -74,14 +67,22 @@ def attend_checkpoint(
         settings={key: str(value) for key, value in settings.items()},
         warnings=(*doubts, *misfits),
     )
-    write_bundle(Path(out), records(), info)
-    return WrittenBundle(Path(out), len(data), mean_credit(data.credit(predictions)), left_out)
+    write_bundle(out, records(), info)
+    return WrittenBundle(out, len(data), mean_credit(data.credit(predictions)), left_out)
+
+
+def _dataset(loaded: Checkpoint, study: Study, features: PathLike | None, ids: list[str] | None) -> Dataset:
+    if features := features or loaded.find_features(study.manifest.dataset):
+        return study_dataset(study, open_features(features), ids)
+    if loaded.card.feature_kind != "pixels":
+        raise AirError(f"{loaded.path}: does not say where its features are. Give `features=`.")
+    return pixel_dataset(study, ids)
 
 
 def _records(
-    result: Inferred, data: Dataset, answers: list[str], codes: dict[str, list[int]]
+    result: Inferred, data: Dataset, answers: list[str], codes: list[list[int] | None]
 ) -> Iterator[Attended]:
-    """`codes` has the places in `answers` of each normalised answer."""
+    """`codes` has, for each question, the places in `answers` of its right ones."""
     rows, batch, output = result
     assert output.attention is not None
     chances, whole = probabilities(output), output.attention.float().cpu().numpy()
@@ -93,13 +94,12 @@ def _records(
         return maps.reshape(*maps.shape[:-1], *batch.grid) if batch.grid else maps[..., : counts[image]]
 
     for at, (row, image) in enumerate(zip(rows.tolist(), batch.image_of.tolist())):
-        right = data.answers[row]
-        probability = min(1.0, float(chances[at, codes.get(normalise_answer(right or ""), [])].sum()))
+        right = codes[row]
         yield Attended(
             question_id=data.question_ids[row],
             attention=shaped(whole[at], image),
             frames=None if frames is None else shaped(frames[at, : used[at]], image),
             boxes=None if batch.grid else boxes[image, : counts[image]],
             answer=answers[chances[at].argmax()],
-            probability=None if right is None else probability,
+            probability=None if right is None else min(1.0, float(chances[at, right].sum())),
         )

@@ -66,7 +66,8 @@ class Checkpoint:
             return None
         if dataset.lower() != card.dataset:  # two datasets may give one id to different photos
             raise AirError(
-                f"{self.path}: was trained on {card.dataset}. Give `features=` of the {dataset} images."
+                f"{self.path}: was trained on {card.dataset}, and these images are not known to be the same."
+                " Give `features=`, a store of them."
             )
         for path in (
             self.path.resolve().parent / (card.features_nearby or card.features),

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from air_eval.errors import AirError, doubt, log
-from air_eval.grading.answers import normalise_answer
 from air_eval.models.batch import Batch, Output
 from air_eval.models.checkpoint import Checkpoint
 from air_eval.models.data.batching import Batcher, Order
@@ -35,10 +34,7 @@ def infer(checkpoint: Checkpoint, dataset: Dataset, batch_size: int = BATCH_SIZE
         doubt(
             checkpoint.path, f"The model does not know {batcher.unknown_share:.0%} of the questions' words."
         )
-    known = set(map(normalise_answer, card.answers))
-    if beyond := sum(
-        n for answer, n in dataset.answer_counts().items() if normalise_answer(answer) not in known
-    ):
+    if beyond := dataset.right_codes(card.answers).count([]):
         log.warning(
             f"{checkpoint.path}: cannot give the right answer to {beyond:,} of {len(dataset):,} questions,"
             " as it is not in its vocabulary. They count as wrong, with a probability of 0."

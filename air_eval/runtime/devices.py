@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -96,7 +96,7 @@ class Team:
         if self.size == 1:
             return module
         self.replicas.append(nn.parallel.DistributedDataParallel(module, find_unused_parameters=True))
-        return weakref.proxy(self.replicas[-1])
+        return cast(nn.Module, weakref.proxy(self.replicas[-1]))
 
 
 def under_torchrun() -> bool:

@@ -23,7 +23,8 @@ def _for_photos(text: str, default: str) -> Any:
 @app.command()
 def features(
     inputs: Annotated[
-        list[Path], typer.Argument(help="Bottom-up TSV files, a folder of GQA's HDF5 shards, or of photos.")
+        list[Path],
+        typer.Argument(help="Bottom-up TSV files, GQA's HDF5 shards, photos, or a study."),
     ],
     out: Annotated[Path, typer.Option(help="The store to write, such as objects.safetensors.")],
     questions: Annotated[

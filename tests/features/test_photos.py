@@ -3,9 +3,11 @@ import json
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
+import air_eval as air
 from air_eval.errors import AirError
+from air_eval.models.data.studies import study_dataset
 from air_eval.models.features.detector import choose_boxes, pool_boxes
 from air_eval.models.features.make import make_features
 from air_eval.models.features.resnet import find_block, load_resnet
@@ -83,6 +85,51 @@ def test_mistakes_are_named(resnet, photos, tmp_path):
     (photos / "00.jpg").write_bytes(b"")
     with pytest.raises(AirError, match="share an id"):
         make_features(photos, tmp_path / "store", Extractor(resnet))
+
+
+def test_photos_in_subfolders_go_by_their_stems_unless_those_repeat(resnet, photos, tmp_path):
+    for old, new in (("00", "a/00"), ("01", "a/b/same"), ("02", "c/same"), ("03", "c/04")):
+        (photos / new).parent.mkdir(parents=True, exist_ok=True)
+        (photos / f"{old}.PNG").rename(photos / f"{new}.png")
+    store = make_features(tmp_path, tmp_path / "store", Extractor(resnet, size=32)).store
+    repeated = [f"photos/{name}" for name in ("a/b/same", "c/same", "c/04", "04")]
+    assert set(store.image_ids) == {"00", "05", *repeated}
+
+
+@pytest.mark.parametrize("tag", [3, 6])
+def test_features_lie_on_the_photo_as_the_studys_regions_do(resnet, photos, tmp_path, tag, caplog):
+    exif, extractor = Image.Exif(), Extractor(resnet, "layer2", size=32)
+    exif[ExifTags.Base.Orientation] = tag
+    upright = Image.open(photos / "00.PNG")
+    (photos / "phone").mkdir()
+    upright.rotate({3: 180, 6: 90}[tag], expand=True).save(photos / "phone/tagged.png", exif=exif)
+
+    def study_of(name, *images, **conventions):
+        common = {"question": "what", "answer": "it", "regions": [{"box": [0, 0, 9, 9]}]}
+        records = [common | {"question_id": i, "image": i, "conventions": conventions} for i in images]
+        return air.decompose(tmp_path / name, steps=records, images=photos)
+
+    study, stored = study_of("study", "00", "tagged"), study_of("stored", "tagged", turn_photos=False)
+    own = make_features(study.path, tmp_path / "own", extractor).store
+    plain = make_features(photos, tmp_path / "plain", extractor).store
+    assert np.allclose(own["tagged"].features, own["00"].features, atol=1e-3)
+    assert not np.allclose(plain["tagged"].features, own["00"].features, atol=1e-3)
+
+    data = air.load_dataset({"1": {"imageId": "00", "question": "what", "answer": "it"}}, plain.path)
+    run = air.train("sig", data, tmp_path / "run", preset="small", settings={"epochs": 0}).checkpoint
+
+    def attend(on, store):
+        return air.attend(run, on, tmp_path / "a.npz", features=store.path, replace=True).questions
+
+    for on, store in ((study, plain), (stored, own)):
+        with pytest.raises(AirError, match=r"differs for tagged\.png"):
+            attend(on, store)
+    assert (attend(study, own), attend(stored, plain), attend(study_of("untagged", "00"), plain)) == (2, 1, 1)
+    assert "must be of the photos" not in caplog.text
+    with pytest.raises(AirError, match="Only some of the inputs"):
+        make_features([study.path, stored.path], tmp_path / "mixed", extractor)
+    study_dataset(study, air.write_features(tmp_path / "unknown", [own["tagged"]]))
+    assert "which matters for tagged.png" in caplog.text
 
 
 def test_pooling_equals_the_mean_over_pixels():

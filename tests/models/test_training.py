@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
+from air_eval.datasets.gqa.programs import OPERATIONS
 from air_eval.errors import AirError
 from air_eval.formats.features.store import ImageFeatures
 from air_eval.formats.features.writer import write_features
@@ -161,6 +162,8 @@ def test_targets_are_each_proposals_summed_iou_with_the_steps_regions(world, stu
     for row, (question_id, image_id) in enumerate(zip(data.question_ids, data.image_ids)):
         proposals, steps = np.load(world.boxes / f"{image_id}.npy"), study.regions(question_id)
         assert batch.steps[row] == len(steps)
+        names = study.steps.loc[study.steps["question_id"] == question_id, "operation"].tolist()
+        assert [OPERATIONS[code - 1] for code in batch.operations[row, : len(steps)]] == names
         for step, regions in enumerate(steps):
             sums = np.array([sum(iou(p, region) for region in regions) for p in proposals])
             assert np.allclose(batch.targets[row, step], sums / (sums.sum() or 1), atol=1e-3)

@@ -167,6 +167,29 @@ def test_answers_are_compared_as_score_compares_them(world, study, checkpoint, t
     assert "100% of the questions' words" in caplog.text and "right answer to 1 of 1 " in caplog.text
 
 
+def test_a_model_attends_on_a_study_of_ones_own_and_is_graded_by_its_rule(world, tmp_path):
+    path, store = trained("updown-air-m", world, tmp_path / "run"), world.features("object")
+    asked = next(iter(json.loads(world.questions("val").read_text()).values()))
+    ((_, _, output),) = infer(air.load_checkpoint(path), air.load_dataset({"1": asked}, store))
+    chances = dict(zip(air.load_checkpoint(path).card.answers, output.logits.softmax(1)[0].tolist()))
+    best, second, third = sorted(chances, key=chances.get, reverse=True)[:3]
+    steps = [{"operation": "spot", "regions": [{"polygon": [[5, 5], [90, 10], [40, 80]]}]}]
+    common = {"image": asked["imageId"], "question": asked["question"], "width": 100, "height": 100}
+    answers = {"either": [f"The {second}!", f"the {best}"], "other": third, "unknown": None}
+    records = [common | {"question_id": i, "answer": a, "steps": steps} for i, a in answers.items()]
+    study = air.decompose(tmp_path / "study", steps=records)
+    with pytest.raises(air.AirError, match="not known to be the same"):
+        air.attend(path, study, tmp_path / "m.npz")
+    written = air.attend(path, study, tmp_path / "m.npz", features=store)
+    air.score(study, written.path)
+    assert written.accuracy == study.source("m").accuracy == 0.5
+    assert study.scores("m")["air_e"].notna().all()
+    assert "was not checked" in " ".join(study.source("m").info.warnings)
+    given = study.answers("m").set_index("question_id")["performance"]
+    assert given["either"] == pytest.approx(chances[best] + chances[second], abs=1e-5)
+    assert given["other"] == pytest.approx(chances[third], abs=1e-5)
+
+
 def test_a_limit_is_counted(study, checkpoint, tmp_path):
     assert air.attend(checkpoint, study, tmp_path / "a.npz", limit=5).left_out == {"beyond the limit": 43}
     with pytest.raises(air.AirError, match="at least 1"):

@@ -3,13 +3,16 @@ from itertools import product
 
 import numpy as np
 import pytest
+from PIL import Image
 
+import air_eval as air
 from air_eval.datasets.shapes import world
 from air_eval.datasets.shapes.files import read_shapes, read_shapes_labels, symbols
 from air_eval.errors import AirError
 from air_eval.models.data.batching import Batcher, Order
 from air_eval.models.data.shapes import shapes_dataset
 from air_eval.models.data.vocabulary import Vocabulary
+from air_eval.models.inference import infer
 from air_eval.synthetic import shapes
 from air_eval.synthetic.shapes_symmetry import SYMMETRIES, meaning
 
@@ -108,6 +111,30 @@ def test_96_different_symmetries_keep_every_answer():
             world.answer(query, scenes.reshape(-1, 3, 3)),
         )
     assert [SYMMETRIES[0].rewrite(query) for query in QUERIES] == QUERIES
+
+
+def test_on_a_study_a_model_sees_what_it_does_in_the_splits_own_files(data, tmp_path):
+    split = data / "shapes/train.tiny"
+    examples = air.load_dataset(split, dataset="shapes")
+    run = air.train("mf-g2", examples, tmp_path / "run", preset="shapes", settings={"epochs": 2}, quiet=True)
+    study = air.decompose(tmp_path / "study", split, dataset="shapes")
+    written = air.attend(run.checkpoint, study, tmp_path / "m.npz")
+    air.score(study, written.path)
+    ((rows, _, output),) = infer(air.load_checkpoint(run.checkpoint), examples)
+    ids = [examples.question_ids[row] for row in rows]
+    air.score(study, dict(zip(ids, output.frames.unflatten(2, (3, 3)).numpy())), name="raw")
+    own, raw = (study.frame_scores(name).sort_values(["row", "frame"])["air_e"] for name in ("m", "raw"))
+    assert own.std() > 0.3 and len(own) == 4 * len(study.steps)
+    np.testing.assert_allclose(own, raw, atol=1e-3)
+    assert written.accuracy == air.predict(run.checkpoint, split).accuracy
+    assert not study.source("m").info.warnings
+
+    for side, text, message in ((31, "is a red shape red", "30×30"), (30, "Why?", "not a SHAPES query")):
+        Image.new("RGB", (side, side)).save(tmp_path / "mine.png")
+        record = {"question_id": "q", "image": "mine", "question": text, "regions": [{"box": [0, 0, 9, 9]}]}
+        other = air.decompose(None, steps=[record], images=tmp_path)
+        with pytest.raises(AirError, match=message):
+            air.attend(run.checkpoint, other, tmp_path / "other.npz")
 
 
 def test_what_cannot_be_generated_is_refused():

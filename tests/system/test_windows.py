@@ -117,5 +117,5 @@ def test_training_resuming_and_attending(world, training, tmp_path, monkeypatch)
     assert not in_use.card.finished and air_eval.load_checkpoint(folder).card.finished
     study = air_eval.decompose(None, world.questions("val"), world.scene_graphs("val"))
     for _ in range(2):
-        attended = attend_checkpoint(run.checkpoint, study, tmp_path / "m.npz", device="cpu", quiet=True)
+        attended = attend_checkpoint(run.checkpoint, study, tmp_path / "m.npz", device="cpu", replace=True)
         air_eval.score(study, attended.path, replace=True)

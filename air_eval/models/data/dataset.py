@@ -1,9 +1,10 @@
 """Questions with their images. A format with other rules for answers subclasses `Dataset`."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from air_eval.errors import AirError, log
 from air_eval.formats.features.store import FeatureBatch, FeatureStore, open_features
-from air_eval.grading.answers import compare_answers
+from air_eval.grading.rules import Right, accepted, compare_answers, normalise_answer
 from air_eval.models.batch import Batch
 from air_eval.models.data.programs import Programs
 from air_eval.models.data.vocabulary import Vocabulary
@@ -112,6 +113,24 @@ class Dataset:
         """The answers to choose from, for a multiple-choice question."""
         return None
 
+    def normaliser(self) -> Callable[[str], str]:
+        return normalise_answer
+
+    def right_answers(self) -> Sequence[Right]:
+        return self.answers
+
+    def right_codes(self, vocabulary: Sequence[str]) -> list[list[int] | None]:
+        """For each question, which of a model's answers are right. None if no right answer is known."""
+        normalise, places = self.normaliser(), defaultdict(list)
+        for code, answer in enumerate(vocabulary):
+            places[normalise(answer)].append(code)
+
+        @cache
+        def codes(answers: tuple[str, ...]) -> list[int] | None:
+            return sorted({code for a in answers for code in places[normalise(a)]}) if answers else None
+
+        return [codes(accepted(right)) for right in self.right_answers()]
+
     def credit(self, predictions: Sequence[str]) -> np.ndarray:
         """Each question's accuracy, NaN where its answer is not known."""
         return compare_answers(predictions, self.answers)
@@ -135,7 +154,7 @@ def rows_with_images(
     if not rows:
         raise AirError(
             f"{images.path}: has none of the images of {origin}, such as {example!r}."
-            " Give `features=` made from those images."
+            " Give `features=` made from those images, or from the study itself."
         )
     log.warning(
         f"{origin}: {missing:,} of {len(image_ids):,} questions are left out, as {images.path} lacks their"

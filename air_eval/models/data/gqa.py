@@ -1,17 +1,17 @@
-"""GQA's questions as a dataset, from their files or from a study."""
+"""GQA's questions as a dataset."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from air_eval.datasets.gqa.files import read_questions
-from air_eval.datasets.gqa.programs import GqaQuestion
+from air_eval.datasets.gqa.programs import OPERATIONS, GqaQuestion
 from air_eval.errors import AirError, log
-from air_eval.models.data.dataset import DataFiles, Dataset, Images
+from air_eval.models.data.dataset import DataFiles, Dataset
 from air_eval.models.data.programs import Programs
-from air_eval.models.data.records import columns_with_images
+from air_eval.models.data.records import checked_columns
 from air_eval.models.registry import FORMATS
 from air_eval.ragged import offsets_of
 from air_eval.study.study import Study
@@ -31,24 +31,14 @@ def load_gqa(files: DataFiles) -> Dataset:
         for chunk in read_questions(source)
         for question_id, q in chunk.items()
     )
-    dataset = _dataset(records, store, origin)
+    columns, left_out = checked_columns(records, store, origin)
+    dataset = Dataset(**columns, images=store, left_out=left_out)
     if files.scene_graphs is None:
         return dataset
     studies = [
         decompose(None, q, files.scene_graphs, cooccurrence=files.cooccurrence) for q in files.questions
     ]
     return replace(dataset, programs=programs_of(dataset.question_ids, studies))
-
-
-def study_dataset(study: Study, images: Images, question_ids: Sequence[str] | None = None) -> Dataset:
-    """A study's questions, or those of them in `question_ids`."""
-    questions = study.questions
-    if question_ids is not None:
-        questions = questions[questions["question_id"].isin(question_ids)]
-    columns = (
-        questions[name].astype(object).fillna("") for name in ("image_id", "question", "answer", "type")
-    )
-    return _dataset(zip(questions["question_id"], *columns), images, study.path or "the study")
 
 
 def programs_of(question_ids: list[str], studies: list[Study]) -> Programs:
@@ -60,7 +50,8 @@ def programs_of(question_ids: list[str], studies: list[Study]) -> Programs:
         sizes = np.tile(study.catalog.sizes, 2).astype(np.float32)
         ids += study.catalog.ids
         lengths.append(np.bincount(question, minlength=len(sizes)))
-        operations.append(study.steps["operation"].cat.codes.to_numpy() + 1)
+        # A study numbers its own operations, and AiR-M's classes are GQA's.
+        operations.append(study.steps["operation"].cat.set_categories(OPERATIONS).cat.codes.to_numpy() + 1)
         counts.append(np.diff(offsets))
         boxes.append(regions.astype(np.float32) / sizes[np.repeat(question, counts[-1])])
     found = pd.Index(ids).get_indexer(question_ids)
@@ -79,17 +70,6 @@ def programs_of(question_ids: list[str], studies: list[Study]) -> Programs:
 
 def _type(question: GqaQuestion) -> str | None:
     return question.types.structural if question.types else None
-
-
-def _dataset(records: Iterable[tuple], images: Images, origin: object) -> Dataset:
-    """From records of `COLUMNS`, in which an empty text stands for none."""
-    rows = [
-        (own, image, text or "", answer or None, kind or None) for own, image, text, answer, kind in records
-    ]
-    columns, left_out = columns_with_images(rows, images, [origin])
-    if wordless := columns["questions"].count(""):
-        log.warning(f"{origin}: {wordless:,} questions have no text, so a model can only guess at them.")
-    return Dataset(**columns, images=images, left_out=left_out)
 
 
 FORMATS.add_built_in("gqa", load_gqa)

@@ -9,7 +9,7 @@ from air_eval.errors import AirError, log
 from air_eval.formats.features.store import open_features
 from air_eval.formats.files import PathLike
 from air_eval.models.data.dataset import Dataset
-from air_eval.models.data.gqa import study_dataset
+from air_eval.models.data.studies import study_dataset
 from air_eval.study.study import StudyLike, open_study
 
 SIDE = 128

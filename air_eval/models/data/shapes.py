@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from air_eval.datasets.shapes.files import ShapesSplit, read_shapes, split_of, symbols
-from air_eval.datasets.shapes.world import GRID, to_cells
+from air_eval.datasets.shapes.files import ShapesSplit, example_ids, read_shapes, split_of, symbols
+from air_eval.datasets.shapes.world import GRID, query_type, to_cells
 from air_eval.errors import AirError
 from air_eval.formats.features.store import FeatureBatch, cell_boxes
 from air_eval.models.batch import Batch
@@ -96,10 +96,10 @@ def shapes_dataset(
     under a random symmetry, but never one that turns its query into one of those, or into a new
     wording of one.
     """
-    ids = [f"{name}-{row}" for name, split in splits.items() for row in range(len(split.queries))]
+    ids = [own for name, split in splits.items() for own in example_ids(name, len(split.queries))]
     queries = [query for split in splits.values() for query in split.queries]
-    texts = {query: _text(query) for query in dict.fromkeys(queries)}
-    types = {query: f"length {len(text.split())}" for query, text in texts.items()}
+    texts = {query: query_text(query) for query in dict.fromkeys(queries)}
+    types = {query: query_type(query) for query in texts}
     return ShapesDataset(
         question_ids=ids,
         questions=[texts[query] for query in queries],
@@ -107,7 +107,7 @@ def shapes_dataset(
         answers=["yes" if answer else "no" for split in splits.values() for answer in split.answers],
         types=[types[query] for query in queries],
         images=Pixels(ids, np.concatenate([split.images for split in splits.values()])),
-        variants={} if augment_avoiding is None else _variants(texts, set(map(_text, augment_avoiding))),
+        variants={} if augment_avoiding is None else _variants(texts, set(map(query_text, augment_avoiding))),
     )
 
 
@@ -120,7 +120,8 @@ def load_shapes(files: DataFiles) -> ShapesDataset:
     return shapes_dataset(splits)
 
 
-def _text(query: str) -> str:
+def query_text(query: str) -> str:
+    """What a model reads."""
     return " ".join(symbols(query))
 
 
@@ -133,7 +134,7 @@ def _variants(texts: Mapping[str, str], held_out: set[str]) -> dict[str, dict[in
         text: {
             index: new
             for index, symmetry in enumerate(SYMMETRIES)
-            if (new := _text(symmetry.rewrite(query))) in own
+            if (new := query_text(symmetry.rewrite(query))) in own
             or (meaning(new) not in avoided and known.issuperset(new.split()))
         }
         for query, text in texts.items()

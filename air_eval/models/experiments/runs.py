@@ -101,7 +101,7 @@ class Runner:
             return result
         name, bundle = checkpoint.parent.name, checkpoint.with_name("attention.npz")
         attend_checkpoint(
-            checkpoint, self.study, bundle, self.inputs.features, device=self.device, quiet=True
+            checkpoint, self.study, bundle, self.inputs.features, device=self.device, replace=True, quiet=True
         )
         score(self.study, bundle, name=name, replace=True)
         scores = self.study.scores(name)

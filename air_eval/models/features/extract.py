@@ -23,25 +23,25 @@ _ADVICE = 'Give a smaller `Extractor(size=)`, or `device="cpu"`.'
 
 @torch.inference_mode()
 def extract(
-    photos: Mapping[str, Path], extraction: Extractor, device: str, left_out: Counter[str]
+    photos: Mapping[str, Path], extractor: Extractor, turn: bool, device: str, left_out: Counter[str]
 ) -> Iterator[ImageFeatures]:
     """Yield each photo's features. Those that cannot be read are named, and counted in `left_out`."""
     target = pick_device(device)
     with computing(_ADVICE):
-        trunk = load_resnet(extraction.resnet, extraction.layer).to(target)
-        detector = Detector(extraction.detector, target) if extraction.proposals else None
+        trunk = load_resnet(extractor.resnet, extractor.layer).to(target)
+        detector = Detector(extractor.detector, target) if extractor.proposals else None
 
     def load(image_id: str) -> tuple[str, Image.Image, Tensor] | None:
         try:
-            photo = read_photo(photos[image_id])
+            photo = read_photo(photos[image_id], turn=turn)
         except AirError as error:
             log.warning(f"Left out {error}")
             return None
-        return image_id, photo, trunk.prepare(photo, extraction.size)
+        return image_id, photo, trunk.prepare(photo, extractor.size)
 
     ids = list(photos)
     batch_size = max(
-        1, _PIXELS_PER_BATCH["cpu" if target.type == "cpu" else "accelerator"] // extraction.size**2
+        1, _PIXELS_PER_BATCH["cpu" if target.type == "cpu" else "accelerator"] // extractor.size**2
     )
     with ThreadPoolExecutor() as pool:
         for start in range(0, len(ids), batch_size):
@@ -53,9 +53,9 @@ def extract(
             with computing(_ADVICE):
                 grids = trunk(batch.to(target, memory_format=torch.channels_last)).permute(0, 2, 3, 1).cpu()
             for (image_id, photo, _), grid in zip(loaded, grids):
-                if detector and extraction.proposals:
+                if detector and extractor.proposals:
                     with computing(_ADVICE):
-                        boxes = detector.propose(photo, extraction.proposals)
+                        boxes = detector.propose(photo, extractor.proposals)
                     yield ImageFeatures(image_id, pool_boxes(grid, boxes).numpy(), boxes.numpy())
                 else:
                     yield ImageFeatures(image_id, grid.numpy())

@@ -1,4 +1,4 @@
-"""`air features`: one store from bottom-up TSV files, GQA's HDF5 shards or folders of photos."""
+"""One store from bottom-up TSV files, GQA's HDF5 shards, folders of photos or studies."""
 
 import os
 from collections import Counter
@@ -14,9 +14,11 @@ from air_eval.formats.features.published import find_published, read_published
 from air_eval.formats.features.store import FeatureStore, ImageFeatures
 from air_eval.formats.features.writer import Precision, write_features
 from air_eval.formats.files import PathLike, list_folder, require_free
-from air_eval.formats.photos import PHOTO_SUFFIXES, list_photos
-from air_eval.models.features.settings import Extractor
+from air_eval.formats.photos import PHOTO_SUFFIXES, Photos
+from air_eval.models.features.settings import TURNED, Extractor
 from air_eval.progress import track
+from air_eval.study.manifest import MANIFEST
+from air_eval.study.study import Study, open_study
 
 _UNASKED = "in none of the questions"
 
@@ -31,16 +33,17 @@ class MadeFeatures:
 def make_features(
     inputs: PathLike | Sequence[PathLike],
     out: PathLike,
-    extraction: Extractor | None = None,
+    extractor: Extractor | None = None,
     *,
     questions: Sequence[PathLike] = (),
     dtype: Precision = "float16",
     device: str = "auto",
     replace: bool = False,
 ) -> MadeFeatures:
-    """Convert published features, or extract them from photos as `extraction` says.
+    """Convert published features, or extract them from photos as `extractor` says.
 
-    With `questions`, files of GQA's questions, only their images are kept.
+    A study stands for its photos, under its image ids and turned as its regions are. A plain folder's
+    photos are read as stored. With `questions`, files of GQA's questions, only their images are kept.
     """
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     paths = [found for path in given for found in _locate(Path(path))]
@@ -51,10 +54,10 @@ def make_features(
     if all(path.is_dir() for path in paths):
         from air_eval.models.features.extract import extract
 
-        photos, extraction = _photos(paths, wanted, left_out), extraction or Extractor()
-        images: Iterable[ImageFeatures] = extract(photos, extraction, device, left_out)
-        settings, total = settings | extraction.describe(), len(photos)
-    elif extraction or any(path.is_dir() for path in paths):
+        (photos, turn), extractor = _photos(paths, wanted, left_out), extractor or Extractor()
+        images: Iterable[ImageFeatures] = extract(photos, extractor, turn, device, left_out)
+        settings, total = settings | extractor.describe() | {TURNED: "yes" if turn else "no"}, len(photos)
+    elif extractor or any(path.is_dir() for path in paths):
         file = next(path for path in paths if not path.is_dir())
         raise AirError(f"{file}: it holds finished features. Leave out the photos and their options.")
     else:
@@ -62,23 +65,27 @@ def make_features(
         settings["format"] = "GQA's HDF5" if paths[0].name.endswith(INDEX_ENDING) else "bottom-up TSV"
     kept = _select(track(images, "Storing features", total), wanted, left_out)
     store = write_features(out, kept, settings=settings, dtype=dtype)
-    if extraction and extraction.proposals and store.regions < extraction.proposals:
-        log.warning(f"{extraction.detector} proposes only {store.regions} boxes, not {extraction.proposals}.")
+    if extractor and extractor.proposals and store.regions < extractor.proposals:
+        log.warning(f"{extractor.detector} proposes only {store.regions} boxes, not {extractor.proposals}.")
     if missing := sorted(wanted.difference(store.image_ids)):
         log.warning(f"The input lacks {len(missing):,} images of the questions, such as {missing[0]!r}.")
     return MadeFeatures(store, dict(left_out))
 
 
 def _locate(path: Path) -> list[Path]:
-    """The feature files that a path stands for, or the path itself for a folder of photos."""
+    """The feature files that a path stands for, or the path itself for a study or a folder of photos."""
+    if _is_study(path):
+        return [path]
     if path.is_dir() and any(name.lower().endswith(PHOTO_SUFFIXES) for name in list_folder(path)):
         return [path]
     found = find_published(path)
+    if not found and path.is_dir() and Photos(path).paths():
+        return [path]
     if not found:
         problem = "found no features or photos" if path.exists() else "no such file or folder"
         raise AirError(
             f"{path}: {problem}. Give a bottom-up .tsv, the unpacked folder of GQA's shards with their"
-            f" …{INDEX_ENDING}, or the folder that the photos lie in."
+            f" …{INDEX_ENDING}, the folder that the photos lie in, or a study."
         )
     return found
 
@@ -89,14 +96,42 @@ def _check_target(out: Path, inputs: list[Path], replace: bool) -> None:
     require_free(out, replace)
 
 
-def _photos(folders: list[Path], wanted: set[str], left_out: Counter[str]) -> dict[str, Path]:
+def _photos(folders: list[Path], wanted: set[str], left_out: Counter[str]) -> tuple[dict[str, Path], bool]:
+    """The photos by image id, and whether they are to be turned. Those of a plain folder are not."""
     photos: dict[str, Path] = {}
-    for image_id, path in chain.from_iterable(list_photos(folder).items() for folder in folders):
-        if wanted and image_id not in wanted:
-            left_out[_UNASKED] += 1
-        elif photos.setdefault(image_id, path) != path:
-            raise AirError(f"{photos[image_id]} and {path} share an id. Make a store for each folder.")
+    turns = set()
+    for folder in folders:
+        study = open_study(folder) if _is_study(folder) else None
+        turns.add(study is not None and study.manifest.conventions.turn_photos)
+        for image_id, path in _of_study(study) if study else _of_folder(folder):
+            if wanted and image_id not in wanted:
+                left_out[_UNASKED] += 1
+            elif path is None:
+                left_out["the study has no photo of it"] += 1
+            elif photos.setdefault(image_id, path) != path:
+                raise AirError(f"{photos[image_id]} and {path} share an id. Remove one, or make two stores.")
+    if len(turns) > 1:
+        raise AirError("Only some of the inputs turn photos by their EXIF tags. Make a store for each.")
+    return photos, turns.pop()
+
+
+def _of_study(study: Study) -> list[tuple[str, Path | None]]:
+    photos = [(image_id, study.photo(image_id)) for image_id in study.catalog.image_names]
+    if not any(path for _, path in photos):
+        raise AirError(f"{study.path}: the study has no photos. Decompose it again with `images=`.")
     return photos
+
+
+def _of_folder(folder: Path) -> list[tuple[str, Path]]:
+    """An id is the file's stem. Where stems repeat, it starts with the subfolders."""
+    photos = Photos(folder)
+    stems = Counter(path.stem for path in photos.paths())
+    names = ((path.relative_to(photos.folder).with_suffix("").as_posix(), path) for path in photos.paths())
+    return [(path.stem if stems[path.stem] == 1 else name, path) for name, path in names]
+
+
+def _is_study(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
 
 
 def _select(

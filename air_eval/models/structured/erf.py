@@ -12,7 +12,7 @@ from torch import Tensor
 
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike, require_free, suffix, write_whole
-from air_eval.formats.photos import list_photos, read_photo
+from air_eval.formats.photos import Photos, read_photo
 from air_eval.models.features.resnet import load_resnet
 from air_eval.progress import track
 from air_eval.runtime.devices import computing, pick_device
@@ -102,7 +102,8 @@ def effective_receptive_field(
         raise AirError(f"{out}: the figure's name must end in {', '.join(_FIGURE_TYPES)}.")
     if out is not None:
         require_free(Path(out), replace)
-    paths = list(list_photos(images).values())
+    if not (paths := Photos(images).paths()):
+        raise AirError(f"{images}: found no photos (.jpg, .png, ...). Name the folder that they lie in.")
     count = min(limit, len(paths))
     chosen = list(filter(_is_readable, (paths[index * len(paths) // count] for index in range(count))))
     if not (count := len(chosen)):
