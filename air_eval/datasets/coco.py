@@ -18,8 +18,8 @@ _SEGMENTATION = msgspec.json.Decoder(list[list[float]] | Rle | None)
 class _Image(msgspec.Struct, gc=False):
     id: int | str
     file_name: str
-    width: int | None = None
-    height: int | None = None
+    width: float | None = None  # Some labelling tools write 640.0.
+    height: float | None = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -74,8 +74,8 @@ def read(questions: PathLike) -> Iterator[Question | LeftOut]:
             image.file_name,
             [Step("find", name, regions[name], category=name) for name in sorted(regions)],
             question=REQUEST,
-            width=image.width,
-            height=image.height,
+            width=round(image.width) if image.width else None,
+            height=round(image.height) if image.height else None,
             tags={"type": _type(len(regions))},
         )
     if as_boxes:
@@ -94,10 +94,10 @@ def _region(annotation: _Annotation, path: PathLike) -> Region:
         return Region(rle=segmentation)
     # A part with under three points has no area.
     if parts := [part for part in segmentation or () if len(part) >= 6]:
-        return Region(polygon=parts)  # type: ignore[arg-type]
-    if len(annotation.bbox or ()) != 4:
+        return Region(polygon=parts)
+    if annotation.bbox is None or len(annotation.bbox) != 4:
         raise AirError(f"{place}: has neither a `segmentation` nor a `bbox` of four numbers. Give it one.")
-    x, y, width, height = annotation.bbox or ()
+    x, y, width, height = annotation.bbox
     return Region((x, y, x + width, y + height))
 
 

@@ -12,7 +12,7 @@ TRIANGLE = [1, 1, 9, 1, 1, 9]
 
 def instances(folder, *annotations):
     content = {
-        "images": [{"id": i, "file_name": f"{i:012}.jpg", "width": 20, "height": 10} for i in (9, 25)],
+        "images": [{"id": i, "file_name": f"{i:012}.jpg", "width": 20.0, "height": 10} for i in (9, 25)],
         "categories": [{"id": 1, "name": "person"}, {"id": 18, "name": "dog"}],
         "annotations": [
             {"id": at, "image_id": 9, "category_id": 1, "bbox": [1, 2, 3, 4]} | annotation
