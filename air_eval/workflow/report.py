@@ -79,7 +79,7 @@ def _result_tables(
 
 def _table_files(sections: Mapping[str, Mapping[str, Table]]) -> dict[str, bytes]:
     """The tables for a paper lie at the top; the many others are in folders."""
-    files = {}
+    files: dict[str, bytes] = {}
     for section, tables in sections.items():
         for stem, table in tables.items():
             on_top = section == "results"

@@ -158,11 +158,11 @@ def test_a_study_of_ones_own_shows_masks_tags_and_only_the_filters_that_apply(vi
     page.locator("#list button").click()
     expect(page.locator("#viewer-about")).to_contain_text("Answer: yes / sure · kind: round")
     expect(page.locator(".heads")).to_contain_text("the <b>ring")
-    on_line = page.locator(".tile path.region").evaluate(
+    on_line = page.locator(".tile path.region").first.evaluate(
         "(path) => [...Array(30).keys()].filter((x) => path.isPointInStroke(new DOMPoint(x, 10)))"
     )
     assert on_line == [3, 7, 13, 17, 22, 26]
     page.uncheck("#show-regions")
     page.uncheck("#show-heat")
-    pixels = np.asarray(Image.open(io.BytesIO(page.locator(".tile svg").screenshot())).convert("RGB"))
+    pixels = np.asarray(Image.open(io.BytesIO(page.locator(".tile svg").first.screenshot())).convert("RGB"))
     assert {tuple(pixel) for pixel in pixels[20, 5:-5]} == {(200, 0, 0), (0, 0, 200)}
