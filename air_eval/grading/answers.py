@@ -11,10 +11,7 @@ from air_eval.formats.cells import Columns, is_missing, is_null
 from air_eval.formats.tables import header_key, load_json, read_table
 from air_eval.grading import answer_checks
 from air_eval.grading.performance import Answers, PerformanceKind
-from air_eval.grading.rules import Right, Rule, right_answers, rule_of
-from air_eval.grading.rules import compare_answers as compare_answers
-from air_eval.grading.rules import normalise_answer as normalise_answer
-from air_eval.grading.rules import without_missing as without_missing
+from air_eval.grading.rules import Right, Rule, compare_answers, right_answers, rule_of, without_missing
 from air_eval.memory import without_garbage_collection
 from air_eval.steps.ids import UNKNOWN, Catalog
 

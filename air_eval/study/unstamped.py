@@ -6,7 +6,7 @@ import numpy as np
 
 from air_eval.errors import AirError, gathering_doubts
 from air_eval.grading import answer_checks
-from air_eval.grading.answers import compare_answers, without_missing
+from air_eval.grading.rules import compare_answers, without_missing
 
 if TYPE_CHECKING:
     from pandas import DataFrame
