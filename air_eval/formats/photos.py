@@ -9,26 +9,10 @@ from pathlib import Path
 
 from PIL import ExifTags, Image, ImageOps
 
-from air_eval.errors import AirError, log
-from air_eval.formats.files import PathLike, is_stray, list_folder, reading
+from air_eval.errors import AirError
+from air_eval.formats.files import PathLike, is_stray, reading
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
-
-
-def list_photos(folder: PathLike) -> dict[str, Path]:
-    """The photos in a folder, by their names without the ending. Subfolders are not searched."""
-    folder = Path(folder)
-    with reading(folder, "a folder of photos"):
-        names = list_folder(folder)
-    photos: dict[str, Path] = {}
-    for path in (folder / name for name in names if name.lower().endswith(PHOTO_SUFFIXES)):
-        if photos.setdefault(path.stem, path) != path:
-            raise AirError(f"{folder}: {photos[path.stem].name} and {path.name} share an id. Remove one.")
-    if not photos:
-        raise AirError(f"{folder}: it holds no photos (.jpg, .png, ...). Name the folder that they lie in.")
-    if others := len(names) - len(photos):
-        log.warning(f"{folder}: passed over {others:,} files or subfolders that are not photos.")
-    return photos
 
 
 class Photos:
