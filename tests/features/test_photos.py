@@ -111,7 +111,9 @@ def test_features_lie_on_the_photo_as_the_studys_regions_do(resnet, photos, tmp_
 
     study, stored = study_of("study", "00", "tagged"), study_of("stored", "tagged", turn_photos=False)
     own = make_features(study.path, tmp_path / "own", extractor).store
+    assert "read as stored" not in caplog.text
     plain = make_features(photos, tmp_path / "plain", extractor).store
+    assert "1 photos, such as tagged.png, were read as stored" in caplog.text
     assert np.allclose(own["tagged"].features, own["00"].features, atol=1e-3)
     assert not np.allclose(plain["tagged"].features, own["00"].features, atol=1e-3)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from air_eval.errors import AirError, log
 from air_eval.formats.features.store import ImageFeatures
-from air_eval.formats.photos import read_photo
+from air_eval.formats.photos import has_turn, read_photo
 from air_eval.models.features.detector import Detector, pool_boxes
 from air_eval.models.features.resnet import load_resnet
 from air_eval.models.features.settings import Extractor
@@ -31,12 +31,16 @@ def extract(
         trunk = load_resnet(extractor.resnet, extractor.layer).to(target)
         detector = Detector(extractor.detector, target) if extractor.proposals else None
 
+    unturned: list[Path] = []
+
     def load(image_id: str) -> tuple[str, Image.Image, Tensor] | None:
         try:
             photo = read_photo(photos[image_id], turn=turn)
         except AirError as error:
             log.warning(f"Left out {error}")
             return None
+        if not turn and has_turn(photos[image_id]):
+            unturned.append(photos[image_id])
         return image_id, photo, trunk.prepare(photo, extractor.size)
 
     ids = list(photos)
@@ -59,3 +63,8 @@ def extract(
                     yield ImageFeatures(image_id, pool_boxes(grid, boxes).numpy(), boxes.numpy())
                 else:
                     yield ImageFeatures(image_id, grid.numpy())
+    if unturned:
+        log.warning(
+            f"{len(unturned):,} photos, such as {min(unturned).name}, were read as stored, despite their EXIF"
+            " tags. That suits GQA, CLEVR and COCO. For steps of your own, give their study instead."
+        )
