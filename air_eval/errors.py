@@ -18,6 +18,10 @@ class AirError(ValueError):
     """
 
 
+class MapDoubt(str):
+    """A doubt about a source's maps or boxes. It also holds for the baselines that are made from them."""
+
+
 def doubt(origin: object, text: str) -> None:
     """Warn that a source's numbers may not be what they seem. `text` is stored, and shown beside them."""
     if not _quiet.get():

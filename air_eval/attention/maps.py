@@ -56,6 +56,8 @@ class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     """How the maps were made, such as the model and the method."""
     warnings: tuple[str, ...] = ()
     """Why its numbers may not be what they seem, in whole sentences."""
+    map_warnings: tuple[str, ...] = ()
+    """Those of the warnings that also hold for a baseline made from its maps or boxes."""
     all_were_right: bool | None = None
     """True or False for people who were chosen by their answer. Their performance is everyone's."""
 

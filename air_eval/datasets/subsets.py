@@ -70,7 +70,9 @@ def _read_ids(source: Any) -> set[str]:
         is_header = bool(lines) and header_key(lines[0].strip('"')) in map(header_key, _COLUMNS["id"])
         if not is_header and not any(mark in line for line in lines[:1] for mark in ",;\t"):
             content = [line.strip('"') for line in lines]
-    if not isinstance(content, Path) and not hasattr(content, "columns"):
+    if isinstance(content, Mapping) and not content.keys().isdisjoint(_COLUMNS["id"]):
+        content = content if all(isinstance(own, list) for own in content.values()) else [content]
+    elif not isinstance(content, Path) and not hasattr(content, "columns"):
         content = (
             list(content) if isinstance(content, Iterable) and not isinstance(content, str) else [content]
         )

@@ -42,7 +42,8 @@ def _inside(levels: np.ndarray, *, is_lossy: bool) -> np.ndarray:
     reach, noise, top = (33, _JPEG_NOISE * top, np.median(levels[inside])) if is_lossy else (7, 0, top)
     is_near_edge = maximum_filter(inside, reach) != minimum_filter(inside, reach)
     is_level = maximum_filter(levels, 5) == minimum_filter(levels, 5)
-    if ((levels > noise) & (levels < top - noise) & (~is_near_edge | is_level)).any():
+    between = (levels > noise) & (levels < top - noise)
+    if between.mean() > 0.5 or (between & (~is_near_edge | is_level)).any():
         raise AirError(
             "the mask has more levels than inside and outside, as a map of labels or of probabilities has. "
             "Save each region as a picture of its own, white on black."

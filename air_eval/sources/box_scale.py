@@ -3,11 +3,9 @@
 import numpy as np
 
 from air_eval.attention.field import areas
-from air_eval.errors import AirError, doubt
+from air_eval.errors import AirError, MapDoubt, doubt
 from air_eval.ragged import owners_of, reduce_rows
 
-ODD_BOXES = "The boxes of"
-"""How the doubt about their scale begins. It also holds for baselines on those boxes."""
 _ENOUGH = 20
 """Fewer boxes than this say little about their scale."""
 
@@ -72,8 +70,11 @@ def check_scale(
     if odd.any():
         doubt(
             origin,
-            f"{ODD_BOXES} {odd.sum():,} of {len(odd):,} images, such as {names[odd.argmax()]!r}, run over "
-            "the scene's edge (and are clipped) or stop short of it, so they may be on another scale.",
+            MapDoubt(
+                f"The boxes of {odd.sum():,} of {len(odd):,} images, such as {names[odd.argmax()]!r}, "
+                "run over the scene's edge (and are clipped) or stop short of it, so they may be on another "
+                "scale."
+            ),
         )
 
 

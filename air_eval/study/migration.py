@@ -22,8 +22,10 @@ _ADDED = {
 
 def manifest_from_1(old: dict[str, Any]) -> dict[str, Any]:
     for name, record in old.get("sources", {}).items():
-        if record["info"].get("kind") == "human":
-            record["info"]["all_were_right"] = {"-Cor": True, "-Inc": False}.get(name[-4:])
+        info, beginnings = record["info"], ("The boxes of", "It rests on only the first")
+        info["map_warnings"] = [text for text in info.get("warnings", ()) if text.startswith(beginnings)]
+        if info.get("kind") == "human":
+            info["all_were_right"] = {"-Cor": True, "-Inc": False}.get(name[-4:])
     conventions = {
         "grading": "exact",
         "turn_photos": False,

@@ -20,7 +20,7 @@ def _file_name(name: str) -> str:
 def check_name(name: str) -> None:
     if not name or name != name.strip() or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
         raise AirError(
-            f"{name[:100]!r} cannot name a source. Give a --name of 1 to {MAX_NAME_BYTES} bytes, on one "
+            f"{name[:100]!r} cannot name a source. Give a `name=` of 1 to {MAX_NAME_BYTES} bytes, on one "
             "line, with no space at either end."
         )
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from air_eval.analysis.metrics import find_metric, is_built_in, metric_names
 from air_eval.attention.maps import SourceInfo
-from air_eval.errors import AirError, doubt, gathering_doubts, log
+from air_eval.errors import AirError, MapDoubt, doubt, gathering_doubts, log
 from air_eval.memory import without_garbage_collection
 from air_eval.ragged import reduce_rows
 from air_eval.sources.source import Source
@@ -129,19 +129,23 @@ def with_doubts(source: Source, doubts: Iterable[str]) -> Source:
 
 
 def _warned(info: SourceInfo, doubts: Iterable[str]) -> SourceInfo:
-    warnings = dict.fromkeys([*info.warnings, *doubts])
-    return msgspec.structs.replace(info, warnings=tuple(warnings))
+    doubts = list(doubts)
+    about_maps = [*info.map_warnings, *(text for text in doubts if isinstance(text, MapDoubt))]
+    warnings, of_maps = (
+        tuple(dict.fromkeys(map(str, own))) for own in ([*info.warnings, *doubts], about_maps)
+    )
+    return msgspec.structs.replace(info, warnings=warnings, map_warnings=of_maps)
 
 
 def _require_no_loss(manifest: Manifest, source: Source, metrics: list[str], replace: bool) -> None:
     if replace or (before := manifest.sources.get(source.name)) is None:
         return
-    lost = ["--answers"] * bool(before.performance and not source.answers)
-    lost += [f"--metric {metric}" for metric in before.metrics if metric not in metrics]
+    lost = ["`answers=`"] * bool(before.performance and not source.answers)
+    lost += [f'`metrics=["{metric}"]`' for metric in before.metrics if metric not in metrics]
     if lost:
         raise AirError(
             f"{source.name} was scored with {' and '.join(lost)}, which this run would delete.\n"
-            "Give the same again, or --replace."
+            "Give the same again, or `replace=True`."
         )
 
 
@@ -149,13 +153,13 @@ def _require_room(manifest: Manifest, name: str, origin: str, replace: bool) -> 
     for other in manifest.sources.values():
         if other.name != name and other.name.casefold() == name.casefold():
             raise AirError(
-                f"{name!r} differs from the source {other.name!r} only in case. Give another --name."
+                f"{name!r} differs from the source {other.name!r} only in case. Give another `name=`."
             )
         is_rerun = other.origin == origin and (Path(origin).exists() or other.info.kind == "baseline")
         if other.name == name and not (replace or is_rerun):
             raise AirError(
                 f"The study already has a source {name!r}, from {other.origin}.\n"
-                "Give another --name, or --replace to delete its scores."
+                "Give another `name=`, or `replace=True` to delete its scores."
             )
 
 
@@ -196,7 +200,7 @@ def _score(
     if keep_maps and record.maps_kept < record.scored:
         log.warning(
             f"{source.name}: every question was scored, but only {record.maps_kept:,} maps were kept for "
-            "pictures, `shuffled` and `air similarity`. Raise --keep-maps for more."
+            "pictures, `shuffled` and `air_eval.similarity()`. Raise `keep_maps=` for more."
         )
     return record, tally
 

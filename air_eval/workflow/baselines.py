@@ -10,9 +10,8 @@ import numpy as np
 
 from air_eval.attention.field import areas
 from air_eval.attention.maps import Maps, SourceInfo
-from air_eval.errors import AirError, doubt, gathering_doubts
+from air_eval.errors import AirError, MapDoubt, doubt, gathering_doubts
 from air_eval.ragged import offsets_of, ranges, reduce_rows
-from air_eval.sources.box_scale import ODD_BOXES
 from air_eval.sources.source import Shard, Source
 from air_eval.study.manifest import SourceRecord
 from air_eval.study.source_files import proposals_file
@@ -25,7 +24,6 @@ from air_eval.workflow.source_writer import Tally
 Baseline = Literal["uniform", "center", "proposals", "shuffled", "oracle"]
 CENTRE_SIGMA = 0.25
 _SHARD = 16_384
-_PARTLY_KEPT = "It rests on only the first"
 
 
 def score_baseline(
@@ -51,14 +49,14 @@ def score_baseline(
         source and baseline not in ("proposals", "shuffled")
     ):
         raise AirError(
-            "--boxes goes with the proposals baseline only, and --source with proposals or shuffled."
+            "`boxes=` goes with the proposals baseline only, and `source=` with proposals or shuffled."
         )
     seen, settings = study.manifest, {"baseline": str(baseline)}
     if baseline == "shuffled" or (baseline == "proposals" and boxes is None):
         settings["source"] = source = source or _only_source(study, baseline)
         if study.source(source).name == (name or baseline):
             raise AirError(
-                f"The baseline cannot take the place of {source}, its source. Give another --name."
+                f"The baseline cannot take the place of {source}, its source. Give another `name=`."
             )
     if baseline == "shuffled":
         settings["seed"] = str(seed)
@@ -66,7 +64,7 @@ def score_baseline(
         if "source" in settings:
             blocks = _made_from_source(study, settings)
             for warning in handed_on(study, baseline, settings["source"]):
-                doubt(name or baseline, warning)
+                doubt(name or baseline, MapDoubt(warning))
         elif boxes is not None:
             blocks = _proposals_in(study, boxes)
         else:
@@ -83,13 +81,13 @@ def score_baseline(
 def handed_on(study: Study, baseline: str, source: str) -> list[str]:
     """The warnings that a baseline takes from its source. Those about answers do not concern it."""
     record = study.source(source)
-    warnings = [text for text in record.info.warnings if text.startswith((_PARTLY_KEPT, ODD_BOXES))]
+    warnings = list(record.info.map_warnings)
     if record.maps_kept < record.scored and (
         baseline == "shuffled" or proposals_file(source) not in record.files
     ):
         warnings.append(
-            f"{_PARTLY_KEPT} {record.maps_kept:,} of the {record.scored:,} maps of {source}, as no more were "
-            f"kept. Score {source} again with a larger --keep-maps."
+            f"It rests on only the first {record.maps_kept:,} of the {record.scored:,} maps of {source}, as "
+            f"no more were kept. Score {source} again, and keep more of its maps."
         )
     return warnings
 
@@ -118,10 +116,10 @@ def _made_from_source(study: Study, settings: dict[str, str]) -> Iterator[Maps]:
     source = settings["source"]
     if settings["baseline"] == "shuffled":
         if not study.source(source).maps_kept:
-            raise AirError(f"No map of {source} was kept. Score it again with a larger --keep-maps.")
+            raise AirError(f"No map of {source} was kept. Score it again with a larger `keep_maps=`.")
         return _shuffled(study, source, np.random.default_rng(int(settings["seed"])))
     if not study.source(source).uses_boxes:
-        raise AirError(f"{source} has no boxes. Name a source of weights on boxes, or give --boxes.")
+        raise AirError(f"{source} has no boxes. Name a source of weights on boxes, or give `boxes=`.")
     return study.proposals(source)
 
 
@@ -133,9 +131,9 @@ def _only_source(study: Study, baseline: str) -> str:
     real = [record for record in study.sources.values() if record.info.kind != "baseline"]
     names = [record.name for record in real if record.uses_boxes or baseline == "shuffled"]
     if len(names) != 1:
-        other = ", or give --boxes" if baseline == "proposals" else ""
+        other = ", or give `boxes=`" if baseline == "proposals" else ""
         raise AirError(
-            f"Name the source of the {baseline} baseline with --source{other}. These fit: {names}."
+            f"Name the source of the {baseline} baseline with `source=`{other}. These fit: {names}."
         )
     return names[0]
 

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from air_eval.analysis.metrics import metric_names
@@ -58,7 +59,7 @@ def score(
     """
     study = open_study(study)
     if boxes is not None and grid is not None:
-        raise AirError("Give --boxes or --grid, not both.")
+        raise AirError("Give `boxes=` or `grid=`, not both.")
     proposals = None if boxes is None else proposal_reader(study, boxes)
     request = Request(study.catalog, name, parse_sides(grid, "grid=", "stored"), proposals)
     if not isinstance(attention, Mapping):
@@ -69,7 +70,7 @@ def score(
         attention = [Path(path).absolute() if scheduler else Path(path) for path in given]
     sources = _read(study, attention, request, answers)
     if info:
-        sources = (with_doubts(dataclasses.replace(s, info=info), s.info.warnings) for s in sources)
+        sources = (dataclasses.replace(source, info=_with_findings(info, source.info)) for source in sources)
     if scheduler is None:
         connection: Any = nullcontext()
     else:
@@ -80,6 +81,16 @@ def score(
         return add_sources(
             study, sources, metrics=metrics, replace=replace, keep_maps=keep_maps, cluster=cluster
         )
+
+
+def _with_findings(info: SourceInfo, found: SourceInfo) -> SourceInfo:
+    """A user's description, with what only the reader can know."""
+    return msgspec.structs.replace(
+        info,
+        warnings=(*info.warnings, *found.warnings),
+        map_warnings=(*info.map_warnings, *found.map_warnings),
+        all_were_right=found.all_were_right if info.all_were_right is None else info.all_were_right,
+    )
 
 
 def _read(study: Study, attention: Any, request: Request, answers: Any) -> Iterator[Source]:
@@ -97,7 +108,7 @@ def _inputs(attention: Any, name: str | None, answers: Any) -> Iterable[tuple[An
         file for path in attention for file in ([path] if looks_like_gaze(path) else attention_files(path))
     ]
     if not paths:
-        raise AirError("Name a file of attention, or a --baseline.")
+        raise AirError("Name a file of attention, or a baseline.")
     return zip(paths, source_names(paths, name), answers_of_each(paths, answers))
 
 
@@ -136,14 +147,11 @@ def proposal_reader(study: Study, boxes: Boxes) -> Callable[[np.ndarray], Propos
     doubts: list[str] = []
 
     def photo_size(image_id: str) -> tuple[int, int]:
-        from air_eval.formats.photos import open_photo
-
-        if (photo := study.photo(image_id)) is None:
+        if study.photos is None or (photo := study.photo(image_id)) is None:
             raise AirError(
-                f"--box-size photo needs the photo of image {image_id!r}. Decompose with --images."
+                f'`BoxFile(size="photo")` needs the photo of image {image_id!r}. Decompose with `images=`.'
             )
-        with open_photo(photo) as image:
-            return image.size
+        return study.photos.size(photo)
 
     def read(images: np.ndarray) -> Proposals:
         if not asked[images].all() or not latest[0].counts[images].any():

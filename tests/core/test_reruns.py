@@ -14,7 +14,7 @@ def test_a_rerun_does_not_lose_answers_or_metrics(study, grids, tmp_path):
     np.savez(path := tmp_path / "m.npz", **grids)
     air_eval.score(study, path, answers={"77": "no"}, metrics="mass")
     before = snapshot(study.folder)
-    with pytest.raises(AirError, match="--answers and --metric mass"):
+    with pytest.raises(AirError, match=r"`answers=` and `metrics=.*mass"):
         air_eval.score(study, path)
     assert snapshot(study.folder) == before
     (record,) = air_eval.score(study, path, answers={"77": "yes"}, metrics=["mass", "pointing"]).sources

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import air_eval
+from air_eval.study import decomposition_writer
+from tests.core.samples import QUESTIONS, SCENES, snapshot
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECORDED = json.loads((FIXTURES / "study-v1.json").read_text())
@@ -45,3 +47,30 @@ def test_work_goes_on_in_it(stored):
     assert {"H-Tot", "Grid/50%", "Boxes"} <= set(air_eval.correlate(stored)["source"])
     assert air_eval.similarity(stored, "Boxes").questions["NSS"].notna().any()
     assert "Grid/50%" in air_eval.report(stored).path.read_text()
+
+
+def test_reading_changes_nothing_and_the_first_change_makes_it_format_2(stored):
+    def seen(study):
+        chosen = {name: record.all_were_right for name, record in study.sources.items()}
+        return study.signature, study.manifest.conventions, study.tags.to_dict(), chosen
+
+    before, files = seen(stored), snapshot(stored.folder)
+    air_eval.compare(stored, "H-Cor", "H-Inc")
+    assert snapshot(stored.folder) == files
+    assert "|protocol:corrected|co-occurrence:" in stored.signature and stored.catalog.grading == "exact"
+    assert [before[3][name] for name in ("H-Tot", "H-Cor", "H-Inc")] == [None, True, False]
+    assert stored.plan.takes_max.tolist() == [name == "or" for name in RECORDED["operations"]]
+
+    air_eval.remove(air_eval.score_baseline(stored, "uniform").study, "uniform")
+    assert json.loads((stored.folder / "study.json").read_bytes())["format_version"] == 2
+    assert seen(air_eval.open_study(stored.folder)) == before
+    test_its_tables_are_as_recorded(air_eval.open_study(stored.folder))
+
+
+def test_scores_outlast_a_change_in_how_the_digest_is_made(tmp_path, grids, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(decomposition_writer.Digest, "of", lambda *_: "of format 1")
+        scored = air_eval.score(air_eval.decompose(tmp_path, QUESTIONS, SCENES), grids, name="M").scores
+    for _ in range(2):
+        again = air_eval.decompose(tmp_path, QUESTIONS, SCENES)
+        assert again.scores("M")["air_e"].equals(scored["air_e"])

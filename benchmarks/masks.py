@@ -1,0 +1,69 @@
+"""Time `air score` on COCO's masks, beside the same regions' boxes.
+
+    python benchmarks/masks.py instances.json [--grids 100000] [--side 24]
+
+A question is an image of the file, with a step for each category. The images are repeated until there are
+enough. In `repeated` the repeats share their masks, as when many questions or maps fall on one photo. In
+`distinct` each repeat's polygons are moved a little, so that no two questions share a mask.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import typer
+from timing import air, measure
+
+from air_cli.output import print_table
+
+
+def records(content: dict[str, Any], count: int, kind: str) -> Iterator[dict[str, Any]]:
+    rng, things = np.random.default_rng(0), defaultdict(lambda: defaultdict(list))
+    for thing in content["annotations"]:
+        things[thing["image_id"]][thing["category_id"]].append(thing)
+    images = [image for image in content["images"] if image["id"] in things]
+
+    def region(thing: dict[str, Any]) -> dict[str, Any]:
+        (x, y, w, h), shape = thing["bbox"], thing["segmentation"]
+        if kind == "boxes":
+            return {"box": [x, y, x + w, y + h]}
+        if isinstance(shape, dict):
+            return {"rle": shape}
+        moves = (rng.uniform(-1, 1, len(part)) * (kind == "distinct") for part in shape)
+        return {"polygon": [(move + part).round(2).tolist() for move, part in zip(moves, shape)]}
+
+    for number in range(count):
+        image = images[number % len(images)]
+        steps = [
+            {"operation": "find", "regions": list(map(region, own))} for own in things[image["id"]].values()
+        ]
+        size = {"width": image["width"], "height": image["height"]}
+        yield {"question_id": number, "image": str(number), "steps": steps} | size
+
+
+def main(instances: Path, grids: int = 100_000, side: list[int] = [7, 24], keep: Path | None = None) -> None:  # noqa: B006
+    content, rows = json.loads(instances.read_bytes()), []
+    with TemporaryDirectory() as temporary:
+        folder = keep or Path(temporary)
+        for own in side:
+            maps = np.random.default_rng(0).random((grids, own, own), np.float32)
+            np.save(folder / f"{own}.npy", {str(number): grid for number, grid in enumerate(maps)})
+        for kind in ("boxes", "repeated", "distinct"):
+            with (steps := folder / f"{kind}.jsonl").open("w") as file:
+                file.writelines(json.dumps(record) + "\n" for record in records(content, grids, kind))
+            cost = measure(air("decompose", folder / kind, "--steps", steps))
+            row = {"regions": kind, "decompose (s)": cost.seconds, "decompose (MB)": cost.megabytes}
+            for own in side:
+                seconds, megabytes = measure(air("score", folder / kind, folder / f"{own}.npy"), repeats=4)
+                boxes = rows[0][f"{own}×{own} (s)"] if rows else seconds
+                row |= {f"{own}×{own} (s)": seconds, f"{own}×{own}, times the boxes'": seconds / boxes}
+            rows.append(row | {"score (MB)": megabytes})
+    print_table(rows, f"{grids:,} grids")
+
+
+if __name__ == "__main__":
+    typer.run(main)
