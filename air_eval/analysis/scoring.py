@@ -42,7 +42,9 @@ def score_block(
     is_empty, is_signed = np.empty((2, len(questions)), bool)
 
     # Neighbours that share their proposals, or have equally many regions, share a matrix product.
-    order = np.argsort(plan.box_counts[questions] if maps.box_set is None else maps.box_set, kind="stable")
+    # Masks are read fastest in the study's order.
+    alike = plan.box_counts[questions] if plan.mask_numbers is None else questions
+    order = np.argsort(alike if maps.box_set is None else maps.box_set, kind="stable")
     shape = maps.values.shape[1:]
     # The numbers that a map needs at a time: along its sides for a grid, in pairs for boxes.
     numbers = 8 * sum(shape) + prod(shape) // 16 if maps.boxes is None else shape[0] * (4 + shape[0] // 8)

@@ -157,7 +157,7 @@ class Grids(Field):
 
     def _mask_deviations(self, owners: np.ndarray, shapes: Shapes) -> np.ndarray:
         numbers, firsts, mask_of = np.unique(shapes.mask_numbers, return_index=True, return_inverse=True)
-        stencils = stencils_of(shapes.masks.take(numbers), self.sizes[owners[firsts]], *self.values.shape[1:])
+        stencils = stencils_of(shapes.masks, numbers, self.sizes[owners[firsts]], *self.values.shape[1:])
         sums, at_once = np.empty(len(owners)), max(_CACHED_BYTES // 16 // self.values[0].size, 1)
         for first in range(owners[0], owners[-1] + 1, at_once):
             some = slice(first, first + at_once)

@@ -39,11 +39,11 @@ class Masks:
 
     def take(self, rows: np.ndarray) -> Self:
         counts = self.counts[rows]
-        if len(rows) and (np.diff(rows) == 1).all():
-            runs = self.runs[:, self.offsets[rows[0]] : self.offsets[rows[-1] + 1]]
-        else:
-            runs = self.runs.take(ranges(self.offsets[rows], counts), axis=1)
-        return type(self)(counts, runs, self.areas[rows])
+        # Neighbours, such as the masks of one question, are copied in one go.
+        is_cut = np.diff(rows, prepend=-2, append=-2) != 1
+        starts, stops = self.offsets[rows[is_cut[:-1]]].tolist(), self.offsets[rows[is_cut[1:]] + 1].tolist()
+        stretches = [self.runs[:, start:stop] for start, stop in zip([0, *starts], [0, *stops])]
+        return type(self)(counts, np.concatenate(stretches, axis=1), self.areas[rows])
 
     def bounds(self) -> np.ndarray:
         """(masks, 4) x0, y0, x1, y1."""

@@ -15,7 +15,7 @@ import numpy as np
 from air_eval.attention.masks import Masks
 from air_eval.ragged import offsets_of, ranges, reduce_rows
 
-_RUNS_AT_ONCE = 1 << 14
+_RUNS_AT_ONCE = 1 << 16
 """So many stay in the processor's cache."""
 
 
@@ -37,8 +37,7 @@ class Stencils:
         before, values = room[:, : grids.size].reshape(2, *grids.shape)
         values[...] = grids
         np.multiply(values[:, :-1], totals[:, :-1, None], out=before[:, 1:])
-        for row in range(2, height):  # Several times as fast as cumsum along a middle axis.
-            before[:, row] += before[:, row - 1]
+        np.cumsum(before, axis=1, out=before)
         counts = self.offsets[masks + 1] - self.offsets[masks]
         entries = ranges(self.offsets[masks], counts)
         cells = self.cells.take(entries) + np.repeat(owners * (height * width), counts)
@@ -49,14 +48,14 @@ class Stencils:
         return reduce_rows(np.add, terms, counts, 0)
 
 
-def stencils_of(masks: Masks, sizes: np.ndarray, height: int, width: int) -> Stencils:
-    """For masks on images of `sizes`, over which a grid of height × width cells is stretched."""
+def stencils_of(masks: Masks, numbers: np.ndarray, sizes: np.ndarray, height: int, width: int) -> Stencils:
+    """For some masks, on images of `sizes` over which a grid of height × width cells is stretched."""
     x_starts, columns, fractions, _ = _tables(width, sizes[:, 0])
     y_starts, rows, _, partial = _tables(height, sizes[:, 1])
     rows *= width
 
     def entries(some: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        part = masks.take(some)
+        part = masks.take(numbers[some])
         x = np.repeat(x_starts[some], part.counts) + part.runs[0]
         column, right, y_start = columns.take(x), fractions.take(x), np.repeat(y_starts[some], part.counts)
         is_first = np.empty(len(x), bool)
@@ -67,14 +66,15 @@ def stencils_of(masks: Masks, sizes: np.ndarray, height: int, width: int) -> Ste
             is_first[part.offsets[:-1]] = True
             firsts = np.flatnonzero(is_first)
             ones, own = np.add.reduceat(right, firsts), np.add.reduceat(both, firsts)
-            beside = np.add.reduceat(both * right, firsts)
+            both *= right
+            beside = np.add.reduceat(both, firsts)
             own -= beside
             lengths = np.diff(firsts, append=len(x))
             weights = np.array([lengths - ones, ones, own.real, beside.real, own.imag, beside.imag])
             owners = np.repeat(some, np.diff(np.searchsorted(firsts, part.offsets)))
             yield owners, cells.take(firsts), weights * sign
 
-    cuts = np.flatnonzero(np.diff(masks.offsets[:-1] // _RUNS_AT_ONCE)) + 1
+    cuts = np.flatnonzero(np.diff(offsets_of(masks.counts[numbers])[:-1] // _RUNS_AT_ONCE)) + 1
     found = [part for some in np.split(np.arange(len(sizes)), cuts) for part in entries(some)]
     owners, cells, weights = (np.concatenate(arrays, axis=-1) for arrays in zip(*found))
     order = np.argsort(owners, kind="stable")
