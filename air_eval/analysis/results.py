@@ -67,7 +67,7 @@ class Results:
     performance: np.ndarray
     """Per question: what correlations use."""
     correct: np.ndarray
-    """Per question: 1 or 0 for a right or wrong answer, or the share of several answers that were right."""
+    """Per question: 1 or 0 for a right or wrong answer, its credit, or the share of right answers."""
     performance_kind: str | None = None
     all_were_right: bool | None = None
     """True or False for people who were chosen by their answer. Their performance is everyone's."""
@@ -103,6 +103,11 @@ class Results:
     @property
     def has_own_answers(self) -> bool:
         return self.performance_kind is not None and self.all_were_right is None
+
+    @cached_property
+    def has_part_credit(self) -> bool:
+        """Some single answer is partly right, as by VQA's consensus."""
+        return self.performance_kind != "share" and bool(((self.correct > 0) & (self.correct < 1)).any())
 
     @cached_property
     def right(self) -> np.ndarray:

@@ -23,7 +23,7 @@ from air_eval.reporting.overlay import (
     heat_levels,
     heat_palette,
 )
-from air_eval.reporting.table import Cell, Table
+from air_eval.reporting.table import Cell, Table, heading_lines
 from air_eval.reporting.text import to_csv, to_latex, to_markdown
 from air_eval.reporting.views import QuestionView, StepView
 
@@ -173,6 +173,7 @@ def render_page(page: Page) -> bytes:
         palette=[" ".join(f"{level:.3f}" for level in channel) for channel in channels],
         look={"opacity": HEAT_OPACITY, "region": REGION_COLOUR, "ground": f"rgb{PLAIN_GROUND}"},
         details=_details,
+        heading_lines=heading_lines,
         downloads=_downloads,
         data_url=_data_url,
     )

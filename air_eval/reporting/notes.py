@@ -11,10 +11,11 @@ from air_eval.analysis.metrics import find_metric
 from air_eval.analysis.results import Results, StepIndex
 from air_eval.reporting.table import warning_about
 
-PERFORMANCE = {
+_PERFORMANCE = {
     "share": "the share of all answers to a question that were right",
     "probability": "the probability given to the right answer",
     "correct": "1 for a right answer and 0 for a wrong one",
+    "credit": "the answer's credit, from 0 to 1",
 }
 _POINTS = (
     f"r has one point per question. p is clustered by image, and there is none on under {MIN_IMAGES} images. "
@@ -24,6 +25,11 @@ _POINTS = (
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def performance_meaning(source: Results) -> str | None:
+    is_credit = source.performance_kind == "correct" and source.has_part_credit
+    return _PERFORMANCE.get("credit" if is_credit else source.performance_kind or "")
 
 
 def undefined_notes(index: StepIndex, sources: Iterable[Results], metric: str) -> list[str]:
@@ -73,8 +79,8 @@ def correlation_notes(sources: Sequence[Results]) -> list[str]:
     """What each source's attention is correlated with."""
     notes = [
         f"For {names(alike)}, r is with {meaning}."
-        for kind, meaning in PERFORMANCE.items()
-        if (alike := [s for s in sources if s.performance_kind == kind and s.has_own_answers])
+        for meaning in _PERFORMANCE.values()
+        if (alike := [s for s in sources if performance_meaning(s) == meaning and s.has_own_answers])
     ]
     if groups := [s for s in sources if s.performance_kind and not s.has_own_answers]:
         notes.append(f"For {names(groups)}, r is with the share of all people who were right.")

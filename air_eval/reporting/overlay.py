@@ -74,5 +74,6 @@ def draw_regions(axes: Axes, regions: np.ndarray | Shapes, *, dashed: bool = Fal
         patheffects.withStroke(linewidth=2 * width, foreground="black")
     ]
     outline = PathPatch(path, fill=False, color=REGION_COLOUR, path_effects=rim, in_layout=False)
-    outline.set(linewidth=width, linestyle="--" if dashed else "-", joinstyle="round", capstyle="round")
+    outline.set(linewidth=width, linestyle="--" if dashed else "-", joinstyle="round")
+    outline.set_capstyle("butt" if dashed else "round")
     axes.add_artist(outline)

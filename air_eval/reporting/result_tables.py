@@ -37,6 +37,7 @@ _OUTCOMES = {
     ACCURACY: "Accuracy is the share of right answers.",
     PROBABILITY: "Probability is the mean probability given to the right answer.",
 }
+_PART_CREDIT = "An answer that is partly right counts by its credit."
 _OWN = "Each source is on all of its own questions, so rows with different questions are not comparable."
 
 
@@ -149,6 +150,7 @@ class ResultTables:
                 )
                 notes += lacking_notes(source, values, questions, what)
             blocks.append(Block(label, rows))
+        notes += [_PART_CREDIT] * any(source.has_part_credit for source in graded)
         if ungraded := [source for source in likely if np.isnan(source.correct).all()]:
             notes.append(f"There is no accuracy for {names(ungraded)}, as only probabilities were given.")
         return blocks, notes + unanswered_notes(sources) * self.has_performance(sources)
@@ -267,6 +269,7 @@ class ResultTables:
             about = "whether the source answered correctly"
             if self.as_in_paper or any(source.info.kind == "human" for source in graded):
                 about += ". People count as right where most of them were"
+            about += ". An answer with over half the credit is right" * any(s.has_part_credit for s in graded)
             yield self._breakdown(
                 "by-outcome", "outcome", about, graded, lambda s: by_outcome(index, s.right)
             )

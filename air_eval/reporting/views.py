@@ -65,4 +65,4 @@ class QuestionView:
     @property
     def heading(self) -> str:
         question = self.text or f"Question {self.question_id}"
-        return f"{question}  Answer: {self.answer}" if self.answer else question
+        return f"{question}{'.' * question[-1].isalnum()} Answer: {self.answer}" if self.answer else question

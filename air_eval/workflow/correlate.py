@@ -5,11 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from air_eval.analysis.results import Results
 from air_eval.analysis.summaries import Summaries
 from air_eval.errors import log
 from air_eval.formats.files import PathLike, write_files
 from air_eval.reporting.escape import file_stem
-from air_eval.reporting.notes import undefined_notes, warning_notes
+from air_eval.reporting.notes import performance_meaning, undefined_notes, warning_notes
 from air_eval.reporting.text import frame_to_csv
 from air_eval.study.publishing import name_within, publish, require_outside, takes_results
 from air_eval.study.study import Study, StudyLike, open_study
@@ -25,13 +26,11 @@ def correlations_file(metric: str) -> str:
     return "correlations.csv" if metric == "air_e" else f"correlations-{file_stem(metric)}.csv"
 
 
-def _rows(study: Study, summaries: Summaries, name: str, metric: str) -> list[dict[Any, Any]]:
-    """One source is in memory at a time."""
-    source = load_source(study, summaries.index, name)
+def _rows(study: Study, summaries: Summaries, source: Results, metric: str) -> list[dict[Any, Any]]:
     for note in undefined_notes(summaries.index, [source], metric) + warning_notes([source]):
         log.warning(note)
     about = {
-        "source": name,
+        "source": source.name,
         "metric": metric,
         "performance": source.performance_kind,
         "marks": ", ".join(source.marks),
@@ -70,7 +69,11 @@ def correlate(
     if lacking := [name for name in answered if name not in scored]:
         log.warning(f'Left out for not being scored with `metrics=["{metric}"]`: {", ".join(lacking)}.')
     summaries = Summaries(load_index(study), seed)
-    rows = [row for name in scored for row in _rows(study, summaries, name, metric)]
+    rows, meanings = [], {}
+    for name in scored:  # One is in memory at a time.
+        source = load_source(study, summaries.index, name)
+        rows += _rows(study, summaries, source, metric)
+        meanings[name] = performance_meaning(source)
     table = pd.DataFrame(rows, columns=list(COLUMNS))
     study.require_unchanged(seen)
     path, content = None, frame_to_csv(table).encode()
@@ -80,5 +83,5 @@ def correlate(
     elif takes_results(study):
         path = study.folder / correlations_file(metric)
         publish(study, seen, "", {path.name: content})
-    table.attrs = {"path": path and str(path)}
+    table.attrs = {"path": path and str(path), "performance": meanings}
     return table

@@ -7,7 +7,7 @@ import numpy as np
 
 from air_eval.analysis.results import Results, StepIndex
 from air_eval.reporting.escape import without_folders
-from air_eval.reporting.notes import PERFORMANCE, counted
+from air_eval.reporting.notes import counted, performance_meaning
 from air_eval.reporting.result_tables import source_row
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.study.decomposition_files import STEPS
@@ -46,7 +46,7 @@ def sources_table(study: Study, sources: Sequence[Results]) -> Table:
         record, info = study.sources.get(source.name), source.info
         frames = f"{record.frames} ({info.frame_kind})" if record and record.frames else None
         settings = "; ".join(f"{key}: {without_folders(value)}" for key, value in info.settings.items())
-        performance = PERFORMANCE.get(source.performance_kind or "")
+        performance = performance_meaning(source)
         origin = source.origin or "made for this report"
         values = [int(source.questions.sum()), info.kind, origin, frames, performance, settings or None]
         rows.append(source_row(source, [Cell(value) for value in values]))

@@ -88,7 +88,11 @@ def show(
                 "warnings": shown.warnings,
             }
         )
-    columns = [key for key in ("words", "attribute", "category") if any(step[key] for step in steps)]
+    columns = ["words"] * any(step["words"] for step in steps) + [
+        key
+        for key in ("attribute", "category")
+        if any(step[key] not in ("", step["words"]) for step in steps)
+    ]
     rows = [
         {key: step[key] for key in ("step", "depth", "operation", *columns)} | {"regions": _regions(step)}
         for step in steps

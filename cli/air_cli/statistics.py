@@ -39,13 +39,12 @@ def correlate(
     """Correlate attention with task performance, for each source and operation."""
     import air_eval
     from air_eval.analysis.metrics import find_metric
-    from air_eval.reporting.notes import PERFORMANCE
     from air_eval.reporting.table import marked
 
     table = air_eval.correlate(study, metric=metric, seed=seed, out=out, replace=replace)
     if as_json:
         return print_json(table.to_dict("records"))
-    for (source, marks, kind), own in table.groupby(["source", "marks", "performance"], sort=False):
+    for (source, marks), own in table.groupby(["source", "marks"], sort=False):
         rows = [
             {key: row[key] for key in ("operation", "n", "r")}
             | _uncertainty(row)
@@ -54,7 +53,9 @@ def correlate(
         ]
         label = marked(source, [marks] if marks else ())
         print_table(
-            rows, f"{label}: {find_metric(metric).label} against {PERFORMANCE[kind]}", own["warnings"].iloc[0]
+            rows,
+            f"{label}: {find_metric(metric).label} against {table.attrs['performance'][source]}",
+            own["warnings"].iloc[0],
         )
     if len(table):
         print(

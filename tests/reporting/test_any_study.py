@@ -68,7 +68,7 @@ def test_every_operation_keeps_its_own_numbers_whatever_its_name(named):
     np.testing.assert_allclose(compared[means.index], means["air_e"], atol=1e-6)
 
 
-def test_a_wide_table_is_cut_into_parts_that_need_no_shrinking(named, pdflatex):
+def test_a_wide_table_is_cut_into_parts_that_hold_every_number(named, pdflatex):
     _, report = named
     rows = [
         line.split(" | ")[2:]
@@ -176,3 +176,17 @@ def test_many_steps_go_on_in_further_bands(named):
     shown = air_eval.show(named[0].folder, "q0", sources=["A"])
     assert len(shown.figure.axes) == 2 * len(OPERATIONS)
     assert len({axes.get_position().x0 for axes in shown.figure.axes}) == 9
+
+
+def test_part_credit_is_called_that(tables_of, tmp_path):
+    rule = {"answer": ["red"] * 8 + ["pink"] * 2, "conventions": {"grading": "vqa-consensus"}}
+    study = air_eval.decompose(
+        tmp_path / "study", steps=[record(n, regions=[box(n)], **rule) for n in range(4)]
+    )
+    said = {"q0": "red", "q1": "pink", "q2": "pink", "q3": "blue"}
+    air_eval.score(study, dict.fromkeys(said, np.eye(3)), name="A", answers=said)
+    report = tables_of(study)
+    assert report.tables["table-1"].query("block == 'Accuracy'")["evidence"].item() == pytest.approx(2.2 / 4)
+    assert b"counts by its credit" in report.files["table-1.md"]
+    assert b"r is with the answer's credit" in report.files["table-2.md"]
+    assert "against the answer's credit" in air("correlate", study.folder).stdout
