@@ -33,6 +33,8 @@ MOST_FRAMES = 32
 _CELL_WIDTH, _CELL_HEIGHT, _SOURCE_GAP = 0.34, 0.165, 0.06
 _ABOVE, _BELOW, _BETWEEN, _FOOT = 0.28, 0.42, 0.22, 0.2
 _SMALL = 7
+_BOLD = 1.15
+"""How much wider bold text is."""
 _HEAT = "viridis"
 
 
@@ -100,8 +102,10 @@ def _draw_matrix(
                     axes.text(x + 0.5, middle, number(value), size=6, ha="center", va="center", color=ink)
         top = edges[-1] + _SOURCE_GAP
     axes.set(xlim=(0, len(columns)), ylim=(top - _SOURCE_GAP, 0), yticks=[], frame_on=False)
-    axes.set_xticks(np.arange(len(columns)) + 0.5, columns)
-    axes.set_xlabel("Step depth", labelpad=2)
+    axes.set_xticks([])
+    if len(columns) > 1:
+        axes.set_xticks(np.arange(len(columns)) + 0.5, columns)
+        axes.set_xlabel("Step depth", labelpad=2)
     axes.tick_params(length=0)
 
 
@@ -115,6 +119,8 @@ def spatiotemporal_figure(table: Table, footnote: str) -> Figure:
     scale = Normalize(low, high if high > low else low + 1)
 
     labels, matrix = max(map(_label_width, panels)), _CELL_WIDTH * len(table.columns)
+    titles = [shortened(block.label, 48) for block in table.blocks]
+    labels = max(labels, *(_BOLD * text_width(title, 8) - matrix for title in titles))
     across = min(len(panels), 2 if len(panels) <= 4 else 3)
     lines = [range(start, min(start + across, len(panels))) for start in range(0, len(panels), across)]
     heights = [max(_matrix_height(panels[i]) for i in line) + _ABOVE + _BELOW for line in lines]
@@ -131,7 +137,7 @@ def spatiotemporal_figure(table: Table, footnote: str) -> Figure:
             left = 0.08 + column * (labels + matrix + _BETWEEN) + labels
             axes = place(left, sum(heights[:row]) + _ABOVE, matrix, _matrix_height(panels[i]))
             _draw_matrix(axes, panels[i], table.columns, scale)
-            axes.set_title(shortened(table.blocks[i].label, 48), loc="right", y=1, pad=4, weight="bold")
+            axes.set_title(titles[i], loc="right", y=1, pad=4, weight="bold")
     bar = place(width - 0.62, _ABOVE, 0.11, min(max(heights[0] - _ABOVE - _BELOW, 0.9), 2.5))
     figure.colorbar(ScalarMappable(scale, _HEAT), bar, label="Mean AiR-E").outline.set_visible(False)
     figure.text(0.08 / width, 0.05 / height, footnote, size=5.5, color=GREY, va="bottom")

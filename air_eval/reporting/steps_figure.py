@@ -69,7 +69,7 @@ class _Sheet:
 @paper_style()
 def steps_figure(question: QuestionView, footnote: str) -> Figure:
     """The regions alone on top; under them each source's heat map, with its AiR-E for the step."""
-    wide, tall = _tile_size(question, _TILE)
+    wide, tall = _tile_size(question, _TILE if len(question.steps) > 1 else 2 * _TILE)
     across, down = max(wide, 1.3) + _GAP, max(tall, 0.6) + _LINE + _GAP
     heads = [_head(number, step, int(across * 15)) for number, step in enumerate(question.steps)]
     header = _LINE * (0.4 + max(sum(len(text.splitlines()) for text in head) for head in heads))

@@ -22,7 +22,7 @@ from air_eval.workflow.loading import load_all, load_index, load_named
 from air_eval.workflow.views import footnote, question_views
 
 _FORMATS = (".png", ".pdf", ".svg")
-_PHOTO_SIDE, _MAP_SIDE = 512, 256
+_PHOTO_SIDE, _MAP_SIDE = 680, 256
 _STEP_COLUMNS = [
     *("step", "depth", "operation", "attribute", "category", "regions", "stand_in", "no_region"),
     *("words", "is_mask"),
