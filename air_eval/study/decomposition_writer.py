@@ -96,8 +96,8 @@ class DecompositionWriter(ExitStack):
         self.questions += len(chunk.id_hashes)
         self._id_hashes.append(chunk.id_hashes)
         self._gaps += chunk.gaps
-        for counts, kind in zip(self._counts, (slice(None), chunk.stand_in, plan.regions_per_step == 0)):
-            counts += np.bincount(plan.operations[kind], minlength=MAX_OPERATIONS)
+        kinds = plan.operations, plan.operations[chunk.stand_in], plan.operations[plan.regions_per_step == 0]
+        self._counts += [np.bincount(codes, minlength=MAX_OPERATIONS) for codes in kinds]
 
     def _renumbered(self, chunk: Chunk) -> tuple[Plan, Masks]:
         """The chunk's plan in the study's numbers, and its masks that the study has not had."""

@@ -25,7 +25,7 @@ StudyFolder = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's 
 def decompose(
     study: StudyFolder,
     steps: Annotated[
-        Path | None, typer.Option(help="Your own steps or evidence: JSON Lines, JSON, Parquet or CSV.")
+        list[Path] | None, typer.Option(help="Your own steps or evidence: JSON Lines, JSON, Parquet or CSV.")
     ] = None,
     dataset: Annotated[
         str | None,
@@ -33,13 +33,15 @@ def decompose(
             metavar="NAME", help="gqa, clevr, shapes, coco, visual-cot or mm-gcot.", show_default="gqa"
         ),
     ] = None,
-    questions: Annotated[Path | None, typer.Option(help="The data set's questions.")] = None,
+    questions: Annotated[list[Path] | None, typer.Option(help="The data set's questions.")] = None,
     scene_graphs: Annotated[
-        Path | None, typer.Option(help="For GQA and CLEVR, the same split's scenes.")
+        list[Path] | None, typer.Option(help="For GQA and CLEVR, the same split's scenes.")
     ] = None,
     images: Annotated[Path | None, typer.Option(help="The folder of photos.")] = None,
-    only: Annotated[Path | None, typer.Option(help="A file of the question ids to keep.")] = None,
-    exclude: Annotated[Path | None, typer.Option(help="A file of the question ids to leave out.")] = None,
+    only: Annotated[list[Path] | None, typer.Option(help="A file of the question ids to keep.")] = None,
+    exclude: Annotated[
+        list[Path] | None, typer.Option(help="A file of the question ids to leave out.")
+    ] = None,
     cooccurrence: Annotated[
         Path | None,
         typer.Option(
@@ -60,12 +62,12 @@ def decompose(
 
     made = air_eval.decompose(
         study,
-        questions,
-        scene_graphs,
-        steps=steps,
+        _once("--questions", questions),
+        _once("--scene-graphs", scene_graphs),
+        steps=_once("--steps", steps),
         dataset=dataset,
-        only=only,
-        exclude=exclude,
+        only=_once("--only", only),
+        exclude=_once("--exclude", exclude),
         cooccurrence=cooccurrence,
         images=images,
         protocol=protocol,
@@ -181,14 +183,26 @@ def remove(study: StudyFolder, sources: Annotated[list[str], typer.Argument(help
     print(f"Removed {', '.join(sources)}.")
 
 
+def _once(option: str, paths: list[Path] | None) -> Path | None:
+    """Of a repeated option, all but the last would be dropped unnoticed."""
+    from air_eval.errors import AirError
+
+    if paths and len(paths) > 1:
+        raise AirError(f"{option} is given {len(paths)} times. Join the files, or make a study of each.")
+    return paths[0] if paths else None
+
+
 def print_scored(scored: "Scored", as_json: bool) -> None:
     if as_json:
         return print_json(
             {"signature": scored.study.signature, "sources": scored.sources, "means": scored.means}
         )
-    marks = {record.name: "".join(f" ({mark})" for mark in record.info.marks) for record in scored.sources}
+    marks = {record.name: ", ".join(record.info.marks) for record in scored.sources}
     print_table(
-        [row | {"source": row["source"] + marks[row["source"]]} for row in scored.means],
+        [
+            row | {"source": f"{row['source']} ({marks[row['source']]})".removesuffix(" ()")}
+            for row in scored.means
+        ],
         "Mean over scored steps",
     )
     for record in scored.sources:

@@ -270,5 +270,6 @@ def test_the_command_speaks_of_its_options(tmp_path):
         "--steps alone" in air("decompose", tmp_path / "s", "--steps", path, "--protocol", "released").stderr
     )
     assert "needs --scene-graphs" in air("decompose", tmp_path / "s", "--questions", path).stderr
+    assert "--steps is given 2 times" in air("decompose", tmp_path / "s", *["--steps", path] * 2).stderr
     printed = air("decompose", tmp_path / "s", "--steps", path).stdout
     assert "evidence" in printed and "stand-in" not in printed and "select" not in printed
