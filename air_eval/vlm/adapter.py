@@ -234,7 +234,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
 
     def _ways_to_say(self, right: Right, rule: Rule, reply: Reply) -> dict[tuple[int, ...], float]:
         """The credit of the usual spellings, of those in the manner of the reply, and of a right reply."""
-        ways = {}
+        ways: dict[tuple[int, ...], float] = {}
         for text, credit in wordings(right, rule).items():
             spellings = self._spellings(text)
             if reply.lead or reply.tail:

@@ -1,6 +1,7 @@
 """The heat map of a sweep over layers and heads."""
 
 import math
+import textwrap
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,6 +11,8 @@ from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.reporting.style import PAGE_WIDTH, paper_style, shortened
 
 PANELS_IN_A_ROW = 5
+TITLE_LETTERS = 90
+"""How many fit across a row of panels."""
 
 
 @paper_style()
@@ -29,7 +32,8 @@ def sweep_figure(heads: pd.DataFrame, best_heads: pd.DataFrame, model: str) -> F
         best = best_heads.set_index("operation").loc[operation]
         if best["images"] >= MIN_IMAGES:
             axes.plot(best["head"], best["layer"], "o", markerfacecolor="white", markeredgecolor="black")
-        axes.set_title(f"{operation} (n = {best['n']:,.0f})")
+        title = f"{shortened(str(operation), 30)} (n = {best['n']:,.0f})"
+        axes.set_title(textwrap.fill(title, TITLE_LETTERS // columns))
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, integer=True))
     beyond = "both" if heads["air_e"].abs().max() > reach else "neither"
