@@ -18,7 +18,7 @@ from air_eval.datasets.registry import LeftOut
 from air_eval.datasets.subsets import Subset
 from air_eval.errors import AirError, log
 from air_eval.formats import files
-from air_eval.formats.photos import Photos, without_ending
+from air_eval.formats.photos import Photos, have_one_shape, without_ending
 from air_eval.grading.rules import GRADINGS
 from air_eval.limits import MAX_IMAGE_SIDE
 from air_eval.parallel import in_parallel
@@ -39,6 +39,8 @@ class _Findings:
     """With a question that has them."""
     photos: dict[str, Path | None] = field(default_factory=dict)
     """By image id."""
+    stretched: dict[str, str] = field(default_factory=dict)
+    """The photos that have another shape than their questions say, in words."""
 
     def add(self, later: "_Findings") -> None:
         self.regions += later.regions
@@ -46,6 +48,7 @@ class _Findings:
         self.unread += later.unread
         self.first, self.conventions = later.first | self.first, self.conventions | later.conventions
         self.photos |= later.photos
+        self.stretched |= later.stretched
 
 
 @dataclass(kw_only=True)
@@ -125,17 +128,15 @@ class FromQuestions(Producer):
         path = photos.find(question.image, search=bool(self.photos) or width is None) if photos else None
         found.photos[_image_id(question)] = path
         if photos and path:
-            shown, stored = photos.sizes(path)
-            if not (question.conventions or self.conventions).turn_photos:
-                shown = stored
-            if (width, height) == stored != shown:
-                raise AirError(
-                    f"its size is {width}×{height}, but the EXIF tag of {path} makes it {height}×{width}.\n"
-                    'Give regions as a viewer shows the photo, or `"conventions": {"turn_photos": false}`.'
-                )
-            width, height = shown if width is None else (width, height)
+            viewer = Photos(photos.folder, turn=(question.conventions or self.conventions).turn_photos)
+            if width is None or height is None:
+                width, height = viewer.size(path)
+            elif not have_one_shape((width, height), own := viewer.size(path)):
+                if self.is_own:
+                    viewer.require_upright(path, (width, height))
+                found.stretched[_image_id(question)] = f"{path} is {own[0]}×{own[1]} and not {width}×{height}"
         if width is None or height is None:
-            where = f"in {photos.folder}" if photos else "found"
+            where = f"in {photos.folder}" if photos else "looked for"
             raise AirError(
                 f"the photo {question.image!r} is not {where}, so its size is unknown. Give its folder as "
                 "`images=`, or give `width` and `height`."
@@ -174,6 +175,11 @@ class FromQuestions(Producer):
         for name, count in found.unread.items():
             log.warning(
                 f"{self.origin}: `{name}` was not read, in {count:,} records. A breakdown goes in `tags`."
+            )
+        if found.stretched:
+            log.warning(
+                f"{self.origin}: {len(found.stretched):,} photos are stretched to the size that their "
+                f"regions refer to, as {next(iter(found.stretched.values()))}. Check `width` and `height`."
             )
         if cut := found.faults.pop(CUT, 0):
             log.warning(

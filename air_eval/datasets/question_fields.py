@@ -64,10 +64,11 @@ def question_id_of(fields: Mapping[str, Any]) -> str:
 def as_question(fields: Mapping[str, Any]) -> Question:
     mended: dict[str, Any] = {"question_id": question_id_of(fields)}
     mended |= {name: _text(fields[name]) for name in ("image", "image_id") if name in fields}
+    if isinstance(image := mended.get("image"), dict):
+        mended["image"] = image.get("path")  # As Hugging Face's data sets store one.
     if (answer := fields.get("answer")) is not None:
-        answers = [
-            _text(one) for one in (answer if isinstance(answer, list) else [answer]) if not is_null(one)
-        ]
+        given = answer if isinstance(answer, list) else [answer]
+        answers = [text for one in given if not is_null(one) for text in _spellings(one)]
         mended["answer"] = answers if len(answers) > 1 else next(iter(answers), None)
     if isinstance(tags := fields.get("tags"), dict):
         mended["tags"] = {name: _text(value) for name, value in tags.items() if value != ""}
@@ -75,10 +76,29 @@ def as_question(fields: Mapping[str, Any]) -> Question:
         question = msgspec.convert({**fields, **mended}, Question, strict=False)
     except msgspec.ValidationError as error:
         raise AirError(f"{str(error).replace('`$.', '`')}.") from error
+    steps = [(s.operation, s.words, s.attribute, s.category, s.no_region) for s in question.steps or ()]
+    try:
+        msgspec.json.encode(
+            [
+                question.question_id,
+                question.image,
+                question.image_id,
+                question.question,
+                question.answer,
+                question.tags,
+                steps,
+            ]
+        )
+    except UnicodeEncodeError as error:
+        raise AirError(f"{error.object!r:.60} holds half of a character. Write that text again.") from error
     if not question.image:
         raise AirError("its `image` is empty. Give the photo's name.")
     question.image = posixpath.normpath(question.image.replace("\\", "/"))
     return question
+
+
+def _spellings(answer: Any) -> list[Any]:
+    return [_text(answer), str(answer).lower()] if isinstance(answer, bool) else [_text(answer)]
 
 
 def _text(value: Any) -> Any:

@@ -133,6 +133,8 @@ def _require_size(what: str, found: tuple[int, ...], size: Size) -> None:
 
 def _flat_polygons(polygon: Any) -> list[list[float]]:
     """Each part as `[x, y, x, y, …]`."""
+    if all(isinstance(part, list) and len(part) == 1 and _is_point(part[0]) for part in polygon):
+        polygon = [point for (point,) in polygon]  # A contour of OpenCV's.
     is_one = not all(isinstance(part, list) for part in polygon) or all(map(_is_point, polygon))
     parts = []
     for part in [polygon] if is_one else polygon:

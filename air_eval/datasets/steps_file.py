@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -71,13 +72,18 @@ def _in_memory(content: Any) -> Iterator[tuple[str, Any]]:
         if _NESTED.isdisjoint(content.columns):
             return box_table.read(content)
         content = content.to_dict("records")
+    if isinstance(content, Mapping) and isinstance(content.get("question_id"), dict | list):
+        import pandas as pd
+
+        return _in_memory(pd.DataFrame(content, dtype=object))
     if isinstance(content, Question) or (isinstance(content, Mapping) and "image" in content):
         content = [content]
     if isinstance(content, Mapping) and all(isinstance(record, Mapping) for record in content.values()):
         content = [{"question_id": key, **record} for key, record in content.items()]
     if isinstance(content, Mapping | str) or not isinstance(content, Iterable):
         raise AirError("the steps must be a list of questions, or an object of questions by id.")
-    return _numbered(content)
+    # Records are read a thousand at a time, and a generator may fill the same array for each.
+    return _numbered(map(deepcopy, content) if isinstance(content, Iterator) else content)
 
 
 def _numbered(records: Iterable[Any]) -> Iterator[tuple[str, Any]]:

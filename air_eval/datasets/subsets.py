@@ -68,8 +68,21 @@ def _read_ids(source: Any) -> set[str]:
         with files.reading(content, "a list of ids"):
             lines = [line.strip() for line in decoded(files.read_bytes(content)) if line.strip()]
         is_header = bool(lines) and header_key(lines[0].strip('"')) in map(header_key, _COLUMNS["id"])
+        if lines[:1] == ["0"] and files.suffix(content) == ".csv":
+            raise AirError(
+                f"{origin}: its first line, 0, may be an id or pandas' header. Put `question_id` on top."
+            )
         if not is_header and not any(mark in line for line in lines[:1] for mark in ",;\t"):
             content = [line.strip('"') for line in lines]
+    if (
+        isinstance(content, Mapping)
+        and content
+        and all(
+            str(key).isdecimal() and str(value).isalnum() and not str(value).isalpha()
+            for key, value in content.items()
+        )
+    ):
+        raise AirError(f"{origin}: either its keys or its values may be the ids. Give them as a list.")
     if isinstance(content, Mapping) and not content.keys().isdisjoint(_COLUMNS["id"]):
         content = content if all(isinstance(own, list) for own in content.values()) else [content]
     elif not isinstance(content, Path) and not hasattr(content, "columns"):

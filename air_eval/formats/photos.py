@@ -1,5 +1,6 @@
 """Finding and opening photos."""
 
+import math
 import os
 import posixpath
 from collections.abc import Iterator
@@ -52,6 +53,21 @@ class Photos:
         with open_photo(path) as image:
             return image.size[::-1] if _orientation(image) in (5, 6, 7, 8) else image.size, image.size
 
+    def require_upright(self, path: Path, size: tuple[int, int]) -> None:
+        """Refuse a size that fits the photo only if one of the two is laid on its side."""
+        own, stored = self.size(path), self.sizes(path)[1]
+        if have_one_shape(size, own) or not have_one_shape(size, own[::-1]):
+            return
+        mend = "Swap `width` and `height`."
+        if own != stored:
+            mend = (
+                "Its EXIF tag turns it. Give regions as a viewer shows it, or "
+                '`"conventions": {"turn_photos": false}`.'
+            )
+        raise AirError(
+            f"the regions are on {size[0]}×{size[1]} pixels, but {path} is {own[0]}×{own[1]}.\n{mend}"
+        )
+
     def read(self, path: Path) -> Image.Image:
         return read_photo(path, turn=self.turn)
 
@@ -72,6 +88,11 @@ class Photos:
 
 def without_ending(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(PHOTO_SUFFIXES) else name
+
+
+def have_one_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
+    """Whether two sizes are of one picture at two scales."""
+    return math.isclose(first[0] * second[1], first[1] * second[0], rel_tol=0.03)
 
 
 def has_turn(path: Path) -> bool:

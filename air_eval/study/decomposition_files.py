@@ -81,13 +81,16 @@ def tabulate(given: Decomposed) -> Chunk:
         Counter(gaps),
         stand_in,
         np.fromiter(map(hash, given.ids), np.int64, count),
-        joined_texts(given.ids, given.answers),
+        joined_texts(given.ids, given.image_ids, given.answers),
     )
 
 
-def joined_texts(ids: Iterable[str], answers: Iterable[str | list[str] | None]) -> dict[str, bytes]:
+def joined_texts(
+    ids: Iterable[str], image_ids: Iterable[str], answers: Iterable[str | list[str] | None]
+) -> dict[str, bytes]:
     """The text that scores depend on."""
-    return {"ids": "\0".join([*ids, ""]).encode(), "answers": "\0".join([*map(str, answers), ""]).encode()}
+    columns = {"ids": ids, "image ids": image_ids, "answers": map(str, answers)}
+    return {name: "\0".join([*column, ""]).encode() for name, column in columns.items()}
 
 
 def _step_columns(

@@ -239,11 +239,19 @@ class Study:
 
     def photo(self, image_id: str) -> Path | None:
         """An image's photo, whose size may differ from its scene's."""
-        return self.photos.find(self._photo_names.get(image_id) or image_id) if self.photos else None
+        file, size = self._photo_names.get(image_id, (None, None))
+        if self.photos is None or (path := self.photos.find(file or image_id)) is None:
+            return None
+        # A user's own photos may have been named only after the sizes were checked.
+        if size and self.photos.turn:
+            with files.naming(f"image {image_id!r}"):
+                self.photos.require_upright(path, size)
+        return path
 
     @cached_property
-    def _photo_names(self) -> dict[str, str | None]:
-        return dict(zip(*self.table(IMAGES, ["image_id", "file"]).to_pydict().values()))
+    def _photo_names(self) -> dict[str, tuple[str | None, tuple[int, int]]]:
+        columns = self.table(IMAGES, ["image_id", "file", "width", "height"]).to_pydict().values()
+        return {image_id: (file, (width, height)) for image_id, file, width, height in zip(*columns)}
 
     @cached_property
     def photos(self) -> "Photos | None":

@@ -186,7 +186,9 @@ def _digest_now(root: Path) -> str | None:
         ]
     except AirError:
         return None
-    digest.add(plan, plan.masks, catalog.images, catalog.sizes, joined_texts(catalog.ids, answers))
+    digest.add(
+        plan, plan.masks, catalog.images, catalog.sizes, joined_texts(catalog.ids, catalog.image_ids, answers)
+    )
     return digest.of(study.operations, study.manifest.conventions)
 
 

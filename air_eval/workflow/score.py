@@ -15,7 +15,8 @@ from air_eval.analysis.scoring import score_block
 from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.errors import AirError, gathering_doubts, keep_doubts
 from air_eval.formats.arrays.base import as_array, from_mapping
-from air_eval.formats.files import PathLike
+from air_eval.formats.features.store import is_feature_store, open_features
+from air_eval.formats.files import PathLike, suffix
 from air_eval.ragged import owners_of, ranges
 from air_eval.sources import plain
 from air_eval.sources.boxes import BoxFile, Proposals, place_stacked, read_proposals
@@ -159,11 +160,21 @@ def proposal_reader(study: Study, boxes: Boxes) -> Callable[[np.ndarray], Propos
             asked[images] = True
             with gathering_doubts() as raised:
                 latest[:] = [read_proposals(file, study.catalog, images, photo_size)]
+                _check_store(study, file, images)
             doubts[:] = raised
         keep_doubts(doubts)
         return latest[0]
 
     return read
+
+
+def _check_store(study: Study, file: BoxFile, images: np.ndarray) -> None:
+    path = None if isinstance(file.source, Mapping) else Path(file.source)
+    if path and suffix(path) == ".safetensors" and is_feature_store(path):
+        from air_eval.workflow.orientation import check_orientation
+
+        names = [study.catalog.image_names[image] for image in np.unique(images).tolist()]
+        check_orientation(study, open_features(path), names)
 
 
 def score_maps(

@@ -257,3 +257,21 @@ def test_soft_edges_are_cut_and_labels_refused():
     ):
         with pytest.raises(AirError, match="more levels"):
             read_mask(ambiguous)
+
+
+@pytest.mark.parametrize(
+    "colours", [("black", "maroon", "green"), ("white", "red", "red"), ("#0000", "red", "blue")]
+)
+def test_a_picture_in_several_colours_is_refused(colours):
+    picture = Image.new("RGBA", (50, 50), colours[0])
+    picture.paste(colours[1], (5, 5, 20, 20))
+    picture.paste(colours[2], (30, 30, 32, 32))
+    for given in (picture, picture.quantize()):
+        with pytest.raises(AirError, match="more than one colour"):
+            read_mask(given)
+
+
+def test_a_transparent_margin_is_outside():
+    picture = disc().convert("RGBA")
+    picture.paste((0, 0, 0, 0), (0, 0, 1, 90))
+    np.testing.assert_array_equal(read_mask(picture), np.asarray(disc()) > 0)

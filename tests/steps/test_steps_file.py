@@ -88,7 +88,7 @@ def test_objects_arrays_and_tables_in_memory(tmp_path):
     found = [Step("find", "cup", [cup]), Step("find", "plate", [plate, fork]), Step("relate", after=[0, 1])]
     about = ABOUT | {"width": np.int64(100), "image": Path("kitchen.jpg")}
     objects = (
-        Question("007", steps=found, answer=True, **about),
+        Question("007", steps=found, answer="yes", **about),
         Question(7, regions=[fork], answer="none", **about),
     )
     FORMS["boxes.csv"](tmp_path / "boxes.csv")
@@ -127,6 +127,8 @@ def one(**step):
         ),
         (one(regions=[{"rle": {"size": [60, 100], "counts": [0, 5000]}}]), "add up to 6,000"),
         (one(regions=[{"rle": {"size": [60, 100], "counts": "0~"}}]), "no RLE"),
+        (one(regions=[{"mask": [[1], [1, 0]]}]), "a mask must be"),
+        (one(words="\ud83d"), "half of a character"),
         (one(after=[1]), "Steps count from 0"),
         (one(terms=[{"best_of": [0]}]), "names the regions"),
         (one(operation="All"), "cannot name an operation"),
@@ -213,7 +215,7 @@ def test_photos_are_found_in_subfolders_and_turned(tmp_path, phone, image):
 
 def test_regions_on_the_stored_pixels_must_say_so(tmp_path, phone):
     stored = phone | {"width": 100, "height": 60, "regions": [{"box": CUP}]}
-    with pytest.raises(AirError, match="EXIF tag"):
+    with pytest.raises(AirError, match="EXIF tag turns it"):
         steps(stored, images=tmp_path)
     own = steps(stored | {"conventions": {"turn_photos": False}}, images=tmp_path)
     scenes = {"hall": next(iter(SCENES.values()))}
@@ -273,3 +275,100 @@ def test_the_command_speaks_of_its_options(tmp_path):
     assert "--steps is given 2 times" in air("decompose", tmp_path / "s", *["--steps", path] * 2).stderr
     printed = air("decompose", tmp_path / "s", "--steps", path).stdout
     assert "evidence" in printed and "stand-in" not in printed and "select" not in printed
+
+
+def table(tmp_path, header, *rows):
+    (tmp_path / "boxes.csv").write_text("\n".join([f"question_id,image,width,height,{header}", *rows]))
+    return air_eval.decompose(None, steps=tmp_path / "boxes.csv")
+
+
+@pytest.mark.parametrize(
+    ("answers", "accepted"),
+    [
+        ([True, False], [("yes", "true"), ("no", "false")]),
+        ([2, None], [("2",), ()]),
+        ([["cake", "pie"], ["it's"]], [("cake", "pie"), ("it's",)]),
+        (["2.0", "none"], [("2.0",), ("none",)]),
+    ],
+)
+def test_answers_keep_their_meaning_in_a_table(tmp_path, answers, accepted):
+    corners = dict(zip(["x1", "y1", "x2", "y2"], CUP))
+    frame = pd.DataFrame({"question_id": ["a", "b"], "answer": answers} | ABOUT | corners)
+    frame.to_csv(tmp_path / "pandas.csv")
+    frame.to_csv(tmp_path / "r.csv", na_rep="NA")
+    frame.to_parquet(tmp_path / "flat.parquet")
+    frame.to_json(tmp_path / "columns.json")
+    for given in (frame, *sorted(tmp_path.iterdir())):
+        study = air_eval.decompose(None, steps=given)
+        assert study.catalog.accepted == accepted and study.regions("a")[0].tolist() == [CUP]
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "message"),
+    [
+        ("step,x0,y0,x1,y1", ["q,a,99,99,1,1,2,30,40", "q,,,,,5,5,9,9"], "line 3: `step` is blank"),
+        ("operation,x0,y0,x1,y1", ["q,a,99,99,find,1,2,30,40", "q,,,,,5,5,9,9"], "`operation` is blank"),
+        ("words,x0,y0,x1,y1", ["q,a,99,99,cup,1,2,30,40", "q,,,,,5,5,9,9"], "`words` is blank"),
+        ("x0,y0,x1,y1", ["q,a,200,300,10,20,210,320"], "are the boxes'"),
+        ("x0,y0,x1,y1", ["1.23457E+11,a,99,99,1,2,30,40"], "rounded the id"),
+        ("x0,y0,x1,y1", ["q,a,99,99,1,,30,40"], "a corner of its box is blank"),
+        ("answer,x0,y0,x1,y1", ["q,a,99,99,['a' 'b'],1,2,30,40"], "no list of answers"),
+    ],
+)
+def test_a_table_that_is_unclear(tmp_path, header, rows, message):
+    with pytest.raises(AirError, match=message):
+        table(tmp_path, header, *rows)
+
+
+def test_scores_do_not_outlive_a_change_of_image(tmp_path):
+    def on(*images):
+        return [RECORDS[1] | {"question_id": i, "image": image} for i, image in enumerate(images)]
+
+    air_eval.score(air_eval.decompose(tmp_path, steps=on("a", "b")), {"0": np.eye(2)})
+    with pytest.raises(AirError, match="different decomposition"):
+        air_eval.decompose(tmp_path, steps=on("b", "a"))
+
+
+def test_a_size_is_checked_against_the_photo_whenever_that_is_known(tmp_path, phone, caplog):
+    Image.new("RGB", (60, 100)).save(tmp_path / "kitchen.jpg")
+    with pytest.raises(AirError, match="Swap `width` and `height`"):
+        steps(RECORDS[1], images=tmp_path)
+    steps(RECORDS[1] | {"height": 100}, images=tmp_path)
+    assert "is 60×100 and not 100×100" in caplog.text
+    unturned = steps(phone | {"width": 50, "height": 30, "regions": [{"box": [1, 2, 9, 9]}]})
+    with pytest.raises(AirError, match="EXIF tag turns it"):
+        air_eval.open_study(unturned, images=tmp_path).photo("hall")
+
+
+def test_a_generator_may_fill_one_array_again_and_again():
+    def records(mask=np.zeros((60, 100))):  # noqa: B008
+        for rows in (10, 20):
+            mask[:rows, :10] = 1
+            yield {"question_id": rows, **ABOUT, "regions": [{"mask": mask}]}
+
+    study = air_eval.decompose(None, steps=records())
+    assert [study.shapes(i)[0].areas.item() for i in ("10", "20")] == [100, 200]
+
+
+def test_a_contour_of_opencvs_is_a_polygon():
+    points = np.int32([[10, 10], [50, 12], [30, 40]])
+    studies = [steps(RECORDS[1] | {"regions": [{"polygon": own}]}) for own in (points, points[:, None])]
+    assert studies[0].manifest.digest == studies[1].manifest.digest
+
+
+@pytest.mark.parametrize("name", ["ids.csv", "ids.json"])
+def test_a_series_of_ids_as_pandas_saves_it_is_asked_about(tmp_path, name):
+    ids = pd.Series(["7"])
+    ids.to_json(tmp_path / name) if name.endswith("json") else ids.to_csv(tmp_path / name, index=False)
+    with pytest.raises(AirError, match="may be"):
+        steps(*RECORDS, RECORDS[1] | {"question_id": 0}, exclude=tmp_path / name)
+
+
+def test_a_stores_boxes_must_lie_on_the_photo_as_the_regions_do(tmp_path, phone):
+    image = air_eval.ImageFeatures("hall", np.ones((2, 3)), np.float32([[0, 0, 1, 1], [0, 0.7, 0.4, 0.9]]))
+    study = steps(phone, images=tmp_path)
+    for turned in ("yes", "no"):
+        air_eval.write_features(tmp_path / f"{turned}.safetensors", [image], settings={"turned": turned})
+    assert air_eval.score(study, {"q": [0, 1]}, boxes=tmp_path / "yes.safetensors").scores["air_e"][0] > 2
+    with pytest.raises(AirError, match="was made from the photos as stored"):
+        air_eval.score(study, {"q": [0, 1]}, boxes=tmp_path / "no.safetensors", name="other")

@@ -18,6 +18,8 @@ from air_eval.formats.arrays.zips import map_file
 from air_eval.formats.files import PathLike, reading
 
 FORMAT = "air-features-1"
+TURNED = "turned"
+"""The setting of a store that is `yes` if its photos were turned as their EXIF tags say."""
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,21 @@
 """A study's questions as a dataset, whatever its steps came from."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from air_eval.datasets.shapes import world
 from air_eval.datasets.shapes.files import IMAGE_SHAPE
-from air_eval.errors import AirError, doubt
+from air_eval.errors import AirError
 from air_eval.formats.features.store import FeatureStore
-from air_eval.formats.photos import has_turn
 from air_eval.grading import rules
 from air_eval.models.data.dataset import Dataset, Images
 from air_eval.models.data.records import checked_columns
 from air_eval.models.data.shapes import Pixels, query_text
-from air_eval.models.features.settings import TURNED
 from air_eval.steps.ids import Catalog
 from air_eval.study.study import Study
+from air_eval.workflow.orientation import check_orientation
 
 
 @dataclass(kw_only=True, repr=False)
@@ -38,7 +37,7 @@ class StudyDataset(Dataset):
 def study_dataset(study: Study, store: FeatureStore, question_ids: Collection[str] | None = None) -> Dataset:
     """A study's questions, or those of them in `question_ids`, with their images' features."""
     dataset = _dataset(study, store, question_ids)
-    _check_orientation(study, store, dict.fromkeys(dataset.image_ids))
+    check_orientation(study, store, dict.fromkeys(dataset.image_ids))
     return dataset
 
 
@@ -67,27 +66,6 @@ def _dataset(study: Study, images: Images, question_ids: Collection[str] | None)
     )
     own, left_out = checked_columns(zip(questions["question_id"], *columns), images, _name(study))
     return StudyDataset(**own, images=images, left_out=left_out, catalog=study.catalog)
-
-
-def _check_orientation(study: Study, store: FeatureStore, image_ids: Iterable[str]) -> None:
-    """A grid or a box of a photo on its side would be scored against regions of the upright one."""
-    turns = study.manifest.conventions.turn_photos
-    if turns == (store.settings.get(TURNED) == "yes"):
-        return
-    paths = [study.photo(image_id) for image_id in image_ids]
-    tagged = next((path for path in paths if path and has_turn(path)), None)
-    shown, stored = "as their EXIF tags turn them", "as stored"
-    theirs, ours = (stored, shown) if turns else (shown, stored)
-    is_known = TURNED in store.settings or "resnet" in store.settings
-    if tagged and is_known:
-        raise AirError(
-            f"{store.path}: was made from the photos {theirs}, and the study's regions lie on them {ours},"
-            f" which differs for {tagged.name}.\nGive the study itself to `air_eval.make_features()`."
-        )
-    if tagged:
-        doubt(store.path, f"The features must be of the photos {ours}, which matters for {tagged.name}.")
-    elif None in paths:
-        doubt(store.path, f"The features must be of the photos {ours}. Without them, that was not checked.")
 
 
 def _name(study: Study) -> object:

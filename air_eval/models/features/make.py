@@ -11,11 +11,11 @@ from air_eval.datasets.gqa.files import read_questions
 from air_eval.errors import AirError, log
 from air_eval.formats.features.gqa_shards import INDEX_ENDING
 from air_eval.formats.features.published import find_published, read_published
-from air_eval.formats.features.store import FeatureStore, ImageFeatures
+from air_eval.formats.features.store import TURNED, FeatureStore, ImageFeatures
 from air_eval.formats.features.writer import Precision, write_features
 from air_eval.formats.files import PathLike, list_folder, require_free
 from air_eval.formats.photos import PHOTO_SUFFIXES, Photos
-from air_eval.models.features.settings import TURNED, Extractor
+from air_eval.models.features.settings import Extractor
 from air_eval.progress import track
 from air_eval.study.manifest import MANIFEST
 from air_eval.study.study import Study, open_study

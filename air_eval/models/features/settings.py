@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from air_eval.errors import AirError
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
-TURNED = "turned"
-"""The setting of a store that is `yes` if its photos were turned as their EXIF tags say."""
 _STRIDE = 32
 
 
