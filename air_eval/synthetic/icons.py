@@ -8,7 +8,7 @@ Paint = Literal["body", "ink", "glass"]
 
 
 @dataclass(frozen=True)
-class Part:
+class Stroke:
     shape: Literal["ellipse", "rounded", "polygon", "dome", "hook"]
     points: tuple[int, ...]
     """x, y, x, y, ...: a polygon's corners, or two corners of the box around another shape."""
@@ -21,21 +21,21 @@ class Icon:
     """The outline's colour. No two kinds share one, so that counting colours tells them apart."""
     width: int
     height: int
-    parts: tuple[Part, ...]
+    parts: tuple[Stroke, ...]
     floats: bool = False
     """Whether it belongs above the horizon."""
 
 
-def _ellipse(*points: int, paint: Paint = "body") -> Part:
-    return Part("ellipse", points, paint)
+def _ellipse(*points: int, paint: Paint = "body") -> Stroke:
+    return Stroke("ellipse", points, paint)
 
 
-def _rounded(*points: int, paint: Paint = "body") -> Part:
-    return Part("rounded", points, paint)
+def _rounded(*points: int, paint: Paint = "body") -> Stroke:
+    return Stroke("rounded", points, paint)
 
 
-def _polygon(*points: int, paint: Paint = "body") -> Part:
-    return Part("polygon", points, paint)
+def _polygon(*points: int, paint: Paint = "body") -> Stroke:
+    return Stroke("polygon", points, paint)
 
 
 # fmt: off
@@ -83,7 +83,7 @@ ICONS = {
     ), floats=True),
     "lamp": Icon("#545404", 100, 88, (
         _rounded(46, 0, 54, 24, paint="ink"), _ellipse(34, 56, 66, 88, paint="glass"),
-        Part("dome", (0, 18, 100, 122)),
+        Stroke("dome", (0, 18, 100, 122)),
     ), floats=True),
     "teapot": Icon("#444464", 116, 84, (
         _ellipse(78, 26, 116, 66, paint="glass"), _polygon(3, 24, 32, 40, 30, 70, 16, 56),
@@ -98,8 +98,8 @@ ICONS = {
         _polygon(44, 3, 74, 52, 14, 52),
     )),
     "umbrella": Icon("#142474", 104, 100, (
-        Part("hook", (26, 72, 56, 100), "ink"), _rounded(48, 0, 56, 88, paint="ink"),
-        Part("dome", (0, 6, 104, 106)),
+        Stroke("hook", (26, 72, 56, 100), "ink"), _rounded(48, 0, 56, 88, paint="ink"),
+        Stroke("dome", (0, 6, 104, 106)),
     )),
 }
 # fmt: on

@@ -77,7 +77,7 @@ def test_scores_are_replaced_only_by_a_rerun_or_when_asked(study, two_files):
     air_eval.score(study, two_files[0], replace=True)
     assert study.answers("a") is None
     assert not list(study.path.rglob("answers.parquet"))
-    for name, advice in (("a", "--replace"), ("A", "only in case")):
+    for name, advice in (("a", "replace=True"), ("A", "only in case")):
         with pytest.raises(AirError, match=advice):
             air_eval.score(study, two_files[1], name=name)
     air_eval.score(study, two_files[1], name="a", replace=True)

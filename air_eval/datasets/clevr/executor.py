@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from air_eval.datasets.clevr.questions import ATTRIBUTES, Function
-from air_eval.datasets.clevr.scenes import Scene
+from air_eval.datasets.clevr.scenes import ClevrScene
 from air_eval.errors import AirError
 
 Output = list[int] | int | bool | str
@@ -17,7 +17,7 @@ class Misfit(AirError):
     """A sound program that was not written for this scene."""
 
 
-def execute(program: Sequence[Function], scene: Scene) -> list[Output]:
+def execute(program: Sequence[Function], scene: ClevrScene) -> list[Output]:
     """The output of each function. The last is the answer."""
     outputs: list[Output] = []
     for at, function in enumerate(program):
@@ -31,33 +31,33 @@ def execute(program: Sequence[Function], scene: Scene) -> list[Output]:
     return outputs
 
 
-def _unique(scene: Scene, objects: list[int]) -> int:
+def _unique(scene: ClevrScene, objects: list[int]) -> int:
     if len(objects) != 1:
         raise Misfit(f"it speaks of one object where the scene has {len(objects)}")
     return objects[0]
 
 
-def _relate(scene: Scene, one: int, relation: str) -> list[int]:
+def _relate(scene: ClevrScene, one: int, relation: str) -> list[int]:
     related, count = scene.relationships.get(relation, []), len(scene.objects)
     if len(related) != count or not all(0 <= other < count for other in related[one]):
         raise Misfit(f"the scene does not say which of its objects are {relation!r}")
     return sorted(related[one])
 
 
-def _query(attribute: str, scene: Scene, one: int) -> str:
+def _query(attribute: str, scene: ClevrScene, one: int) -> str:
     return getattr(scene.objects[one], attribute)
 
 
-def _filter(attribute: str, scene: Scene, objects: list[int], value: str) -> list[int]:
+def _filter(attribute: str, scene: ClevrScene, objects: list[int], value: str) -> list[int]:
     return [one for one in objects if getattr(scene.objects[one], attribute) == value]
 
 
-def _same(attribute: str, scene: Scene, one: int) -> list[int]:
+def _same(attribute: str, scene: ClevrScene, one: int) -> list[int]:
     others = [other for other in range(len(scene.objects)) if other != one]
     return _filter(attribute, scene, others, _query(attribute, scene, one))
 
 
-def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[Scene, Any, Any], bool]:
+def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[ClevrScene, Any, Any], bool]:
     return lambda scene, a, b: compare(a, b)
 
 

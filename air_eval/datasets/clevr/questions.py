@@ -40,7 +40,7 @@ class Function(msgspec.Struct, frozen=True, gc=False):
         return self.function or self.type or ""
 
 
-class Entry(msgspec.Struct, gc=False):
+class ClevrRecord(msgspec.Struct, gc=False):
     """A question as the file has it. The test split has neither answers nor programs."""
 
     image_filename: str
@@ -61,11 +61,11 @@ class _Info(msgspec.Struct):
 
 
 class _File(msgspec.Struct):
-    questions: list[Entry]
+    questions: list[ClevrRecord]
     info: _Info = msgspec.field(default_factory=_Info)
 
 
-def read_entries(path: PathLike) -> list[Entry]:
+def read_entries(path: PathLike) -> list[ClevrRecord]:
     """A missing `question_index` is the question's position, and a missing `split` is the file's."""
     content = read_json(Path(path), _File, "CLEVR questions")
     for position, entry in enumerate(content.questions):

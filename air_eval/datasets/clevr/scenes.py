@@ -40,7 +40,7 @@ class Object(msgspec.Struct, gc=False, rename={"position": "3d_coords"}):
     """Its centre in the image, and its depth."""
 
 
-class Scene(msgspec.Struct, gc=False):
+class ClevrScene(msgspec.Struct, gc=False):
     image_filename: str
     objects: Annotated[list[Object], msgspec.Meta(min_length=1)]
     relationships: dict[str, list[list[int]]]
@@ -48,19 +48,19 @@ class Scene(msgspec.Struct, gc=False):
 
 
 class _File(msgspec.Struct):
-    scenes: list[Scene]
+    scenes: list[ClevrScene]
 
 
-def read_scenes(path: PathLike) -> dict[str, Scene]:
+def read_scenes(path: PathLike) -> dict[str, ClevrScene]:
     """The scenes by their image's file name."""
-    scenes: dict[str, Scene] = {}
+    scenes: dict[str, ClevrScene] = {}
     for scene in read_json(Path(path), _File, "CLEVR scenes").scenes:
         if scenes.setdefault(scene.image_filename, scene) != scene:
             raise AirError(f"{path}: has two different scenes for {scene.image_filename}. Keep one.")
     return scenes
 
 
-def boxes(scene: Scene) -> np.ndarray:
+def boxes(scene: ClevrScene) -> np.ndarray:
     """Each object's x0, y0, x1, y1, hidden parts included: the bounds of its solid as the camera sees it."""
     positions = np.array([thing.position for thing in scene.objects])
     pixels, depths = np.hsplit(np.array([thing.pixel_coords for thing in scene.objects]), [2])
