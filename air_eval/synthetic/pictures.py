@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
-from air_eval.synthetic.icons import COLORS, GLASS, ICONS, STRIPE, Part
+from air_eval.synthetic.icons import COLORS, GLASS, ICONS, STRIPE, Stroke
 from air_eval.synthetic.scenes import HORIZON, Sketch
 
 _OUTLINE = 6
@@ -83,7 +83,7 @@ def _drawing(name: str, color: str, pattern: str) -> Image.Image:
     return Image.fromarray(pixels)
 
 
-def _draw_part(draw: ImageDraw.ImageDraw, part: Part, fill: str, ink: str) -> None:
+def _draw_part(draw: ImageDraw.ImageDraw, part: Stroke, fill: str, ink: str) -> None:
     points, width = [value * _OVERSAMPLING for value in part.points], _OUTLINE * _OVERSAMPLING
     if part.shape == "polygon":
         draw.polygon(points, fill)
