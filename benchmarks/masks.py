@@ -18,6 +18,7 @@ import numpy as np
 import typer
 from timing import air, measure
 
+import air_eval
 from air_cli.output import print_table
 
 
@@ -51,14 +52,15 @@ def main(instances: Path, grids: int = 100_000, side: list[int] = [7, 24], keep:
         folder = keep or Path(temporary)
         for own in side:
             maps = np.random.default_rng(0).random((grids, own, own), np.float32)
-            np.save(folder / f"{own}.npy", {str(number): grid for number, grid in enumerate(maps)})
+            attended = (air_eval.Attended(str(number), grid) for number, grid in enumerate(maps))
+            air_eval.write_bundle(folder / f"{own}.npz", attended, air_eval.SourceInfo())
         for kind in ("boxes", "repeated", "distinct"):
             with (steps := folder / f"{kind}.jsonl").open("w") as file:
                 file.writelines(json.dumps(record) + "\n" for record in records(content, grids, kind))
             cost = measure(air("decompose", folder / kind, "--steps", steps))
             row = {"regions": kind, "decompose (s)": cost.seconds, "decompose (MB)": cost.megabytes}
             for own in side:
-                seconds, megabytes = measure(air("score", folder / kind, folder / f"{own}.npy"), repeats=4)
+                seconds, megabytes = measure(air("score", folder / kind, folder / f"{own}.npz"), repeats=4)
                 boxes = rows[0][f"{own}×{own} (s)"] if rows else seconds
                 row |= {f"{own}×{own} (s)": seconds, f"{own}×{own}, times the boxes'": seconds / boxes}
             rows.append(row | {"score (MB)": megabytes})
