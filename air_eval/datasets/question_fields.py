@@ -3,7 +3,7 @@
 import json
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -30,11 +30,11 @@ def plain(record: Any) -> dict[str, Any]:
     return record
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object(pairs: Collection[tuple[str, Any]]) -> dict[str, Any]:
     if len(dict(pairs)) < len(pairs):
         keys = [key for key, _ in pairs]
         raise AirError(f"`{next(key for key in keys if keys.count(key) > 1)}` is given twice. Keep one.")
-    return {key: value for key, value in pairs if value is not None and value == value}
+    return {key: value for key, value in pairs if type(value) in _SIMPLE or not is_null(value)}
 
 
 def _plain(value: Any) -> Any:
@@ -45,7 +45,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
         value = msgspec.structs.asdict(value)
     if isinstance(value, Mapping):
-        return {key: own if key == "mask" else _plain(own) for key, own in value.items() if not is_null(own)}
+        return {key: own if key == "mask" else _plain(own) for key, own in _object(value.items()).items()}
     if isinstance(value, bytes | os.PathLike):
         return os.fsdecode(value)
     return _plain(value.tolist()) if hasattr(value, "tolist") else value

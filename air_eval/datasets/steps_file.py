@@ -41,7 +41,7 @@ def _in_file(path: Path) -> Iterator[tuple[str, Any]]:
                 lines = files.numbered_lines(io.TextIOWrapper(file, "utf-8-sig"))
                 yield from ((f"line {number}", line) for number, line in lines if line.strip())
         elif suffix == ".json":
-            yield from _in_memory(load_json(path, "")[0])
+            yield from _in_memory(load_json(path, "", all_repeats=True)[0])
         elif suffix in (".parquet", ".pq"):
             yield from _in_parquet(path)
         else:

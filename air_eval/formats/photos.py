@@ -39,6 +39,12 @@ class Photos:
             )
         return Path(found[0]) if found else None
 
+    def require_some(self) -> None:
+        if not self._by_stem:
+            raise AirError(
+                f"{self.folder}: it holds no photos (.jpg, .png, …). Name the folder that they lie in."
+            )
+
     def paths(self) -> list[Path]:
         return sorted(Path(path) for paths in self._by_stem.values() for path in paths)
 

@@ -89,23 +89,26 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return content if len(content) == len(pairs) else _RepeatedKeys(pairs)
 
 
-def load_json(source: Any, origin: str) -> tuple[Any, str]:
-    """The content of a JSON file, a `Path` for any other file, or data as it is; and its name in messages."""
+def load_json(source: Any, origin: str, *, all_repeats: bool = False) -> tuple[Any, str]:
+    """The content of a JSON file, a `Path` for any other file, or data as it is; and its name in messages.
+
+    With `all_repeats`, the `items` of every object keep a key that is given twice, and not only the first's.
+    """
     if not isinstance(source, str | os.PathLike):
         return source, origin
     path = Path(source)
-    return _read_documents(path) if suffix(path) in JSON_SUFFIXES else path, str(path)
+    return _read_documents(path, all_repeats) if suffix(path) in JSON_SUFFIXES else path, str(path)
 
 
-def _read_documents(path: Path) -> Any:
+def _read_documents(path: Path, all_repeats: bool) -> Any:
     """A JSON file's value, or the list of a JSON Lines file's. NaN is allowed, as Python writes it."""
     with reading(path, "JSON"):
         text = decoded(read_bytes(path, limits.MAX_TABLE_BYTES)).read().rstrip()
         # Each comma is a value to come, and a record has several.
         check_rows(max(text.count("{"), text.count("["), text.count(",") // _VALUES_IN_A_ROW))
         # Only the first value can be keyed by id; a hook on every record would double the time.
-        decoder = json.JSONDecoder(object_pairs_hook=_object if text.lstrip().startswith("{") else None)
-        plain, end = json.JSONDecoder(), 0
+        plain, end = json.JSONDecoder(object_pairs_hook=_object if all_repeats else None), 0
+        decoder = json.JSONDecoder(object_pairs_hook=_object) if text.lstrip().startswith("{") else plain
         documents: list[Any] = []
         while end < len(text) or not documents:
             start = _SPACE.match(text, end).end()  # type: ignore[union-attr]

@@ -31,9 +31,9 @@ def _text(value: object) -> str:
 
 def _photo(study: Study, image_id: str, size: Size) -> Image.Image | None:
     """The photo in its scene's shape, whatever its own. A tiny one keeps its pixels."""
+    if not (study.photos and (path := study.photo(image_id))):
+        return None
     try:
-        if not (study.photos and (path := study.photo(image_id))):
-            return None
         photo = study.photos.read(path)
     except AirError as error:
         log.warning("%s A plain ground is drawn in its place.", error)

@@ -15,6 +15,7 @@ import air_eval
 from air_eval import AirError
 from air_eval.study.publishing import publish
 from tests.core.samples import COMMAND, QUESTIONS, SCENES, snapshot
+from tests.core.test_stored_study import FIXTURES
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
 
@@ -68,6 +69,15 @@ def test_every_result_can_be_had_from_a_read_only_study(scored, protect, grids, 
         == f"error: {scored}: is read-only. Work on a copy of it.\n"
     )
     assert snapshot(scored) == before
+
+
+def test_a_read_only_study_of_format_1_opens_whole(protect, tmp_path):
+    protect(old := shutil.copytree(FIXTURES / "study-v1", tmp_path / "old"))
+    before = snapshot(old)
+    for command, *rest, out in (["report", "report"], ["export", "--format", "steps", "steps.jsonl"]):
+        done = air(command, old, *rest, "--out", tmp_path / out)
+        assert done.returncode == 0, done.stderr
+    assert "Grid/50%" in (tmp_path / "report/index.html").read_text("utf-8") and snapshot(old) == before
 
 
 @pytest.mark.parametrize("folder", ["report", "scores", "sources"])

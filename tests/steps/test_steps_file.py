@@ -372,3 +372,16 @@ def test_a_stores_boxes_must_lie_on_the_photo_as_the_regions_do(tmp_path, phone)
     assert air_eval.score(study, {"q": [0, 1]}, boxes=tmp_path / "yes.safetensors").scores["air_e"][0] > 2
     with pytest.raises(AirError, match="was made from the photos as stored"):
         air_eval.score(study, {"q": [0, 1]}, boxes=tmp_path / "no.safetensors", name="other")
+
+
+@pytest.mark.parametrize(("name", "form"), [("steps.jsonl", "{}"), ("steps.json", "[{}]")])
+def test_a_key_that_is_given_twice(tmp_path, name, form):
+    text = json.dumps(RECORDS[1]).replace('"box"', '"box": [1, 2, 3, 4], "box"')
+    (tmp_path / name).write_text(form.format(text))
+    with pytest.raises(AirError, match="`box` is given twice"):
+        air_eval.decompose(None, steps=tmp_path / name)
+
+
+def test_a_folder_without_photos_is_named(tmp_path):
+    with pytest.raises(AirError, match="holds no photos"):
+        air_eval.show(steps(*RECORDS), "7", images=tmp_path)
