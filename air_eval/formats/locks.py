@@ -21,7 +21,7 @@ def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
 @contextmanager
 def claiming(path: Path, *, wait: bool = False) -> Iterator[bool]:
     """Hold the lock file `path` unless another does, and yield whether it is held. Its folder is made."""
-    lock = FileLock(path, blocking=wait)
+    lock = FileLock(path, timeout=-1 if wait else 0)
     with suppress(Timeout):
         lock.acquire()
     try:
