@@ -44,7 +44,7 @@ class BrokenRle(ValueError):
 
 
 def decode(encoded: Sequence[bytes], sizes: np.ndarray) -> Masks:
-    """Many masks at once. pycocotools could only paint each one, which takes a hundred times as long.
+    """Many masks at once. pycocotools could only paint each one, on an array of the image's size.
 
     A number has five bits a character, lowest first, with a sixth that says that more follow. From the
     fourth on, it is the difference from the length two before.
