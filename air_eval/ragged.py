@@ -25,6 +25,16 @@ def ranges(starts: np.ndarray | int, counts: np.ndarray) -> np.ndarray:
     return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
 
 
+def in_parts(counts: np.ndarray, most: int) -> list[np.ndarray]:
+    """The rows' positions, in stretches of about so many elements.
+
+    >>> [part.tolist() for part in in_parts(np.array([2, 2, 5, 1]), 4)]
+    [[0, 1], [2], [3]]
+    """
+    labels = offsets_of(counts)[:-1] // most
+    return np.split(np.arange(len(counts)), np.flatnonzero(np.diff(labels)) + 1)
+
+
 def reduce_rows(function: np.ufunc, values: np.ndarray, counts: np.ndarray, empty: float) -> np.ndarray:
     """Reduce each row with a ufunc such as `np.add`. A row with no elements gives `empty`."""
     result = np.full(len(counts), empty, np.float64)

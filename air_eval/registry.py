@@ -38,7 +38,7 @@ class Registry(MutableMapping[str, T]):
             raise AirError(f"{name!r} is a built-in {self.kind}. Give yours a name of its own.")
 
     def find(self, name: str) -> T:
-        return self[name] if name in self else look_up(self, name, self.kind)
+        return look_up(self, name, self.kind)
 
     def __setitem__(self, name: str, entry: T) -> None:
         """Setting a name of your own again replaces it, as when a notebook's cell is rerun."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from air_eval.attention.shapes import Shapes
-from air_eval.ragged import owners_of, reduce_rows
+from air_eval.ragged import in_parts, owners_of, reduce_rows
 
 _PIECES_AT_ONCE = 1 << 13
 
@@ -64,7 +64,7 @@ def _piece_by_piece(
     if not shapes.is_mask.any():
         return measure(counts, shapes.bounds)
     owners, sums = owners_of(counts), np.empty(len(shapes))
-    for rows in shapes.parts(_PIECES_AT_ONCE):
+    for rows in in_parts(shapes.piece_counts, _PIECES_AT_ONCE):
         piece_counts, pieces = shapes.take(rows).pieces()
         per_map = np.bincount(owners[rows], piece_counts, len(counts)).astype(np.int64)
         sums[rows] = reduce_rows(np.add, measure(per_map, pieces), piece_counts, 0)

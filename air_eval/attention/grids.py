@@ -13,7 +13,7 @@ from air_eval.attention.field import Field, highest_points, ratio, rescaled
 from air_eval.attention.rounding import levelled
 from air_eval.attention.shapes import Shapes
 from air_eval.attention.stencils import stencils_of
-from air_eval.ragged import offsets_of, owners_of
+from air_eval.ragged import in_parts, offsets_of, owners_of
 
 _CACHED_BYTES = 1 << 19
 """Maps are taken this much at a time, so that all passes but the first find them in the cache."""
@@ -151,7 +151,7 @@ class Grids(Field):
             per_map = np.bincount(owners[~is_mask], minlength=len(counts))
             sums[~is_mask] = self._box_deviations(per_map, shapes.bounds[~is_mask])
         rows = np.flatnonzero(is_mask)
-        for some in shapes.take(rows).parts(_RUNS_AT_ONCE) if len(rows) else ():
+        for some in in_parts(shapes.piece_counts[rows], _RUNS_AT_ONCE) if len(rows) else ():
             sums[rows[some]] = self._mask_deviations(owners[rows[some]], shapes.take(rows[some]))
         return sums
 

@@ -8,7 +8,7 @@ import numpy as np
 from air_eval.attention.masks import NO_MASKS, Masks, united
 from air_eval.attention.unions import disjoint
 from air_eval.errors import AirError
-from air_eval.ragged import offsets_of, owners_of, ranges
+from air_eval.ragged import owners_of, ranges
 
 NO_MASK = -1
 
@@ -93,11 +93,6 @@ class Shapes:
         across = _unshared(np.r_[y0, y0, y1, y1], np.r_[x0, x0 + 1, x0, x0 + 1])
         upright = _unshared(np.r_[x0, x0, x0 + 1, x0 + 1], np.r_[y0, y1, y0, y1])
         return np.concatenate([across[:, [1, 0, 2, 0]], upright[:, [0, 1, 0, 2]]])
-
-    def parts(self, most_pieces: int) -> list[np.ndarray]:
-        """The regions' positions, in stretches of about so many pieces."""
-        labels = offsets_of(self.piece_counts)[:-1] // most_pieces
-        return np.split(np.arange(len(self)), np.flatnonzero(np.diff(labels)) + 1)
 
 
 def _unshared(lines: np.ndarray, ends: np.ndarray) -> np.ndarray:

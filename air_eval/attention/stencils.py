@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 
 from air_eval.attention.masks import Masks
-from air_eval.ragged import offsets_of, ranges, reduce_rows
+from air_eval.ragged import in_parts, offsets_of, ranges, reduce_rows
 
 _RUNS_AT_ONCE = 1 << 16
 """So many stay in the processor's cache."""
@@ -74,8 +74,7 @@ def stencils_of(masks: Masks, numbers: np.ndarray, sizes: np.ndarray, height: in
             owners = np.repeat(some, np.diff(np.searchsorted(firsts, part.offsets)))
             yield owners, cells.take(firsts), weights * sign
 
-    cuts = np.flatnonzero(np.diff(offsets_of(masks.counts[numbers])[:-1] // _RUNS_AT_ONCE)) + 1
-    found = [part for some in np.split(np.arange(len(sizes)), cuts) for part in entries(some)]
+    found = [part for some in in_parts(masks.counts[numbers], _RUNS_AT_ONCE) for part in entries(some)]
     owners, cells, weights = (np.concatenate(arrays, axis=-1) for arrays in zip(*found))
     order = np.argsort(owners, kind="stable")
     return Stencils(offsets_of(np.bincount(owners)), cells.take(order), weights.take(order, axis=1))

@@ -11,6 +11,7 @@ from typing import Any
 from air_eval.errors import AirError, log
 from air_eval.formats.cells import Columns, as_key, is_missing, is_null
 from air_eval.formats.tables import header_key, read_table
+from air_eval.steps.question import EVIDENCE
 
 _CORNERS = {
     "x0": ("x0", "xmin", "left"),
@@ -118,7 +119,7 @@ class _Rows:
         groups = ([row for row in rows if keys[row] == name] for name in names)
         return [
             {
-                "operation": self.one("operation", own) or "evidence",
+                "operation": self.one("operation", own) or EVIDENCE,
                 "words": self.one("words", own),
                 "after": self._places(own, names),
                 "regions": [{"box": self._boxes[row]} for row in own if self._has_box(row)],

@@ -167,11 +167,10 @@ class FromQuestions(Producer):
                     f"questions {first!r} and {second!r} have other `conventions`. Make two studies."
                 )
             self._check_photos(found.photos)
-        self.conventions = next(iter(found.conventions), self.conventions)
+            self.conventions = next(iter(found.conventions), self.conventions)
+            GRADINGS.find(self.conventions.grading)
         if self.beside and any(found.photos.values()):
             self.photo_folder = self.beside.folder
-        with files.naming(self.origin):
-            GRADINGS.find(self.conventions.grading)
         for name, count in found.unread.items():
             log.warning(
                 f"{self.origin}: `{name}` was not read, in {count:,} records. A breakdown goes in `tags`."

@@ -10,12 +10,10 @@ from msgspec.structs import replace
 from air_eval.datasets.region_list import RegionList, Size
 from air_eval.errors import AirError
 from air_eval.limits import MAX_STEPS
-from air_eval.steps.plan import CONSTANT, MAX, MEAN, STEP, Grounded, Part
-from air_eval.steps.question import Question, Step, Term
+from air_eval.steps.plan import CONSTANT, MAX, MEAN, NOTHING_ABOVE, STEP, Grounded, Part
+from air_eval.steps.question import EVIDENCE, Question, Step, Term
 
-EVIDENCE = "evidence"
 NONE_GIVEN, NO_PIXELS = "none is given", "its regions cover no pixel"
-NOTHING_ABOVE = "the steps that it depends on leave it none"
 _TAKEN = ("all", "source", "metric", "questions", "steps")
 """An operation becomes a column beside these."""
 

@@ -13,7 +13,6 @@ from air_eval.formats.files import PathLike
 from air_eval.steps.ids import few
 
 Ids = PathLike | Iterable[str | int]
-_COLUMNS = {"id": ("question_id", "qid", "id")}
 
 
 class Subset:
@@ -62,12 +61,13 @@ def _name(ids: Ids | None) -> str:
 def _read_ids(source: Any) -> set[str]:
     """One id a line, a table with a column of ids, a list, or an object's keys."""
     from air_eval.formats.tables import decoded, header_key, load_json, read_table
+    from air_eval.grading.answers import ID_COLUMNS
 
     content, origin = load_json(source, "the ids given")
     if isinstance(content, Path) and files.suffix(content) not in (".parquet", ".pq"):
         with files.reading(content, "a list of ids"):
             lines = [line.strip() for line in decoded(files.read_bytes(content)) if line.strip()]
-        is_header = bool(lines) and header_key(lines[0].strip('"')) in map(header_key, _COLUMNS["id"])
+        is_header = bool(lines) and header_key(lines[0].strip('"')) in map(header_key, ID_COLUMNS)
         if lines[:1] == ["0"] and files.suffix(content) == ".csv":
             raise AirError(
                 f"{origin}: its first line, 0, may be an id or pandas' header. Put `question_id` on top."
@@ -83,7 +83,7 @@ def _read_ids(source: Any) -> set[str]:
         )
     ):
         raise AirError(f"{origin}: either its keys or its values may be the ids. Give them as a list.")
-    if isinstance(content, Mapping) and not content.keys().isdisjoint(_COLUMNS["id"]):
+    if isinstance(content, Mapping) and not content.keys().isdisjoint(ID_COLUMNS):
         content = content if all(isinstance(own, list) for own in content.values()) else [content]
     elif not isinstance(content, Path) and not hasattr(content, "columns"):
         content = (
@@ -91,4 +91,4 @@ def _read_ids(source: Any) -> set[str]:
         )
         if not any(isinstance(item, Mapping) for item in content):
             return {item if isinstance(item, str) else as_key(item) for item in content}
-    return set(filter(None, read_table(content, _COLUMNS, ["id"], origin).text("id")))
+    return set(filter(None, read_table(content, {"id": ID_COLUMNS}, ["id"], origin).text("id")))

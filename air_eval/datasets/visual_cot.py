@@ -12,7 +12,7 @@ from air_eval.datasets.registry import LeftOut
 from air_eval.errors import AirError
 from air_eval.formats.files import PathLike, read_json, reading, stem
 from air_eval.formats.photos import Photos, without_ending
-from air_eval.steps.question import Question, Region, Step
+from air_eval.steps.question import EVIDENCE, Question, Region, Step
 
 Box = tuple[float, float, float, float]
 
@@ -82,7 +82,7 @@ def _read_file(path: Path, start: str) -> Iterator[Question | LeftOut]:
             yield Question(
                 f"{start}{f'{record.dataset}-' if is_mixed else ''}{record.question_id}",
                 record.img_path or "",
-                [Step("evidence", words, [Region(box) for box in boxes])],
+                [Step(EVIDENCE, words, [Region(box) for box in boxes])],
                 question=record.question,
                 answer=answer if answer is None or isinstance(answer, list) else str(answer),
                 width=record.width,

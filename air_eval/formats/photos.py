@@ -61,7 +61,8 @@ class Photos:
 
     def require_upright(self, path: Path, size: tuple[int, int]) -> None:
         """Refuse a size that fits the photo only if one of the two is laid on its side."""
-        own, stored = self.size(path), self.sizes(path)[1]
+        shown, stored = self.sizes(path)
+        own = shown if self.turn else stored
         if have_one_shape(size, own) or not have_one_shape(size, own[::-1]):
             return
         mend = "Swap `width` and `height`."

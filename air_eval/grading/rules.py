@@ -71,7 +71,7 @@ def credit(catalog: Catalog, codes: Sequence[int] | np.ndarray, said: Sequence[s
 
 def right_answers(catalog: Catalog, codes: Sequence[int] | np.ndarray) -> list[Right]:
     several = catalog.accepted_column
-    has_several = several is not None and several.null_count < len(several)
+    has_several = several is not None and any(len(chunk.flatten()) for chunk in several.chunks)
     known: Sequence[Right] = catalog.accepted if has_several else catalog.answers  # The second is quicker.
     return [None if code == UNKNOWN else known[code] for code in np.asarray(codes).tolist()]
 

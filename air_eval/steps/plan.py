@@ -18,6 +18,9 @@ from air_eval.ragged import offsets_of, owners_of, ranges
 MAX, MEAN, STEP, CONSTANT = range(4)
 """The kinds of term: the max or the mean over some regions, an earlier step's score, a number."""
 
+NOTHING_ABOVE = "the steps that it depends on leave it none"
+"""Why a step that only builds on others may have no region."""
+
 LEVELS = {
     "step_counts": ("operations", "takes_max", "terms_per_step", "regions_per_step"),
     "term_counts": ("term_kinds", "term_values", "members_per_term"),

@@ -5,6 +5,8 @@ from typing import Any, Literal
 import msgspec
 
 Point = tuple[float, float]
+EVIDENCE = "evidence"
+"""The operation of a question's only step, where none is named."""
 
 
 class _Record(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):

@@ -8,6 +8,7 @@ and figures are made from all. `commit` deletes whatever was made from a stamp t
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -28,16 +29,15 @@ def read_manifest(root: Path) -> Manifest | None:
     path = root / MANIFEST
     if not path.exists():
         return None
-    version = files.read_json(path, _Version, "a study's manifest").format_version
+    content = files.read_json(path, Any, "a study's manifest")
+    with files.reading(path, "a study's manifest"):
+        version = msgspec.convert(content, _Version).format_version
     if version > FORMAT_VERSION:
         raise AirError(
             f"{root}: is a study of format {version}, made by a later air-eval. Upgrade to open it."
         )
-    content = files.read_json(path, dict, "a study's manifest")
     with files.reading(path, "a study's manifest"):
-        return msgspec.convert(
-            migration.manifest_from_1(content) if content["format_version"] == 1 else content, Manifest
-        )
+        return msgspec.convert(migration.manifest_from_1(content) if version == 1 else content, Manifest)
 
 
 @contextmanager

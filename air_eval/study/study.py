@@ -239,9 +239,9 @@ class Study:
 
     def photo(self, image_id: str) -> Path | None:
         """An image's photo, whose size may differ from its scene's."""
-        file, size = self._photo_names.get(image_id, (None, None))
         if self.photos is None:
             return None
+        file, size = self._photo_names.get(image_id, (None, None))
         if (path := self.photos.find(file or image_id)) is None:
             self.photos.require_some()
             return None

@@ -7,12 +7,11 @@ import msgspec
 from air_eval.datasets.gqa.cooccurrence import Cooccurrence
 from air_eval.datasets.gqa.programs import GqaQuestion, ProgramStep, parse
 from air_eval.datasets.gqa.scenes import Scene, SceneObject, Scenes
-from air_eval.steps.plan import MAX, MEAN, STEP, Grounded, Objects, Part
+from air_eval.steps.plan import MAX, MEAN, NOTHING_ABOVE, STEP, Grounded, Objects, Part
 
 WHOLE_SCENE = "about the whole scene"
 UNKNOWN_CATEGORY = "absent category that the co-occurrence scenes never show"
 NO_STAND_IN = "absent category with no stand-in in the scene"
-NOTHING_ABOVE = "the steps that it depends on leave it none"
 
 
 class Category(msgspec.Struct, gc=False):
