@@ -16,6 +16,7 @@ from air_eval.formats.arrays.base import BATCH_BYTES
 from air_eval.formats.arrays.raw import decode, split_npy
 from air_eval.formats.arrays.zips import Member, map_file, read_member
 from air_eval.formats.files import PathLike
+from air_eval.text.passage import Passage
 
 INDEX = "air-attention.json"
 VERSION = 1
@@ -36,6 +37,12 @@ class Attended:
     answer: str | None = None
     probability: float | None = None
     """Of the right answer."""
+    steps: list[np.ndarray | None] | None = None
+    """For each of the question's steps in the study, a map of the shape of `attention`, or None."""
+    steps_key: str | None = None
+    """Which steps those are, so that the maps are never scored on other ones."""
+    reply: Passage | None = None
+    """What the model wrote, with a map for each word."""
 
 
 @dataclass(frozen=True)
