@@ -31,7 +31,7 @@ MARKS = {
     "simulated": "Simulated sources are computed, not recorded.",
     "supervised": "Supervised maps were chosen or weighted by looking at regions.",
 }
-_SIGNIFICANT = f"Bold marks significant positive correlations (p < {SIGNIFICANCE}, clustered by image)."
+SIGNIFICANT = f"Bold marks significant positive correlations (p < {SIGNIFICANCE}, clustered by image)."
 ACCURACY, PROBABILITY = "Accuracy", "Probability"
 _OUTCOMES = {
     ACCURACY: "Accuracy is the share of right answers.",
@@ -41,12 +41,12 @@ _PART_CREDIT = "An answer that is partly right counts by its credit."
 _OWN = "Each source is on all of its own questions, so rows with different questions are not comparable."
 
 
-def _mean_cells(means: pd.DataFrame, columns: Sequence[str]) -> list[Cell]:
+def mean_cells(means: pd.DataFrame, columns: Sequence[str]) -> list[Cell]:
     rows = means.loc[list(columns)].itertuples()
     return [Cell(row.mean, row.low, row.high, details={"n": row.n, "images": row.images}) for row in rows]
 
 
-def _correlation_cells(correlation: pd.DataFrame) -> list[Cell]:
+def correlation_cells(correlation: pd.DataFrame) -> list[Cell]:
     return [
         Cell(
             row.r,
@@ -65,12 +65,12 @@ def source_row(source: Results, cells: Sequence[Cell], part: str = "") -> Row:
     return Row(source.name, cells, source.marks, source.is_baseline, part, source.info.warnings)
 
 
-def _against(source: Results, row: Row) -> Row:
+def against(source: Results, row: Row) -> Row:
     """A row of correlations says in the CSV file, too, what they are with."""
     return replace(row, details={"performance": source.performance_kind or ""})
 
 
-def _counted_row(source: Results, questions: np.ndarray, cells: Sequence[Cell]) -> Row:
+def counted_row(source: Results, questions: np.ndarray, cells: Sequence[Cell]) -> Row:
     return source_row(source, [Cell(int(questions.sum())), *cells])
 
 
@@ -105,16 +105,17 @@ class ResultTables:
         return list(self.summaries.index.operation.categories)
 
     @property
-    def _with_total(self) -> list[str]:
+    def with_total(self) -> list[str]:
         """The total of one operation would only repeat it."""
         return [*self.operations, *[ALL] * (len(self.operations) > 1)]
 
     def has_performance(self, sources: Sequence[Results]) -> bool:
         return self.as_in_paper or any(source.performance_kind for source in sources)
 
-    def _table(
+    def table(
         self, title: str, caption: str, columns: Sequence[str], blocks: Sequence[Block], notes: Sequence[str]
     ) -> Table:
+        """With the study's signature, and what the rows' marks mean. Empty blocks are dropped."""
         blocks = [block for block in blocks if block.rows]
         marks = {mark for block in blocks for row in block.rows for mark in row.marks}
         notes = [*notes, *(meaning for mark, meaning in MARKS.items() if mark in marks)]
@@ -143,10 +144,10 @@ class ResultTables:
             notes += [_OUTCOMES[label]] * bool(members)
             for source in members:
                 values, questions = getattr(source, column), source.attended if shared is None else shared
-                cells = _mean_cells(self.summaries.outcomes(source, questions, column), columns)
+                cells = mean_cells(self.summaries.outcomes(source, questions, column), columns)
                 known = questions & np.isfinite(values)
                 rows.append(
-                    _counted_row(source, known, cells) if shared is None else source_row(source, cells)
+                    counted_row(source, known, cells) if shared is None else source_row(source, cells)
                 )
                 notes += lacking_notes(source, values, questions, what)
             blocks.append(Block(label, rows))
@@ -158,7 +159,7 @@ class ResultTables:
     def scores(self, family: Family, title: str) -> Table:
         summaries, questions, columns = self.summaries, family.questions, self.operations
         scores = _with_best_in_bold(
-            [source_row(s, _mean_cells(summaries.scores(s, questions), columns)) for s in family.sources]
+            [source_row(s, mean_cells(summaries.scores(s, questions), columns)) for s in family.sources]
         )
         outcomes, outcome_notes = self._outcome_blocks(family.sources, columns, questions)
         what = "AiR-E scores" + " and task performance" * self.has_performance(family.sources)
@@ -166,7 +167,7 @@ class ResultTables:
         if any(cell.bold for row in scores for cell in row.cells):
             caption += f" Bold marks the best attention on {MIN_IMAGES} images or more, baselines apart."
         notes = family.notes + family.baseline_notes + outcome_notes + origin_notes(family.sources)
-        return self._table(title, caption, columns, [Block("AiR-E", scores), *outcomes], notes)
+        return self.table(title, caption, columns, [Block("AiR-E", scores), *outcomes], notes)
 
     def correlations(self, family: Family, title: str) -> Table:
         answered, questions = (
@@ -176,54 +177,52 @@ class ResultTables:
         groups = [source for source in family.sources if not source.is_baseline] or family.sources
         shown = answered or groups
         rows = [
-            _against(s, source_row(s, _correlation_cells(self.summaries.correlation(s, questions))))
+            against(s, source_row(s, correlation_cells(self.summaries.correlation(s, questions))))
             for s in shown
         ]
         caption = f"Pearson's r between AiR-E and task performance of {family.name}, {self._on(family)}."
         notes = [*correlation_notes(shown), *family.notes, *unanswered_notes(family.sources)]
         for source in answered:
             notes += lacking_notes(source, source.performance, questions, "a performance on")
-        return self._table(title, f"{caption} {_SIGNIFICANT}", self.operations, [Block("", rows)], notes)
+        return self.table(title, f"{caption} {SIGNIFICANT}", self.operations, [Block("", rows)], notes)
 
     def _scored(self, source: Results, steps: np.ndarray | bool = True, metric: str = "air_e") -> np.ndarray:
         """The questions that have a value of the metric on any of these steps."""
         return self.summaries.index.questions_with(np.isfinite(source.scores[metric]) & steps)
 
     def _own_scores(self, sources: Iterable[Results], metric: str) -> list[Row]:
-        columns, means = self._with_total, self.summaries.scores
+        columns, means = self.with_total, self.summaries.scores
         return [
-            _counted_row(
-                s, self._scored(s, metric=metric), _mean_cells(means(s, s.questions, metric), columns)
-            )
+            counted_row(s, self._scored(s, metric=metric), mean_cells(means(s, s.questions, metric), columns))
             for s in sources
         ]
 
     def all_sources(self, sources: Sequence[Results]) -> Table:
-        columns = self._with_total
+        columns = self.with_total
         answered = [source for source in sources if source.performance_kind]
         correlations = []
         for source in answered:
-            cells = _correlation_cells(self.summaries.correlation(source, source.questions))
+            cells = correlation_cells(self.summaries.correlation(source, source.questions))
             cells += [Cell("")] * (len(columns) - len(cells))
             points = source.questions & np.isfinite(source.performance)
-            correlations.append(_against(source, _counted_row(source, points, cells)))
+            correlations.append(against(source, counted_row(source, points, cells)))
         outcomes, outcome_notes = self._outcome_blocks(sources, columns)
         blocks = [
             Block("AiR-E", self._own_scores(sources, "air_e")),
             *outcomes,
             Block("Pearson's r", correlations),
         ]
-        caption = f"AiR-E, task performance and their correlation for every source. {_SIGNIFICANT}"
+        caption = f"AiR-E, task performance and their correlation for every source. {SIGNIFICANT}"
         caption = caption if self.has_performance(sources) else "AiR-E for every source."
         notes = [_OWN, *outcome_notes, *correlation_notes(answered), *origin_notes(sources)]
-        return self._table("All sources", caption, ["questions", *columns], blocks, notes)
+        return self.table("All sources", caption, ["questions", *columns], blocks, notes)
 
     def metric(self, sources: Sequence[Results], metric: str) -> Table:
         label, scored = find_metric(metric).label, [source for source in sources if metric in source.scores]
         rows = self._own_scores(scored, metric)
         notes = [_OWN, *undefined_notes(self.summaries.index, scored, metric), *origin_notes(scored)]
         caption = f"{label[0].upper()}{label[1:]} on each step's regions, for the sources scored with it."
-        return self._table(label, caption, ["questions", *self._with_total], [Block("", rows)], notes)
+        return self.table(label, caption, ["questions", *self.with_total], [Block("", rows)], notes)
 
     def _breakdown(
         self,
@@ -237,11 +236,11 @@ class ResultTables:
         columns, rows = list(groups(sources[0]).categories), []
         for source in sources:
             own = groups(source)
-            cells = _mean_cells(self.summaries.by(source, source.questions, stem, own), columns)
-            rows.append(_counted_row(source, self._scored(source, own.codes >= 0), cells))
+            cells = mean_cells(self.summaries.by(source, source.questions, stem, own), columns)
+            rows.append(counted_row(source, self._scored(source, own.codes >= 0), cells))
         notes = [_OWN, *notes, *origin_notes(sources)]
         caption = f"Mean AiR-E by {about}."
-        return stem, self._table(f"By {title}", caption, ["questions", *columns], [Block("", rows)], notes)
+        return stem, self.table(f"By {title}", caption, ["questions", *columns], [Block("", rows)], notes)
 
     def _by_tag(self, sources: Sequence[Results], name: str, tag: pd.Series) -> tuple[str, Table]:
         groups = by_tag(self.summaries.index, tag)
@@ -285,16 +284,16 @@ class ResultTables:
             for source in family.sources:
                 own = []
                 for frame, values in frames(source):
-                    cells = _mean_cells(self.summaries.means(values, family.questions, depths), columns)
+                    cells = mean_cells(self.summaries.means(values, family.questions, depths), columns)
                     count = int((family.questions & index.questions_with(np.isfinite(values))).sum())
                     row = source_row(source, cells, source.frame_label(frame))
                     own.append(replace(row, fewer=count if count < total else None))
                 if not own:
                     means = self.summaries.by(source, family.questions, "by-depth", depths)
-                    own.append(source_row(source, _mean_cells(means, columns)))
+                    own.append(source_row(source, mean_cells(means, columns)))
                 rows += own
             blocks.append(Block(f"{family.name}, {counted(total, 'question')}", rows))
         caption = "Mean AiR-E by the step's depth (columns) and by time bin or glimpse (rows)."
         note = "Each block is on the questions of its family. A row with n is on so many of them."
         origins = dict.fromkeys(text for family in families for text in origin_notes(family.sources))
-        return self._table("Over time", caption, columns, blocks, [note, *origins])
+        return self.table("Over time", caption, columns, blocks, [note, *origins])
