@@ -1,7 +1,7 @@
 """The metrics that score a map on each step's regions. A new one is a function with `@register_metric`."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,6 +29,7 @@ METRICS: Registry[Metric] = Registry("metric", "air_eval.metrics")
 _COLUMNS = (
     *("row", "source", "question", "question_id", "image_id", "step", "frame", "depth", "operation"),
     *("attribute", "category", "words", "no_region", "performance", "correct", "prediction", "warnings"),
+    *("own_step", "specificity", "air_e_on_own_steps"),
 )
 """A metric's name becomes a column beside these."""
 _WITH_TOLERANCE = re.compile(r"pointing@([1-9][0-9]{0,4})")
@@ -52,18 +53,25 @@ def metric_names(others: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(["air_e", *([others] if isinstance(others, str) else others)]))
 
 
+def of_whole_maps(names: Iterable[str]) -> list[str]:
+    """Those of the metrics that need no step maps."""
+    return [name for name in names if name not in STEP_METRICS]
+
+
 def find_metric(name: str) -> Metric:
+    if name in STEP_METRICS:
+        return STEP_METRICS[name]
     if match := _WITH_TOLERANCE.fullmatch(name):
         return Metric(f"Pointing game within {match[1]} px", partial(pointing, tolerance=int(match[1])), True)
     return METRICS.find(name)
 
 
 def is_built_in(name: str) -> bool:
-    return METRICS.is_built_in(name) or bool(_WITH_TOLERANCE.fullmatch(name))
+    return name in STEP_METRICS or METRICS.is_built_in(name) or bool(_WITH_TOLERANCE.fullmatch(name))
 
 
 def is_metric(name: str) -> bool:
-    return bool(_WITH_TOLERANCE.fullmatch(name)) or name in METRICS
+    return bool(_WITH_TOLERANCE.fullmatch(name)) or name in STEP_METRICS or name in METRICS
 
 
 def air_e(field: Field, plan: Plan) -> np.ndarray:
@@ -101,6 +109,12 @@ def grounding(field: Field, plan: Plan) -> np.ndarray:
     ]
     return reduce_rows(np.add, shares, plan.regions_per_step, np.nan)
 
+
+STEP_METRICS = {
+    "own_step": Metric("Own-step AiR-E", air_e, takes_signed=True),
+    "specificity": Metric("Specificity", air_e, takes_signed=True),
+}
+"""What a source with step maps has unasked. `step_maps.py` makes both from the AiR-E of those maps."""
 
 for _name, _metric in {
     "air_e": Metric("AiR-E", air_e, takes_signed=True),

@@ -1,7 +1,7 @@
 """A source's scores and answers, lined up with a study's steps by position: nothing is joined on text."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -91,6 +91,16 @@ class Results:
         unknown = np.full(index.n_questions, np.nan)
         scored = index.questions_with(np.isfinite(scores["air_e"]))
         return cls(name, info, scores, scored, attended, unknown, unknown)
+
+    def as_step_maps(self, other: "Results") -> Self:
+        """With its whole map as the map of every step for which `other` has one.
+
+        `own_step` is then its AiR-E, and `specificity` 0. The oracle's maps differ by step, so it has none.
+        """
+        whole = self.scores["air_e"]
+        values = {"own_step": whole} | ({} if self.baseline == "oracle" else {"specificity": whole - whole})
+        own = {name: np.where(np.isnan(other.scores[name]), np.nan, value) for name, value in values.items()}
+        return replace(self, scores={**self.scores, **own})
 
     @property
     def family(self) -> str:

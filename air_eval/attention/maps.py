@@ -6,8 +6,31 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from air_eval.ragged import offsets_of, owners_of, ranges
+
 WHOLE = -1
 """The frame number of a question's whole map, as against one time bin, glimpse or layer of it."""
+
+
+@dataclass(frozen=True)
+class StepMaps:
+    """Maps for single steps of a block's questions, in the order of the questions and then of the steps."""
+
+    owners: np.ndarray
+    """(k,) rows of the block."""
+    steps: np.ndarray
+    """(k,) numbered within the question."""
+    values: np.ndarray
+    """(k, H, W) or (k, P), as the block's own."""
+
+    def take(self, chosen: np.ndarray) -> "StepMaps":
+        return StepMaps(self.owners[chosen], self.steps[chosen], self.values[chosen])
+
+    def of_rows(self, rows: np.ndarray, total: int) -> "StepMaps":
+        """Those of some of a block's `total` rows, for a block of just those rows."""
+        counts = np.bincount(self.owners, minlength=total)
+        taken = self.take(ranges(offsets_of(counts)[rows], counts[rows]))
+        return replace(taken, owners=owners_of(counts[rows]))
 
 
 @dataclass(frozen=True)
@@ -30,15 +53,27 @@ class Maps:
     """The questions' rows in the study, if the reader has looked them up already."""
     is_union: bool = False
     """Each map is 1 on its boxes, which do not overlap and may be thousands. `values` is unused."""
+    of_steps: StepMaps | None = None
+    """The maps that single steps have beside the whole ones. They lie on the same boxes."""
 
     def take(self, rows: np.ndarray) -> "Maps":
         """Some of the maps, with only the sets of boxes that they use."""
         ids = [self.question_ids[row] for row in rows.tolist()]
-        taken = replace(self, question_ids=ids, values=self.values[rows], codes=None)
+        of_steps = self.of_steps and self.of_steps.of_rows(rows, len(self.values))
+        taken = replace(self, question_ids=ids, values=self.values[rows], codes=None, of_steps=of_steps)
         if self.boxes is None or self.box_set is None:
             return taken
         used, box_set = np.unique(self.box_set[rows], return_inverse=True)
         return replace(taken, boxes=self.boxes[used], box_set=box_set)
+
+    def step_block(self) -> "Maps":
+        """`of_steps` as a block of its own, in which a question comes once for each of its maps."""
+        assert self.of_steps is not None
+        owners = self.of_steps.owners
+        ids = [self.question_ids[row] for row in owners.tolist()]
+        return Maps(
+            ids, self.of_steps.values, self.boxes, None if self.box_set is None else self.box_set[owners]
+        )
 
 
 class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -26,7 +26,7 @@ _MOST_OBJECTS = 100
 
 
 def read(path: Path, request: Request) -> list[Source] | None:
-    if files.suffix(path) not in (".json", ".jsonl") or request.grid or request.proposals:
+    if files.suffix(path) not in (".json", ".jsonl") or request.grid or request.proposals or request.axes:
         return None
     arrays, name = read_arrays(path), request.name or files.stem(path)
     with files.reading(path, "attention"):

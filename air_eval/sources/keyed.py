@@ -14,6 +14,7 @@ from air_eval.formats.arrays.base import Arrays, Indexed, Loader, stacks
 from air_eval.sources.boxes import Proposals
 from air_eval.sources.layouts import Grid, as_grids, as_weights, averaged
 from air_eval.sources.source import NOT_IN_STUDY, Shard
+from air_eval.sources.step_stacks import Axes, from_stacks
 from air_eval.steps.ids import UNKNOWN, Catalog
 
 Interpreter = Callable[[np.ndarray, list[str], np.ndarray], list[Maps]]
@@ -21,18 +22,32 @@ Interpreter = Callable[[np.ndarray, list[str], np.ndarray], list[Maps]]
 
 
 @dataclass(frozen=True)
+class StudySteps:
+    """What a reader of step maps must know of the study's steps."""
+
+    counts: np.ndarray
+    """For each question."""
+    keys: Callable[[list[str]], list[str]]
+    """From question ids, as `Attended.steps_key`."""
+
+
+@dataclass(frozen=True)
 class Request:
     """What the user has said about the attention."""
 
     catalog: Catalog
+    steps: StudySteps
     name: str | None = None
     grid: Grid = None
     proposals: Callable[[np.ndarray], Proposals] | None = None
     """Reads the boxes of some images, if the arrays are weights on boxes."""
+    axes: Axes = ()
 
     def require_no_geometry(self, origin: object) -> None:
         if self.grid or self.proposals:
             raise AirError(f"{origin}: carries its own geometry. Leave out `boxes=` and `grid=`.")
+        if self.axes:
+            raise AirError(f"{origin}: says itself what its frames are. Leave out `frames=`.")
 
 
 def keyed_shards(
@@ -67,10 +82,13 @@ def keyed_shards(
     def interpreter(batch: np.ndarray) -> Interpreter:
         if interpreter_for:
             return interpreter_for(batch)
+        step_counts = request.steps.counts[batch] if request.axes else None
         if not request.proposals:
-            return partial(_grids, request.grid)
+            return partial(_grids, request.grid, step_counts)
         used, box_set = np.unique(catalog.images[batch], return_inverse=True)
-        return partial(_weights, Proposals(proposals.boxes[used], proposals.counts[used]), box_set)
+        return partial(
+            _weights, Proposals(proposals.boxes[used], proposals.counts[used]), box_set, step_counts
+        )
 
     def shards() -> Iterator[Shard]:
         with files.reading(origin, "attention"):
@@ -113,14 +131,25 @@ def _load_maps(
         ]
 
 
-def _grids(grid: Grid, values: np.ndarray, ids: list[str], rows: np.ndarray) -> list[Maps]:
-    return averaged(ids, as_grids(values, grid, ids), None, None)
+def _grids(
+    grid: Grid, step_counts: np.ndarray | None, values: np.ndarray, ids: list[str], rows: np.ndarray
+) -> list[Maps]:
+    if step_counts is None:
+        return averaged(ids, as_grids(values, grid, ids), None, None)
+    return [from_stacks(ids, as_grids(values, grid, ids, framed=True), step_counts[rows])]
 
 
 def _weights(
-    proposals: Proposals, box_set: np.ndarray, values: np.ndarray, ids: list[str], rows: np.ndarray
+    proposals: Proposals,
+    box_set: np.ndarray,
+    step_counts: np.ndarray | None,
+    values: np.ndarray,
+    ids: list[str],
+    rows: np.ndarray,
 ) -> list[Maps]:
     used, box_set = np.unique(box_set[rows], return_inverse=True)
     boxes = proposals.boxes[used]
     weights = as_weights(values, proposals.counts[used][box_set], boxes[box_set], ids)
-    return averaged(ids, weights, boxes[:, : weights.shape[2]], box_set)
+    if step_counts is None:
+        return averaged(ids, weights, boxes[:, : weights.shape[2]], box_set)
+    return [from_stacks(ids, weights, step_counts[rows], boxes[:, : weights.shape[2]], box_set)]

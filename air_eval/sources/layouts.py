@@ -21,8 +21,8 @@ _MOST_ROWS = 64
 """Steps, heads or layers are seldom more than this, and a picture's sides seldom less."""
 
 
-def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str]) -> np.ndarray:
-    """(n, frames, H, W) from n stacked arrays."""
+def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str], *, framed: bool = False) -> np.ndarray:
+    """(n, frames, H, W) from n stacked arrays. `framed`: the user has said that frames come first."""
     shape = _checked_shape(values, ids)
     while len(shape) > 3 and 1 in shape[:-2]:
         shape = shape[: shape.index(1)] + shape[shape.index(1) + 1 :]
@@ -38,19 +38,19 @@ def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str]) -> np.ndarray:
         return values.reshape(len(values), -1, *grid)
     if len(shape) > 3:
         raise _question(ids, shape, "with too many axes. Give (H, W) or (frames, H, W).")
-    if len(shape) == 1:
-        side = isqrt(shape[0])
+    if len(shape) == 1 or (len(shape) == 2 and framed and grid is None):
+        cells, side = shape[-1], isqrt(shape[-1])
         # The AiR authors' script defines 49 values as 7×7. A square number is no proof: 400 is also 16×25.
-        if shape[0] not in (1, 49):
+        if cells != 49 and shape != (1,):
             advice = "Give `boxes=FILE` or `grid=(H, W)`."
-            if side > 10 and shape[0] == side**2 + 1:
-                advice = f"{_grid_advice(shape[0], side**2)[:-1]}, and give `grid=(H, W)`."
-            elif side**2 == shape[0]:
+            if side > 10 and cells == side**2 + 1:
+                advice = f"{_grid_advice(cells, side**2)[:-1]}, and give `grid=(H, W)`."
+            elif side**2 == cells:
                 advice = f"{advice[:-1]}, which is {side}x{side} if the grid is square."
             raise _question(ids, shape, f"which may be weights on boxes or a grid.\n{advice}")
-        return values.reshape(len(values), 1, side, side)
+        return values.reshape(len(values), -1, side, side)
     if grid is None:
-        _require_plain_grids(values, ids)
+        _require_plain_grids(values, ids, framed)
     return values.reshape(len(values), -1, *shape[-2:])
 
 
@@ -60,10 +60,14 @@ def _grid_advice(length: int, cells: int) -> str:
     return "Check `grid=`."
 
 
-def _require_plain_grids(values: np.ndarray, ids: Sequence[str]) -> None:
+def _require_plain_grids(values: np.ndarray, ids: Sequence[str], framed: bool) -> None:
     """Ask about (n, H, W) or (n, frames, H, W) arrays that may as well be something else."""
     shape = values.shape[1:]
-    if len(shape) == 3 and (1 < shape[0] == shape[1] != shape[2] or 1 < shape[2] < min(shape[:2])):
+    if (
+        len(shape) == 3
+        and not framed
+        and (1 < shape[0] == shape[1] != shape[2] or 1 < shape[2] < min(shape[:2]))
+    ):
         raise _question(
             ids, shape, 'whose frames may come first or last. Give `grid=(H, W)` or `grid="stored"`.'
         )
@@ -119,7 +123,7 @@ def as_weights(values: np.ndarray, counts: np.ndarray, boxes: np.ndarray, ids: S
     length = weights.shape[2]
     mismatched = boxes[:, length:].any(axis=(1, 2))
     if counts.min() < length:
-        mismatched |= (weights.any(axis=1) & (np.arange(length) >= counts[:, None])).any(axis=1)
+        mismatched |= (_has_weight(weights) & (np.arange(length) >= counts[:, None])).any(axis=1)
     if mismatched.any():
         first = int(mismatched.argmax())
         raise AirError(
@@ -127,6 +131,11 @@ def as_weights(values: np.ndarray, counts: np.ndarray, boxes: np.ndarray, ids: S
             f"{counts[first]} boxes. Give the boxes that the model saw."
         )
     return weights[:, :, : boxes.shape[1]]
+
+
+def _has_weight(weights: np.ndarray) -> np.ndarray:
+    """For each box of (n, frames, P) weights. A frame that is all NaN stands for none."""
+    return ((weights != 0) & ~np.isnan(weights).all(axis=2, keepdims=True)).any(axis=1)
 
 
 def with_frames(whole: Maps, frames: np.ndarray) -> list[Maps]:
@@ -143,10 +152,17 @@ def averaged(
     ids: list[str], frames: np.ndarray, boxes: np.ndarray | None, box_set: np.ndarray | None
 ) -> list[Maps]:
     """Blocks whose whole map is the mean of the frames. A single frame is just the map."""
+    whole = mean_maps(ids, frames, boxes, box_set)
+    return [whole] if frames.shape[1] == 1 else with_frames(whole, frames)
+
+
+def mean_maps(
+    ids: list[str], frames: np.ndarray, boxes: np.ndarray | None, box_set: np.ndarray | None
+) -> Maps:
     if frames.shape[1] == 1:
-        return [Maps(ids, frames[:, 0], boxes, box_set)]
+        return Maps(ids, frames[:, 0], boxes, box_set)
     whole = Maps(ids, frames.mean(axis=1, dtype=np.float64), boxes, box_set)
-    return with_frames(replace(whole, values=levelled_mean(whole, frames)), frames)
+    return replace(whole, values=levelled_mean(whole, frames))
 
 
 def levelled_mean(whole: Maps, frames: np.ndarray) -> np.ndarray:

@@ -1,14 +1,16 @@
 """What every reader of attention or gaze hands to the scorer."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.grading.performance import Answers
+from air_eval.text.passage import Passage
 
 NOT_IN_STUDY = "ids that are not in the study"
+OTHER_STEPS = "steps whose maps were made for other steps, so no own_step"
 
 Shard = Callable[[], list[Maps]]
 """Loads some megabytes of maps. It runs on a thread or another machine, so it must pickle."""
@@ -30,7 +32,9 @@ class Source:
     answers: Answers | None = None
     left_out: dict[str, int] = field(default_factory=dict)
     """What the reader passed over: counts by reason, such as `fixations off the image`."""
-    extras: dict[str, pa.Table] = field(default_factory=dict)
-    """Tables to keep with the source, such as `fixations`."""
+    extras: dict[str, pa.Table | Iterable[pa.Table]] = field(default_factory=dict)
+    """Tables to keep with the source, such as `fixations`. A large one may come in parts."""
     siblings: tuple[str, ...] = ()
     """The names of all sources that its file could give. Those that it no longer gives are outdated."""
+    replies: Sequence[Callable[[], dict[str, Passage]]] = ()
+    """Each loads some megabytes of what the model wrote, by question id."""

@@ -58,6 +58,8 @@ class SourceRecord(msgspec.Struct):
     metrics: tuple[str, ...] = ()
     """Columns beside `air_e`."""
     frames: int = 0
+    step_maps: int = 0
+    """Steps that have a map of their own. With any, `metrics` ends in `own_step` and `specificity`."""
     uses_boxes: bool = False
     maps_kept: int = 0
     """Questions whose whole map is kept in the study."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 from air_eval.errors import AirError
 from air_eval.limits import MAX_NAME_BYTES
 
-FRAMES, ANSWERS = "frames", "answers"
+FRAMES, STEP_MAPS, ANSWERS = "frames", "step-maps", "answers"
 DIGEST_KEY = b"air_eval.digest"
 
 
@@ -35,6 +35,10 @@ def table_file(name: str, key: str) -> str:
 
 def maps_file(name: str) -> str:
     return f"sources/{_file_name(name)}/maps.msgpack"
+
+
+def step_maps_file(name: str) -> str:
+    return f"sources/{_file_name(name)}/{STEP_MAPS}.msgpack"
 
 
 def proposals_file(name: str) -> str:

@@ -188,7 +188,13 @@ class Study:
 
     def frame_scores(self, name: str) -> "DataFrame":
         """row, question, step, frame (from 0), air_e and any other metrics. Empty without frames."""
-        table = self.extra(name, source_files.FRAMES)
+        return self._by_frame(self.extra(name, source_files.FRAMES))
+
+    def step_map_scores(self, name: str) -> "DataFrame":
+        """Each step's map on every step of its question. As `frame_scores`; `frame` is the map's step."""
+        return self._by_frame(self.extra(name, source_files.STEP_MAPS))
+
+    def _by_frame(self, table: pa.Table | None) -> "DataFrame":
         return self._with_rows(source_files.no_frames() if table is None else table)
 
     def answers(self, name: str) -> "DataFrame | None":
@@ -215,6 +221,10 @@ class Study:
     ) -> Iterator[Maps]:
         """The kept maps of a source: the whole ones and, with `frames`, its frames too."""
         return self._kept(name, source_files.maps_file(name), question_ids, frames)
+
+    def step_maps(self, name: str, question_ids: Iterable[str] | None = None) -> Iterator[Maps]:
+        """The kept maps of single steps. Each block's `step` says which step its maps belong to."""
+        return self._kept(name, source_files.step_maps_file(name), question_ids, frames=False)
 
     def proposals(self, name: str, question_ids: Iterable[str] | None = None) -> Iterator[Maps]:
         """A source's boxes with equal weights. They are kept even where its own weights are not."""

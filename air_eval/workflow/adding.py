@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from air_eval.analysis.metrics import find_metric, is_built_in, metric_names
+from air_eval.analysis.metrics import find_metric, is_built_in, metric_names, of_whole_maps
 from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError, MapDoubt, doubt, gathering_doubts, log
 from air_eval.memory import without_garbage_collection
@@ -30,6 +30,11 @@ if TYPE_CHECKING:
     from air_eval.workflow.cluster import Cluster
 
 KEEP_MAPS_MB = 512
+HOW_TO_GET_STEP_MAPS = (
+    'own_step and specificity need a file from `air_eval.attend()` that has them, or `frames="steps"`.'
+)
+SAME_STEPS = "air_e_on_own_steps"
+"""The row of a summary that makes `air_e` comparable with `own_step`."""
 SIGNED = (
     "maps have negative values, and were scored as they are. If they are logits, apply the softmax first."
 )
@@ -84,7 +89,8 @@ def add_sources(
     A source takes the place of one of its name only if both come from the same file, or with `replace`.
     `seen` is the manifest as it was when a baseline began to read the source that it is made from.
     """
-    metrics, seen = metric_names(metrics), seen or study.manifest
+    asked, seen = metric_names(metrics), seen or study.manifest
+    metrics = of_whole_maps(asked)
     scorer = scorer_of(study, metrics)
     records: dict[str, SourceRecord] = {}
     siblings: dict[str, str] = {}
@@ -106,6 +112,7 @@ def add_sources(
             _require_no_loss(study.manifest, source, metrics, replace)
             siblings |= dict.fromkeys(source.siblings, identity)
             record, tally = _score(study, change, scorer, source, metrics, keep_maps, cluster)
+            _require_step_maps(study.manifest, record, len(asked) > len(metrics), replace)
             record.origin = identity
             records[source.name] = record
             means += _means(study, record, tally, metrics)
@@ -141,11 +148,23 @@ def _require_no_loss(manifest: Manifest, source: Source, metrics: list[str], rep
     if replace or (before := manifest.sources.get(source.name)) is None:
         return
     lost = ["`answers=`"] * bool(before.performance and not source.answers)
-    lost += [f'`metrics=["{metric}"]`' for metric in before.metrics if metric not in metrics]
+    lost += [f'`metrics=["{metric}"]`' for metric in of_whole_maps(before.metrics) if metric not in metrics]
     if lost:
         raise AirError(
             f"{source.name} was scored with {' and '.join(lost)}, which this run would delete.\n"
             "Give the same again, or `replace=True`."
+        )
+
+
+def _require_step_maps(manifest: Manifest, record: SourceRecord, are_asked_for: bool, replace: bool) -> None:
+    """Only scoring tells whether a source has any."""
+    before = manifest.sources.get(record.name)
+    if are_asked_for and not record.step_maps:
+        raise AirError(f"{record.name} has no step maps. {HOW_TO_GET_STEP_MAPS}")
+    if before and before.step_maps and not (record.step_maps or replace):
+        raise AirError(
+            f"{record.name} has step maps, whose scores this run would delete.\n"
+            'Give `frames="steps"` or a file with step maps again, or `replace=True`.'
         )
 
 
@@ -206,13 +225,19 @@ def _score(
 
 
 def _means(study: Study, record: SourceRecord, tally: Tally, metrics: list[str]) -> list[dict[str, Any]]:
-    rows = []
-    for metric, values in zip(metrics, tally.values.T):
-        scored = ~np.isnan(values)
+    rows, of_steps = [], tally.step_columns()
+    if of_steps:
+        of_steps = {
+            SAME_STEPS: np.where(np.isnan(of_steps["own_step"]), np.nan, tally.values[:, 0])
+        } | of_steps
+    for metric, values in (dict(zip(metrics, tally.values.T)) | of_steps).items():
+        scored, questions = ~np.isnan(values), record.scored
+        if metric in of_steps:
+            questions = int(np.count_nonzero(reduce_rows(np.add, scored, study.plan.step_counts, 0)))
         operations = study.plan.operations[scored]
         counts = np.bincount(operations, minlength=len(study.operations)).tolist()
         sums = np.bincount(operations, values[scored], len(study.operations)).tolist()
         pairs = zip((*study.operations, "all"), [*sums, sum(sums)], [*counts, sum(counts)])
-        head = {"source": record.name, "metric": metric, "questions": record.scored, "steps": sum(counts)}
+        head = {"source": record.name, "metric": metric, "questions": questions, "steps": sum(counts)}
         rows.append(head | {name: total / count if count else np.nan for name, total, count in pairs})
     return rows

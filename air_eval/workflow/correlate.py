@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from air_eval.analysis.metrics import STEP_METRICS
 from air_eval.analysis.results import Results
 from air_eval.analysis.summaries import Summaries
 from air_eval.errors import log
@@ -67,7 +68,12 @@ def correlate(
     elif unanswered:
         log.warning("Left out for having no answers: %s.", ", ".join(unanswered))
     if lacking := [name for name in answered if name not in scored]:
-        log.warning(f'Left out for not being scored with `metrics=["{metric}"]`: {", ".join(lacking)}.')
+        why = (
+            "having no step maps"
+            if metric in STEP_METRICS
+            else f'not being scored with `metrics=["{metric}"]`'
+        )
+        log.warning(f"Left out for {why}: {', '.join(lacking)}.")
     summaries = Summaries(load_index(study), seed)
     rows, meanings = [], {}
     for name in scored:  # One is in memory at a time.

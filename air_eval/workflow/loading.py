@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from air_eval.analysis.metrics import find_metric, is_metric, metric_names
+from air_eval.analysis.metrics import STEP_METRICS, find_metric, is_metric, metric_names, of_whole_maps
 from air_eval.analysis.results import Frames, Results, StepIndex, spread
 from air_eval.errors import AirError
 from air_eval.ragged import owners_of
@@ -16,6 +16,7 @@ from air_eval.reporting.escape import without_folders
 from air_eval.steps.ids import few
 from air_eval.study.decomposition_files import QUESTIONS, STEPS
 from air_eval.study.study import Study
+from air_eval.workflow.adding import HOW_TO_GET_STEP_MAPS
 from air_eval.workflow.checks import checked_info
 from air_eval.workflow.default_baselines import default_baselines
 
@@ -58,7 +59,8 @@ def load_source(study: Study, index: StepIndex, name: str) -> Results:
 
 
 def _metrics(study: Study) -> list[str]:
-    return [metric for record in study.sources.values() for metric in record.metrics if is_metric(metric)]
+    """Those that the default baselines are scored with."""
+    return of_whole_maps(filter(is_metric, (m for record in study.sources.values() for m in record.metrics)))
 
 
 def load_frames(study: Study, index: StepIndex, source: Results) -> Frames:
@@ -130,13 +132,18 @@ def require_sources(study: Study) -> None:
 
 
 def require_metric(study: Study, metric: str, names: list[str]) -> list[str]:
-    """Those of the sources that have the metric, of which there must be one. Default baselines have all."""
+    """Those of the sources that have the metric, of which there must be one.
+
+    Default baselines have all that need no step maps.
+    """
     find_metric(metric)
     scored = [
         name
         for name in names
         if metric in ("air_e", *(study.sources[name].metrics if name in study.sources else _metrics(study)))
     ]
+    if names and not scored and metric in STEP_METRICS:
+        raise AirError(f"There are no step maps in {few(names)}. {HOW_TO_GET_STEP_MAPS}")
     if names and not scored:
         raise AirError(f'No {metric} was computed for {few(names)}. Score again with `metrics=["{metric}"]`.')
     return scored

@@ -4,15 +4,17 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
-from air_eval.analysis.metrics import metric_names
+from air_eval.analysis.metrics import STEP_METRICS, metric_names, of_whole_maps
 from air_eval.analysis.scoring import score_block
-from air_eval.attention.maps import Maps, SourceInfo
+from air_eval.analysis.step_maps import score_step_maps
+from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError, gathering_doubts, keep_doubts
 from air_eval.formats.arrays.base import as_array, from_mapping
 from air_eval.formats.features.store import is_feature_store, open_features
@@ -20,11 +22,13 @@ from air_eval.formats.files import PathLike, suffix
 from air_eval.ragged import owners_of, ranges
 from air_eval.sources import plain
 from air_eval.sources.boxes import BoxFile, Proposals, place_stacked, read_proposals
-from air_eval.sources.keyed import Request
-from air_eval.sources.layouts import as_grids, averaged
+from air_eval.sources.keyed import Request, StudySteps
+from air_eval.sources.layouts import as_grids, mean_maps
 from air_eval.sources.sides import parse_sides
 from air_eval.sources.source import Source
+from air_eval.sources.step_stacks import from_stacks, padded, parse_axes
 from air_eval.sources.sweeps import answers_of_each, source_names
+from air_eval.study.step_keys import steps_keys
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.adding import KEEP_MAPS_MB, Scored, add_sources, scorer_of, with_doubts
 from air_eval.workflow.attention_files import attention_files, read_attention
@@ -43,6 +47,7 @@ def score(
     name: str | None = None,
     boxes: Boxes | None = None,
     grid: tuple[int, int] | str | None = None,
+    frames: str | Sequence[str] | None = None,
     answers: Any = None,
     metrics: Sequence[str] = (),
     info: SourceInfo | None = None,
@@ -54,6 +59,8 @@ def score(
 
     `attention` is a file or folder, several of them, or `{question id: array or tensor}`. `boxes`
     makes the arrays weights on each image's proposals; `grid` gives the rows and columns of flat ones.
+    `frames="steps"` says that each array's first axis is the question's steps, which gives `own_step` and
+    `specificity`.
     `answers` is a file, a DataFrame or a mapping; for several files, a folder of files with their stems.
     `metrics` adds to AiR-E. `keep_maps` is how many megabytes of each source's maps the study keeps.
     `scheduler` is the address of a Dask scheduler.
@@ -62,7 +69,8 @@ def score(
     if boxes is not None and grid is not None:
         raise AirError("Give `boxes=` or `grid=`, not both.")
     proposals = None if boxes is None else proposal_reader(study, boxes)
-    request = Request(study.catalog, name, parse_sides(grid, "grid=", "stored"), proposals)
+    sides = parse_sides(grid, "grid=", "stored")
+    request = Request(study.catalog, study_steps(study), name, sides, proposals, parse_axes(frames))
     if not isinstance(attention, Mapping):
         given: list[Any] = list(attention) if isinstance(attention, list | tuple | Iterator) else [attention]
         if not all(isinstance(path, str | os.PathLike) for path in given):
@@ -82,6 +90,10 @@ def score(
         return add_sources(
             study, sources, metrics=metrics, replace=replace, keep_maps=keep_maps, cluster=cluster
         )
+
+
+def study_steps(study: Study) -> StudySteps:
+    return StudySteps(study.plan.step_counts, partial(steps_keys, study))
 
 
 def _with_findings(info: SourceInfo, found: SourceInfo) -> SourceInfo:
@@ -184,41 +196,55 @@ def score_maps(
     boxes: Any = None,
     *,
     grid: tuple[int, int] | str | None = None,
+    frames: str | Sequence[str] | None = None,
     metrics: Sequence[str] = (),
 ) -> "DataFrame":
     """Score one batch and store nothing, as a training loop would. Open the study once, beforehand.
 
     `maps` is an array or tensor of n grids, shaped as `score` takes each, or of (n, P) weights on (n, P, 4)
     `boxes`: x0, y0, x1, y1 in the scene's pixels or in 0–1. The rows follow the ids, which may repeat.
+    With `frames="steps"` the maps are (n, steps, H, W) or (n, steps, P), padded with zeros or NaN, or a list
+    of each question's own stack.
     """
     import pandas as pd
 
-    study, values = open_study(study), as_array(maps)
+    study, per_step = open_study(study), bool(parse_axes(frames))
+    values = as_array(padded(maps) if per_step and isinstance(maps, list | tuple) else maps)
     questions = study.codes(question_ids)
     ids, plan = [study.catalog.ids[question] for question in questions.tolist()], study.plan
     boxes = None if boxes is None else as_array(boxes)
-    fits = values.ndim >= 2 if boxes is None else values.ndim == 2 and boxes.shape == (*values.shape, 4)
+    counts, axis = plan.step_counts[questions], "steps, " * per_step
+    fits = values.ndim >= 2 + per_step
+    if boxes is not None:
+        fits = values.ndim == 2 + per_step and boxes.shape == (len(values), values.shape[-1], 4)
     if not fits or len(values) != len(ids) or not values.size or values.dtype.kind not in "fiub":
         n, given = len(ids), "" if boxes is None else f" and the boxes {boxes.shape}"
         raise AirError(
-            f"For {n} ids give ({n}, H, W) grids, or ({n}, P) weights with ({n}, P, 4) boxes. "
+            f"For {n} ids give ({n}, {axis}H, W) grids, or ({n}, {axis}P) weights with ({n}, P, 4) boxes. "
             f"The maps are {values.shape}{given}."
         )
     if boxes is None:
-        block = averaged(ids, as_grids(values, parse_sides(grid, "grid=", "stored"), ids), None, None)[0]
+        stacks, box_set = as_grids(values, parse_sides(grid, "grid=", "stored"), ids, framed=per_step), None
     else:
-        block = Maps(
-            ids, values, place_stacked(boxes, study.catalog.sizes[questions], ids), np.arange(len(ids))
-        )
-    names = metric_names(metrics)
-    scorer = scorer_of(study, names)
-    scores = score_block(
-        block, questions, plan, study.catalog.sizes, scorer.metrics, empty_is_flat=scorer.empty_is_flat
+        stacks, box_set = values.reshape(len(ids), -1, values.shape[-1]), np.arange(len(ids))
+        boxes = place_stacked(boxes, study.catalog.sizes[questions], ids)
+    block = (
+        from_stacks(ids, stacks, counts, boxes, box_set)
+        if per_step
+        else mean_maps(ids, stacks, boxes, box_set)
     )
-    counts = plan.step_counts[questions]
+    names = of_whole_maps(asked := metric_names(metrics))
+    if names != asked and not per_step:
+        raise AirError(
+            'own_step and specificity need a map for each step. Give those, with `frames="steps"`.'
+        )
+    scorer, sizes = scorer_of(study, names), study.catalog.sizes
+    scores = score_block(block, questions, plan, sizes, scorer.metrics, empty_is_flat=scorer.empty_is_flat)
     columns = {
         "question_id": np.array(ids, object)[owners_of(counts)],
         "step": ranges(0, counts),
         "operation": study.operation_column(plan.operations[plan.step_rows(questions)]),
-    }
-    return pd.DataFrame(columns | dict(zip(names, scores.values.T)), copy=False)
+    } | dict(zip(names, scores.values.T))
+    if per_step:
+        columns |= zip(STEP_METRICS, score_step_maps(block, questions, plan, sizes, scorer.metrics[:1]).own.T)
+    return pd.DataFrame(columns, copy=False)

@@ -1,7 +1,7 @@
 """Scoring one shard of a source, on a core here or on a worker elsewhere."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import length_hint
 
 import msgspec
@@ -9,6 +9,7 @@ import numpy as np
 
 from air_eval.analysis.metrics import Metric
 from air_eval.analysis.scoring import score_block
+from air_eval.analysis.step_maps import score_step_maps
 from air_eval.attention.maps import WHOLE, Maps
 from air_eval.formats import files
 from air_eval.parallel import in_parallel
@@ -17,6 +18,17 @@ from air_eval.sources.source import Shard
 from air_eval.steps.ids import UNKNOWN, Catalog
 from air_eval.steps.plan import Plan
 from air_eval.study.kept_maps import KeptBlock, PackedArray
+
+
+class ScoredSteps(msgspec.Struct):
+    """A block's `StepScores`, with the question and the step of each map."""
+
+    questions: PackedArray
+    steps: PackedArray
+    crossed: PackedArray
+    own: PackedArray
+    is_signed: PackedArray
+    kept: list[KeptBlock]
 
 
 class ScoredBlock(msgspec.Struct):
@@ -31,6 +43,7 @@ class ScoredBlock(msgspec.Struct):
     is_empty: PackedArray
     is_signed: PackedArray
     kept: KeptBlock | None
+    of_steps: ScoredSteps | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +90,7 @@ class Scorer:
                     self.metrics,
                     empty_is_flat=self.empty_is_flat,
                 )
+                of_steps = maps.of_steps and self._of_steps(maps, questions, keep_maps)
             # The proposals baseline needs every question's boxes.
             is_kept = keep_maps or (maps.boxes is not None and maps.frame == WHOLE)
             blocks.append(
@@ -90,9 +104,21 @@ class Scorer:
                     is_empty=PackedArray.of(scores.is_empty),
                     is_signed=PackedArray.of(scores.is_signed),
                     kept=KeptBlock.of(maps, questions) if is_kept and len(known) else None,
+                    of_steps=of_steps,
                 )
             )
         return msgspec.msgpack.encode(blocks)
+
+    def _of_steps(self, maps: Maps, questions: np.ndarray, keep_maps: bool) -> ScoredSteps:
+        scores = score_step_maps(maps, questions, self.plan, self.catalog.sizes, self.metrics)
+        asked, steps, kept = questions[scores.maps.owners], scores.maps.steps, []
+        if keep_maps:
+            block = replace(maps, of_steps=scores.maps).step_block()
+            for step in np.unique(steps).tolist():
+                rows = np.flatnonzero(steps == step)
+                kept.append(KeptBlock.of(replace(block.take(rows), step=step), asked[rows]))
+        arrays = asked, steps, scores.crossed, scores.own, scores.is_signed
+        return ScoredSteps(*map(PackedArray.of, arrays), kept=kept)
 
 
 def score_here(

@@ -13,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from air_eval.analysis.metrics import STEP_METRICS
 from air_eval.attention.maps import WHOLE
 from air_eval.columns import as_table, labels, texts, to_arrow
 from air_eval.errors import AirError
 from air_eval.grading.performance import Answers
 from air_eval.ragged import ranges
-from air_eval.sources.source import NOT_IN_STUDY, Source
+from air_eval.sources.source import NOT_IN_STUDY, OTHER_STEPS, Source
 from air_eval.steps.ids import Catalog
 from air_eval.steps.plan import Plan
 from air_eval.study.kept_maps import KeptBlock, PackedArray, append_block
@@ -27,12 +28,14 @@ from air_eval.study.source_files import (
     ANSWERS,
     DIGEST_KEY,
     FRAMES,
+    STEP_MAPS,
     maps_file,
     proposals_file,
     scores_file,
+    step_maps_file,
     table_file,
 )
-from air_eval.workflow.shards import ScoredBlock
+from air_eval.workflow.shards import ScoredBlock, ScoredSteps
 
 NO_MAP = "questions of the study with no map"
 _ONLY_FRAMES = "questions with frames but no whole map"
@@ -63,6 +66,9 @@ class Tally:
         self.values = np.full((len(plan.operations), metrics), np.nan)
         self.has_map, self.is_empty, self.is_signed = np.zeros((3, len(plan.step_counts)), bool)
         self.unknown = 0
+        self.of_steps: np.ndarray | None = None
+        """(steps, 2) `STEP_METRICS`, for a source that gives step maps, even if none of them counts."""
+        self.has_step_map = np.zeros(len(plan.operations), bool)
 
     def add(self, block: ScoredBlock) -> None:
         questions, values = block.questions.unpack(), block.values.unpack()
@@ -80,6 +86,34 @@ class Tally:
         self.has_map[questions] = True
         self.is_signed[questions] |= block.is_signed.unpack()
         self.unknown += block.unknown
+        if own_maps := block.of_steps:
+            if self.of_steps is None:
+                self.of_steps = np.full((len(self.values), len(STEP_METRICS)), np.nan)
+            self.of_steps[rows] = own_maps.own.unpack()
+            firsts = self._plan.offsets["step_counts"][own_maps.questions.unpack()]
+            self.has_step_map[firsts + own_maps.steps.unpack()] = True
+
+    def step_columns(self) -> dict[str, np.ndarray]:
+        """The values of `STEP_METRICS`, if any step has a map."""
+        return (
+            {}
+            if self.of_steps is None or not self.has_step_map.any()
+            else dict(zip(STEP_METRICS, self.of_steps.T))
+        )
+
+    def steps_left_out(self, made_for_others: int) -> dict[str, int]:
+        """Why steps of the scored questions lack a value of `STEP_METRICS`."""
+        if self.of_steps is None:
+            return {}
+        has_own, has_specificity = np.isfinite(self.of_steps.T)
+        without_map = self._plan.step_counts[self.has_map].sum() - self.has_step_map.sum() - made_for_others
+        return {
+            "steps with no map of their own, so no own_step": int(without_map),
+            "steps with a map but no region, so no own_step": int((self.has_step_map & ~has_own).sum()),
+            "steps with own_step but no specificity, as no step with other regions has a map": int(
+                (has_own & ~has_specificity).sum()
+            ),
+        }
 
     def absorb(self, other: "Tally") -> bool:
         """Take in another tally's questions, if the two agree on all that they share."""
@@ -118,8 +152,8 @@ class SourceWriter(ExitStack):
         self._shapes: set[tuple[int, ...]] = set()
 
     def keeps_maps(self) -> bool:
-        file = self._kept.get(maps_file(self._source.name))
-        return (file.tell() if file else 0) < self._maps_budget
+        names = maps_file(self._source.name), step_maps_file(self._source.name)
+        return sum(self._kept[name].tell() for name in names if name in self._kept) < self._maps_budget
 
     def add(self, block: ScoredBlock) -> None:
         questions = block.questions.unpack()
@@ -130,17 +164,28 @@ class SourceWriter(ExitStack):
             self._frames[block.frame] += len(questions)
             self._has_frame[questions] = True
             self.has_signed_frame[questions] |= block.is_signed.unpack()
-            columns = self._step_columns(questions)
-            columns["frame"] = to_arrow(np.full(len(columns["step"]), block.frame, np.int16))
-            self._write(
-                table_file(self._source.name, FRAMES), columns | self._metric_columns(block.values.unpack())
-            )
+            self._write_frames(FRAMES, questions, np.full(len(questions), block.frame), block.values.unpack())
+        if block.of_steps:
+            self._add_step_maps(block.of_steps)
         if block.kept and self.keeps_maps():
             self._keep(maps_file(self._source.name), block.kept)
             self._has_kept_map[questions] |= block.frame == WHOLE
+            for kept in block.of_steps.kept if block.of_steps else ():
+                self._keep(step_maps_file(self._source.name), kept)
         elif block.kept and block.kept.boxes and block.frame == WHOLE:
             equal = PackedArray.of(np.ones(block.kept.values.shape, np.uint8))
             self._keep(proposals_file(self._source.name), msgspec.structs.replace(block.kept, values=equal))
+
+    def _add_step_maps(self, scored: ScoredSteps) -> None:
+        if len(questions := scored.questions.unpack()):
+            self.has_signed_frame[questions[scored.is_signed.unpack()]] = True
+            self._write_frames(STEP_MAPS, questions, scored.steps.unpack(), scored.crossed.unpack())
+
+    def _write_frames(self, key: str, questions: np.ndarray, frames: np.ndarray, values: np.ndarray) -> None:
+        """Each of some maps on every step of its question."""
+        frame = {"frame": to_arrow(np.repeat(frames.astype(np.int16), self._plan.step_counts[questions]))}
+        columns = self._step_columns(questions) | frame | self._metric_columns(values)
+        self._write(table_file(self._source.name, key), columns)
 
     def _keep(self, name: str, block: KeptBlock) -> None:
         if name not in self._kept:
@@ -159,12 +204,17 @@ class SourceWriter(ExitStack):
             "step": columns["step"],
             "operation": texts(self._plan.operation_names).take(to_arrow(self._plan.operations[rows])),
         }
-        scores = named | self._metric_columns(tally.values[rows]) | {"question": columns["question"]}
+        of_steps = {name: to_arrow(values[rows]) for name, values in tally.step_columns().items()}
+        scores = (
+            named | self._metric_columns(tally.values[rows]) | of_steps | {"question": columns["question"]}
+        )
         self._write(scores_file(source.name), scores)
-        for key, table in source.extras.items():
-            self._write(table_file(source.name, key), dict(zip(table.column_names, table.columns)))
+        for key, parts in source.extras.items():
+            for table in [parts] if isinstance(parts, pa.Table) else parts:
+                self._write(table_file(source.name, key), dict(zip(table.column_names, table.columns)))
 
         left_out = left_out + Counter(source.left_out)
+        left_out.update(tally.steps_left_out(left_out[OTHER_STEPS]))
         left_out[NOT_IN_STUDY] += tally.unknown
         left_out[_ONLY_FRAMES] = int((self._has_frame & ~tally.has_map).sum())
         for frame, label in enumerate(source.info.frame_labels if source.info.frame_kind == "time" else ()):
@@ -184,8 +234,9 @@ class SourceWriter(ExitStack):
             graded=len(correct),
             accuracy=float(np.mean(correct)) if len(correct) else None,
             read_as="" if source.info.kind == "baseline" else _describe(self._shapes),
-            metrics=tuple(self._metrics[1:]),
+            metrics=(*self._metrics[1:], *of_steps),
             frames=max(self._frames, default=-1) + 1,
+            step_maps=int(tally.has_step_map.sum()),
             uses_boxes=any(len(shape) == 1 for shape in self._shapes),
             maps_kept=int(self._has_kept_map.sum()),
             files=(*self._writers, *self._kept),

@@ -12,7 +12,9 @@ from air_cli.study import StudyFolder
 
 app = typer.Typer()
 
-Metric = Annotated[str, typer.Option(help="air_e, or a metric that was scored, such as mass or pointing@15.")]
+Metric = Annotated[
+    str, typer.Option(help="air_e, own_step, specificity, or a metric that was scored, such as mass.")
+]
 Seed = Annotated[int, typer.Option(min=0, help="Of the resamples behind the intervals.")]
 
 

@@ -116,6 +116,10 @@ def score(
         str | None,
         typer.Option(metavar="HxW|stored", help="Rows and columns, where the shape does not tell."),
     ] = None,
+    frames: Annotated[
+        str | None,
+        typer.Option(metavar="steps", help="What each array's first axis is. `steps`: a map for each step."),
+    ] = None,
     answers: Annotated[
         Path | None, typer.Option(help="Its answers or probabilities; for a sweep, a folder of them.")
     ] = None,
@@ -141,13 +145,15 @@ def score(
     box_file = boxes and air_eval.BoxFile(boxes, box_format, box_size)
     shared: dict[str, Any] = {"name": name, "boxes": box_file, "metrics": metric or (), "replace": replace}
     if baseline:
-        if attention or answers or grid or scheduler:
-            raise air_eval.AirError("A --baseline takes no attention file, --answers, --grid or --scheduler.")
+        if attention or answers or grid or frames or scheduler:
+            raise air_eval.AirError(
+                "A --baseline takes no attention file, --answers, --grid, --frames or --scheduler."
+            )
         scored = air_eval.score_baseline(study, baseline, source=source, seed=seed, **shared)
     elif source:
         raise air_eval.AirError("--source goes with --baseline. To name a source, give --name.")
     else:
-        shared |= {"grid": grid, "answers": answers, "keep_maps": keep_maps}
+        shared |= {"grid": grid, "frames": frames, "answers": answers, "keep_maps": keep_maps}
         scored = air_eval.score(study, attention or [], scheduler=scheduler, **shared)
     print_scored(scored, as_json)
 
@@ -209,6 +215,11 @@ def print_scored(scored: "Scored", as_json: bool) -> None:
         shape = f" as {record.read_as}" if record.read_as else ""
         frames = f", in {record.frames} frames" if record.frames else ""
         print(f"{record.name}: {record.scored:,} questions scored{shape}{frames}.")
+        if record.step_maps:
+            print(
+                f"{record.step_maps:,} steps have a map of their own. "
+                "Compare own_step with air_e_on_own_steps, which is on the same steps."
+            )
         if record.graded and record.all_were_right is None:
             print(f"Accuracy on the {record.graded:,} that have an answer: {record.accuracy:.3f}.")
         if record.answered and record.performance == "probability":

@@ -17,6 +17,7 @@ from air_eval.sources.keyed import Request
 from air_eval.workflow.adding import add_sources
 from air_eval.workflow.attention_files import read_attention
 from air_eval.workflow.cluster import Cluster
+from air_eval.workflow.score import study_steps
 from tests.core.samples import random_world
 
 
@@ -79,7 +80,7 @@ def kill_the_worker_once(marker, shard):
 
 def test_a_killed_worker_loses_nothing(scheduler, job, tmp_path):
     study, path = job
-    (source,) = read_attention(path, Request(study.catalog))
+    (source,) = read_attention(path, Request(study.catalog, study_steps(study)))
     shards = list(source.shards)
     shards[3] = partial(kill_the_worker_once, tmp_path / "killed", shards[3])
     with Cluster(scheduler, study) as cluster:

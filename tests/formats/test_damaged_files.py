@@ -10,6 +10,7 @@ import air_eval
 from air_eval import AirError
 from air_eval.sources.keyed import Request
 from air_eval.workflow.attention_files import read_attention
+from air_eval.workflow.score import study_steps
 from tests.core.samples import QUESTIONS, SCENES
 from tests.core.test_attention_files import WRITERS
 
@@ -32,7 +33,7 @@ def test_a_changed_byte(study, tmp_path, name):
     for position in [0, *rng.integers(-200, 200, 60) % len(whole)]:
         file.write_bytes(whole[:position] + rng.bytes(1) + whole[position + 1 :])
         try:
-            for shard in read_attention(path, Request(study.catalog))[0].shards:
+            for shard in read_attention(path, Request(study.catalog, study_steps(study)))[0].shards:
                 shard()
         except AirError as error:
             refusals.append(str(error))

@@ -1,0 +1,80 @@
+"""Arrays whose first axis is the question's steps, whether cut to their number or padded beyond it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from air_eval.attention.maps import Maps, StepMaps
+from air_eval.errors import AirError
+from air_eval.formats.arrays.base import as_array
+from air_eval.sources.layouts import mean_maps
+
+STEPS = "steps"
+Axes = tuple[str, ...]
+"""The names of the axes that come before a map's own. Empty where the user has named none."""
+
+
+def parse_axes(frames: Any) -> Axes:
+    """From `frames=`: names in a sequence, or in one text with commas between them."""
+    if frames is None:
+        return ()
+    names = frames if isinstance(frames, list | tuple) else str(frames).split(",")
+    if (axes := tuple(str(name).strip().casefold() for name in names)) != (STEPS,):
+        raise AirError(
+            f'`frames=` is {frames!r}. Give `frames="steps"` for a map for each step; '
+            "other frames need no name."
+        )
+    return axes
+
+
+def padded(stacks: Sequence[Any]) -> list[np.ndarray]:
+    """Each question's stack, filled up with empty maps to the length of the longest."""
+    arrays = [np.atleast_1d(as_array(stack)) for stack in stacks]
+    most = max(map(len, arrays), default=0)
+    return [np.concatenate([own, np.zeros((most - len(own), *own.shape[1:]), own.dtype)]) for own in arrays]
+
+
+def holds_attention(maps: np.ndarray, leading: int) -> np.ndarray:
+    """For each map along so many leading axes. One that is all zero or all NaN stands for no map."""
+    cells = maps.reshape(*maps.shape[:leading], -1) if maps.size else maps.reshape(*maps.shape[:leading], 1)
+    holds = cells.any(axis=-1)
+    suspects = np.isnan(cells[..., 0])
+    holds[suspects] = ~np.isnan(cells[suspects]).all(axis=-1)
+    return holds
+
+
+def from_stacks(
+    ids: list[str],
+    stacks: np.ndarray,
+    step_counts: np.ndarray,
+    boxes: np.ndarray | None = None,
+    box_set: np.ndarray | None = None,
+) -> Maps:
+    """From (n, slots, …) maps. A question's whole map is the mean of those that it has."""
+    has_map = holds_attention(stacks, 2)
+    _require_fit(ids, has_map, step_counts)
+    owners, steps = np.nonzero(has_map)
+    of_steps = StepMaps(owners, steps, stacks[has_map])
+    counts, means = has_map.sum(axis=1), np.zeros((len(ids), *stacks.shape[2:]))
+    for count in np.unique(counts[counts > 0]).tolist():
+        rows = np.flatnonzero(counts == count)
+        own = of_steps.values if len(rows) == len(ids) else of_steps.values[counts[owners] == count]
+        sets = None if box_set is None else box_set[rows]
+        means[rows] = mean_maps([], own.reshape(len(rows), count, *own.shape[1:]), boxes, sets).values
+    return Maps(ids, means, boxes, box_set, of_steps=of_steps)
+
+
+def _require_fit(ids: Sequence[str], has_map: np.ndarray, step_counts: np.ndarray) -> None:
+    slots = has_map.shape[1]
+    surplus = (has_map & (np.arange(slots) >= step_counts[:, None])).any(axis=1)
+    if (misfits := surplus | (step_counts > slots)).any():
+        row = int(misfits.argmax())
+        mend = (
+            "Padding must come last, and be" if surplus[row] else "For a step without a map, give one that is"
+        )
+        raise AirError(
+            f"question {ids[row]!r} has {step_counts[row]} steps in the study, and its array has maps for "
+            f"{slots}.\n{mend} all zero or all NaN. If the maps are for steps of the model's own, leave out "
+            "`frames=`."
+        )
