@@ -32,8 +32,10 @@ class Source:
     answers: Answers | None = None
     left_out: dict[str, int] = field(default_factory=dict)
     """What the reader passed over: counts by reason, such as `fixations off the image`."""
-    extras: dict[str, pa.Table | Iterable[pa.Table]] = field(default_factory=dict)
-    """Tables to keep with the source, such as `fixations`. A large one may come in parts."""
+    extras: dict[str, pa.Table] = field(default_factory=dict)
+    """Tables to keep with the source, such as `fixations`."""
+    streamed: Iterable[tuple[str, pa.Table]] = ()
+    """More such tables, in parts, each with its table's key. They are taken once the maps are scored."""
     siblings: tuple[str, ...] = ()
     """The names of all sources that its file could give. Those that it no longer gives are outdated."""
     replies: Sequence[Callable[[], dict[str, Passage]]] = ()

@@ -38,7 +38,7 @@ def padded(stacks: Sequence[Any]) -> list[np.ndarray]:
 def holds_attention(maps: np.ndarray, leading: int) -> np.ndarray:
     """For each map along so many leading axes. One that is all zero or all NaN stands for no map."""
     cells = maps.reshape(*maps.shape[:leading], -1) if maps.size else maps.reshape(*maps.shape[:leading], 1)
-    holds = cells.any(axis=-1)
+    holds = np.asarray(cells.any(axis=-1))
     suspects = np.isnan(cells[..., 0])
     holds[suspects] = ~np.isnan(cells[suspects]).all(axis=-1)
     return holds

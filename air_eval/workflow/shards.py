@@ -23,12 +23,12 @@ from air_eval.study.kept_maps import KeptBlock, PackedArray
 class ScoredSteps(msgspec.Struct):
     """A block's `StepScores`, with the question and the step of each map."""
 
+    kept: list[KeptBlock]
     questions: PackedArray
     steps: PackedArray
     crossed: PackedArray
     own: PackedArray
     is_signed: PackedArray
-    kept: list[KeptBlock]
 
 
 class ScoredBlock(msgspec.Struct):
@@ -90,7 +90,7 @@ class Scorer:
                     self.metrics,
                     empty_is_flat=self.empty_is_flat,
                 )
-                of_steps = maps.of_steps and self._of_steps(maps, questions, keep_maps)
+                of_steps = self._of_steps(maps, questions, keep_maps) if maps.of_steps else None
             # The proposals baseline needs every question's boxes.
             is_kept = keep_maps or (maps.boxes is not None and maps.frame == WHOLE)
             blocks.append(
@@ -118,7 +118,7 @@ class Scorer:
                 rows = np.flatnonzero(steps == step)
                 kept.append(KeptBlock.of(replace(block.take(rows), step=step), asked[rows]))
         arrays = asked, steps, scores.crossed, scores.own, scores.is_signed
-        return ScoredSteps(*map(PackedArray.of, arrays), kept=kept)
+        return ScoredSteps(kept, *map(PackedArray.of, arrays))
 
 
 def score_here(

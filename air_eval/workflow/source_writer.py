@@ -4,6 +4,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from math import prod
 from pathlib import Path
 from typing import IO
@@ -39,6 +40,7 @@ from air_eval.workflow.shards import ScoredBlock, ScoredSteps
 
 NO_MAP = "questions of the study with no map"
 _ONLY_FRAMES = "questions with frames but no whole map"
+_REPEATING = ("step", "frame", "operation", "prediction", "subject", "word_text", "object")
 _WHY_NO_MAP = (
     *("questions without both kinds of answer", "questions with no fixation"),
     *("questions whose image has no boxes", _ONLY_FRAMES),
@@ -209,9 +211,8 @@ class SourceWriter(ExitStack):
             named | self._metric_columns(tally.values[rows]) | of_steps | {"question": columns["question"]}
         )
         self._write(scores_file(source.name), scores)
-        for key, parts in source.extras.items():
-            for table in [parts] if isinstance(parts, pa.Table) else parts:
-                self._write(table_file(source.name, key), dict(zip(table.column_names, table.columns)))
+        for key, table in chain(source.extras.items(), source.streamed):
+            self._write(table_file(source.name, key), dict(zip(table.column_names, table.columns)))
 
         left_out = left_out + Counter(source.left_out)
         left_out.update(tally.steps_left_out(left_out[OTHER_STEPS]))
@@ -275,7 +276,7 @@ class SourceWriter(ExitStack):
     def _write(self, name: str, columns: dict[str, pa.Array]) -> None:
         table = as_table(columns).replace_schema_metadata({DIGEST_KEY: self._digest})
         if name not in self._writers:
-            repeating = [c for c in columns if c in ("step", "frame", "operation", "prediction", "subject")]
+            repeating = [column for column in columns if column in _REPEATING]
             writer = pq.ParquetWriter(self._path_of(name), table.schema, use_dictionary=repeating)
             self._writers[name] = self.enter_context(writer)
         self._writers[name].write_table(table)
