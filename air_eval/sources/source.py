@@ -34,9 +34,9 @@ class Source:
     """What the reader passed over: counts by reason, such as `fixations off the image`."""
     extras: dict[str, pa.Table] = field(default_factory=dict)
     """Tables to keep with the source, such as `fixations`."""
-    streamed: Iterable[tuple[str, pa.Table]] = ()
-    """More such tables, in parts, each with its table's key. They are taken once the maps are scored."""
     siblings: tuple[str, ...] = ()
     """The names of all sources that its file could give. Those that it no longer gives are outdated."""
     replies: Sequence[Callable[[], dict[str, Passage]]] = ()
     """Each loads some megabytes of what the model wrote, by question id."""
+    streamed: Iterable[tuple[str, pa.Table]] = ()
+    """Tables as `extras`, but in parts, each with its table's key. Taken once the maps are scored."""
