@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from air_eval.datasets.registry import LeftOut
+from air_eval.datasets.registry import DATASETS, LeftOut
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike, read_json
 from air_eval.steps.question import Question, Region, Rle, Step
@@ -59,6 +59,8 @@ def read(questions: PathLike) -> Iterator[Question | LeftOut]:
     if strays := len(content.annotations) - sum(map(len, on_image.values())):
         log.warning(f"{questions}: {strays:,} annotations are left out, as `images` lacks their image.")
 
+    vocabulary = tuple(sorted(set(names.values())))
+    conventions = msgspec.structs.replace(DATASETS.find("coco").conventions, vocabulary=vocabulary)
     as_boxes = 0
     for image in content.images:
         regions = defaultdict(list)
@@ -77,6 +79,7 @@ def read(questions: PathLike) -> Iterator[Question | LeftOut]:
             width=round(image.width) if image.width else None,
             height=round(image.height) if image.height else None,
             tags={"type": _type(len(regions))},
+            conventions=conventions,
         )
     if as_boxes:
         log.warning(f"{questions}: {as_boxes:,} annotations have no mask, so their boxes are used.")

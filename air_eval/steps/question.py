@@ -77,6 +77,8 @@ class Conventions(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
     zero_map_is_flat: bool = False
     """A map that is zero everywhere scores as a flat one does. If false, it has no score."""
     synthetic: bool = False
+    vocabulary: tuple[str, ...] = ()
+    """Kinds of object that are all annotated: an image holds one only if a step has it as its `category`."""
 
 
 class Question(msgspec.Struct, omit_defaults=True):

@@ -55,7 +55,8 @@ class Digest:
             self._columns[name].update(content)
 
     def of(self, operations: Sequence[str], conventions: Conventions) -> str:
-        rules = msgspec.json.encode([operations, msgspec.structs.replace(conventions, synthetic=False)])
+        scored_by = msgspec.structs.replace(conventions, synthetic=False, vocabulary=())
+        rules = msgspec.json.encode([operations, scored_by])
         parts = [digest.digest() for _, digest in sorted(self._columns.items())]
         return hashlib.sha256(b"".join([rules, *parts])).hexdigest()[:16]
 
