@@ -1,22 +1,28 @@
 """A checkpoint's attention on a study's questions, as one file for `score`."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace as with_fields
+from functools import cache
 
 import numpy as np
 
 from air_eval.attention.maps import SourceInfo
-from air_eval.errors import AirError, gathering_doubts
+from air_eval.datasets.gqa.programs import OPERATIONS
+from air_eval.errors import AirError, gathering_doubts, log
 from air_eval.formats.bundle import Attended, WrittenBundle, write_bundle
 from air_eval.formats.features.store import open_features
 from air_eval.formats.files import PathLike
 from air_eval.grading.performance import mean_credit
+from air_eval.models.batch import Output
 from air_eval.models.checkpoint import Checkpoint, load_checkpoint
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.studies import pixel_dataset, study_dataset
 from air_eval.models.inference import BATCH_SIZE, Inferred, infer, probabilities
 from air_eval.progress import track
 from air_eval.runtime.outputs import bundle_path
+from air_eval.study.step_keys import steps_keys
 from air_eval.study.study import Study, StudyLike, open_study
 
 
@@ -36,6 +42,7 @@ def attend_checkpoint(
 
     `features` defaults to the store that the model was trained on, if the study is of the same data set. A
     model of SHAPES reads the study's pictures instead. `limit` takes the first questions only.
+    AiR-M's frames are also step maps, for each question whose operations it predicts as the study has them.
     """
     out = bundle_path(out, replace)
     if limit is not None and limit < 1:
@@ -49,6 +56,8 @@ def attend_checkpoint(
     beyond = 0 if limit is None else max(0, len(study.catalog.ids) - limit)
     left_out = data.left_out | ({"beyond the limit": beyond} if beyond else {})
     codes, predictions = data.right_codes(card.answers), [""] * len(data)
+    follows: Counter[bool] = Counter()
+    keys = cache(lambda: steps_keys(study, data.question_ids))
 
     def records() -> Iterator[Attended]:
         for result in batches if quiet else track(batches, "Attending", math.ceil(len(data) / batch_size)):
@@ -56,9 +65,14 @@ def attend_checkpoint(
                 raise AirError(
                     f"{loaded.path}: {card.model} has no attention. `air_eval.predict()` gives its answers."
                 )
-            for row, record in zip(result[0], _records(result, data, card.answers, codes)):
+            agree = _follows_the_study(result[2], study, [data.question_ids[row] for row in result[0]])
+            follows.update(agree)
+            for at, (row, record) in enumerate(zip(result[0], _records(result, data, card.answers, codes))):
                 predictions[row] = record.answer or ""
-                yield record
+                if agree and agree[at] and record.frames is not None:
+                    yield with_fields(record, steps=list(record.frames), steps_key=keys()[row])
+                else:
+                    yield record
 
     settings = {"model": card.model, "preset": card.preset, "seed": card.seed, "epochs": card.epochs_trained}
     info = SourceInfo(
@@ -68,6 +82,11 @@ def attend_checkpoint(
         warnings=(*doubts, *misfits),
     )
     write_bundle(out, records(), info)
+    if follows[False] and not quiet:
+        log.warning(
+            f"{loaded.path}: predicts other operations than the study has for {follows[False]:,} of "
+            f"{follows.total():,} questions. Those have frames, but no step maps."
+        )
     return WrittenBundle(out, len(data), mean_credit(data.credit(predictions)), left_out)
 
 
@@ -77,6 +96,22 @@ def _dataset(loaded: Checkpoint, study: Study, features: PathLike | None, ids: l
     if loaded.card.feature_kind != "pixels":
         raise AirError(f"{loaded.path}: does not say where its features are. Give `features=`.")
     return pixel_dataset(study, ids)
+
+
+def _follows_the_study(output: Output, study: Study, ids: list[str]) -> list[bool]:
+    """Whether each question's predicted operations are its steps'. Empty unless each has a frame.
+
+    A model that reasons another way may select another object first, so a shared beginning is not enough.
+    """
+    if output.operations is None or output.frames is None or output.frame_counts is None:
+        return []
+    plan, names = study.plan.take(study.codes(ids)), (None, *OPERATIONS)
+    wanted = np.split(np.array(plan.operation_names)[plan.operations], plan.step_counts.cumsum()[:-1])
+    predicted = zip(output.operations.argmax(-1).tolist(), output.frame_counts.tolist())
+    return [
+        [names[code] for code in own[:count]] == steps.tolist()
+        for (own, count), steps in zip(predicted, wanted)
+    ]
 
 
 def _records(

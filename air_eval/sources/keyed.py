@@ -14,7 +14,7 @@ from air_eval.formats.arrays.base import Arrays, Indexed, Loader, stacks
 from air_eval.sources.boxes import Proposals
 from air_eval.sources.layouts import Grid, as_grids, as_weights, averaged
 from air_eval.sources.source import NOT_IN_STUDY, Shard
-from air_eval.sources.step_stacks import Axes, from_stacks
+from air_eval.sources.step_stacks import Axes, are_all_none, from_stacks
 from air_eval.steps.ids import UNKNOWN, Catalog
 
 Interpreter = Callable[[np.ndarray, list[str], np.ndarray], list[Maps]]
@@ -136,6 +136,8 @@ def _grids(
 ) -> list[Maps]:
     if step_counts is None:
         return averaged(ids, as_grids(values, grid, ids), None, None)
+    if are_all_none(values):
+        return []
     return [from_stacks(ids, as_grids(values, grid, ids, framed=True), step_counts[rows])]
 
 
@@ -147,6 +149,8 @@ def _weights(
     ids: list[str],
     rows: np.ndarray,
 ) -> list[Maps]:
+    if step_counts is not None and are_all_none(values):
+        return []
     used, box_set = np.unique(box_set[rows], return_inverse=True)
     boxes = proposals.boxes[used]
     weights = as_weights(values, proposals.counts[used][box_set], boxes[box_set], ids)

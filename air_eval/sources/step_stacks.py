@@ -28,9 +28,19 @@ def parse_axes(frames: Any) -> Axes:
     return axes
 
 
-def padded(stacks: Sequence[Any]) -> list[np.ndarray]:
+def are_all_none(values: np.ndarray) -> bool:
+    """Lists that hold no map, and so do not even tell a map's shape."""
+    return values.dtype == object and all(one is None for one in values.flat)
+
+
+def padded(stacks: Sequence[Any], ids: Sequence[str], step_counts: np.ndarray) -> list[np.ndarray]:
     """Each question's stack, filled up with empty maps to the length of the longest."""
     arrays = [np.atleast_1d(as_array(stack)) for stack in stacks]
+    shape = next((own.shape[1:] for own in arrays if not are_all_none(own)), ())
+    arrays = [np.zeros((len(own), *shape)) if are_all_none(own) else own for own in arrays]
+    for question_id, own, count in zip(ids, arrays, step_counts.tolist()):
+        if len(own) < count:
+            raise _misfit(question_id, count, len(own))
     most = max(map(len, arrays), default=0)
     return [np.concatenate([own, np.zeros((most - len(own), *own.shape[1:]), own.dtype)]) for own in arrays]
 
@@ -70,11 +80,14 @@ def _require_fit(ids: Sequence[str], has_map: np.ndarray, step_counts: np.ndarra
     surplus = (has_map & (np.arange(slots) >= step_counts[:, None])).any(axis=1)
     if (misfits := surplus | (step_counts > slots)).any():
         row = int(misfits.argmax())
-        mend = (
-            "Padding must come last, and be" if surplus[row] else "For a step without a map, give one that is"
-        )
-        raise AirError(
-            f"question {ids[row]!r} has {step_counts[row]} steps in the study, and its array has maps for "
-            f"{slots}.\n{mend} all zero or all NaN. If the maps are for steps of the model's own, leave out "
-            "`frames=`."
-        )
+        raise _misfit(ids[row], step_counts[row], slots)
+
+
+def _misfit(question_id: str, steps: int, maps: int) -> AirError:
+    mend = (
+        "Padding must come last, and be" if maps > steps else "For a step that has none, give a map that is"
+    )
+    return AirError(
+        f"the steps of question {question_id!r} number {steps} in the study, and {maps} in its array.\n"
+        f"{mend} all zero or all NaN. If the steps are the model's own, leave out `frames=`."
+    )

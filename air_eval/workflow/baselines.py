@@ -8,10 +8,11 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from air_eval.analysis.shuffling import partners_elsewhere
 from air_eval.attention.field import areas
-from air_eval.attention.maps import Maps, SourceInfo
+from air_eval.attention.maps import Maps, SourceInfo, StepMaps
 from air_eval.errors import AirError, MapDoubt, doubt, gathering_doubts
-from air_eval.ragged import offsets_of, ranges, reduce_rows
+from air_eval.ragged import offsets_of, owners_of, ranges, reduce_rows
 from air_eval.sources.source import Shard, Source
 from air_eval.study.manifest import SourceRecord
 from air_eval.study.source_files import proposals_file
@@ -169,7 +170,7 @@ def _shuffled(study: Study, source: str, rng: np.random.Generator) -> Iterator[M
     Maps move among those of one shape, with equally many real boxes. A question that finds no
     other image among those is left out.
     """
-    alike = defaultdict(list)
+    alike, step_maps = defaultdict(list), _step_maps_by_shape(study, source)
     for maps in study.maps(source):
         if maps.boxes is None or maps.box_set is None:
             alike[maps.values.shape[1:], 0].append(maps)
@@ -177,19 +178,38 @@ def _shuffled(study: Study, source: str, rng: np.random.Generator) -> Iterator[M
         real = maps.boxes.shape[1] - (areas(maps.boxes) > 0)[:, ::-1].argmax(axis=1)[maps.box_set]
         for count in np.unique(real).tolist():
             alike[maps.values.shape[1:], count].append(maps.take(np.flatnonzero(real == count)))
-    for blocks in alike.values():
+    for (shape, _), blocks in alike.items():
         values = np.concatenate([maps.values for maps in blocks])
-        images = study.catalog.images[study.codes(i for maps in blocks for i in maps.question_ids)]
-        # In an order that keeps each image's questions together, a turn by the largest group leaves it.
-        order = np.lexsort((rng.random(len(images)), rng.permutation(images.max() + 1)[images]))
-        donors = np.empty_like(order)
-        donors[order] = np.roll(order, np.bincount(images).max())
+        questions = study.codes(i for maps in blocks for i in maps.question_ids)
+        images = study.catalog.images[questions]
+        donors = partners_elsewhere(images, rng)
         starts = offsets_of(np.array([len(maps.values) for maps in blocks]))
         for maps, start in zip(blocks, starts.tolist()):
             own = slice(start, start + len(maps.values))
             moved = np.flatnonzero(images[donors[own]] != images[own])
             if len(moved):
-                yield with_fields(maps, values=values[donors[own]]).take(moved)
+                kept = step_maps.get(shape)
+                of_steps = kept and _handed_over(kept, questions[donors[own]], questions[own])
+                yield with_fields(maps, values=values[donors[own]], of_steps=of_steps).take(moved)
+
+
+def _step_maps_by_shape(study: Study, source: str) -> dict[tuple[int, ...], StepMaps]:
+    """A source's kept step maps, whose owners are rows of the study."""
+    alike = defaultdict(list)
+    for maps in study.step_maps(source):
+        owners = study.codes(maps.question_ids)
+        alike[maps.values.shape[1:]].append((owners, np.full(len(owners), maps.step), maps.values))
+    joined = {shape: StepMaps(*map(np.concatenate, zip(*parts))) for shape, parts in alike.items()}
+    return {shape: own.take(np.lexsort((own.steps, own.owners))) for shape, own in joined.items()}
+
+
+def _handed_over(kept: StepMaps, donors: np.ndarray, takers: np.ndarray) -> StepMaps:
+    """The steps that had a map take their donor's step maps in order, starting over where those run out."""
+    (given, stops), (taken, ends) = (np.searchsorted(kept.owners, [own, own + 1]) for own in (donors, takers))
+    counts = np.where(stops > given, ends - taken, 0)
+    owners, places = owners_of(counts), ranges(0, counts)
+    values = kept.values[given[owners] + places % (stops - given)[owners]]
+    return StepMaps(owners, kept.steps[taken[owners] + places], values)
 
 
 def _oracle(study: Study) -> Iterator[Maps]:

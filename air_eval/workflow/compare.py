@@ -42,6 +42,8 @@ def compare(
     table = summaries.difference(pair[0], pair[1], metric)
     if not table.loc[ALL, "n"]:
         why = " ".join(undefined) or "Score both on the same questions."
+        if metric == "specificity":
+            why += " Specificity needs maps for two steps that share no region."
         raise AirError(f"{first!r} and {second!r} share no step with a score. {why}")
     warnings = warning_notes(pair)
     for note in undefined + warnings:

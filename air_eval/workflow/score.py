@@ -209,11 +209,11 @@ def score_maps(
     import pandas as pd
 
     study, per_step = open_study(study), bool(parse_axes(frames))
-    values = as_array(padded(maps) if per_step and isinstance(maps, list | tuple) else maps)
     questions = study.codes(question_ids)
     ids, plan = [study.catalog.ids[question] for question in questions.tolist()], study.plan
     boxes = None if boxes is None else as_array(boxes)
     counts, axis = plan.step_counts[questions], "steps, " * per_step
+    values = as_array(padded(maps, ids, counts) if per_step and isinstance(maps, list | tuple) else maps)
     fits = values.ndim >= 2 + per_step
     if boxes is not None:
         fits = values.ndim == 2 + per_step and boxes.shape == (len(values), values.shape[-1], 4)

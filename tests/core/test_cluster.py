@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 from distributed import LocalCluster
+from pandas.testing import assert_frame_equal
 
 import air_eval
 from air_eval.formats.arrays import base
@@ -44,6 +45,23 @@ def job(tmp_path, monkeypatch, caplog):
 def assert_equals_local(study):
     assert study.scores("m").equals(study.scores("local"))
     assert study.frame_scores("m").equals(study.frame_scores("local"))
+
+
+def test_step_maps_on_the_cluster(scheduler, job, tmp_path):
+    study, rng = job[0], np.random.default_rng(0)
+    maps = {i: rng.random((count, 5, 6)) for i, count in zip(study.catalog.ids, study.plan.step_counts)}
+    np.savez(tmp_path / "stacks.npz", **maps)
+    records = [air_eval.Attended(i, own.mean(axis=0), steps=list(own)) for i, own in maps.items()]
+    air_eval.write_bundle(tmp_path / "bundle.npz", records)
+    air_eval.score(study, tmp_path / "stacks.npz", frames="steps", name="local", replace=True)
+    for name, frames in (("stacks", "steps"), ("bundle", None), ("stacks", "steps")):
+        (record,) = air_eval.score(
+            study, tmp_path / f"{name}.npz", frames=frames, scheduler=scheduler
+        ).sources
+        assert_frame_equal(study.scores(name), study.scores("local"), atol=1e-5)
+        assert (
+            sum(len(block.values) for block in study.step_maps(name)) == record.step_maps == len(study.steps)
+        )
 
 
 def test_results_equal_the_local_run_and_a_rerun_skips_finished_shards(scheduler, job, caplog):

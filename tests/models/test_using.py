@@ -97,6 +97,33 @@ def test_score_takes_what_attend_writes(world, study, tmp_path, model, kind, fra
     np.testing.assert_allclose(answers["performance"], right, atol=1e-5)
 
 
+@pytest.mark.parametrize("model", ["updown-air-m", "updown-air-m-single"])
+def test_air_m_has_step_maps_where_it_predicts_the_studys_operations(
+    world, training, tmp_path, model, caplog
+):
+    settings = {"epochs": 8, "batch_size": 16}
+    path = air.train(
+        model, training, tmp_path / "run", preset="small", settings=settings, quiet=True
+    ).checkpoint
+    study = air.decompose(None, world.questions("train"), world.scene_graphs("train"), synthetic=True)
+    (record,) = air.score(study, air.attend(path, study, tmp_path / "m.npz").path).sources
+    if model.endswith("single"):
+        assert not record.step_maps and "step maps" not in caplog.text
+        return
+    # The training set numbers the operations, in its own way to them.
+    agree = []
+    for rows, batch, output in infer(air.load_checkpoint(path), training):
+        _, wanted, _ = training.programs.take(rows, batch.per_question(batch.boxes))
+        for row, predicted, count, own in zip(
+            rows, output.operations.argmax(-1), output.frame_counts, wanted
+        ):
+            agree += [training.question_ids[row]] * (predicted[:count].tolist() == own[own > 0].tolist())
+    assert 0 < len(agree) < len(training) and f"for {len(training) - len(agree)} of" in caplog.text
+    scores, frames = study.scores("m").set_index("row"), study.frame_scores("m").query("frame == step")
+    expected = frames.set_index("row")["air_e"].reindex(scores.index).where(scores["question_id"].isin(agree))
+    np.testing.assert_allclose(scores["own_step"], expected, atol=1e-6)
+
+
 def test_predict_writes_the_submission_and_counts_what_it_cannot_answer(world, checkpoint, tmp_path):
     questions = json.loads(world.questions("val").read_text())
     unanswered, elsewhere, *known = questions

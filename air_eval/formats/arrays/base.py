@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from math import prod
+from types import NoneType
 from typing import Any, Protocol
 
 import numpy as np
@@ -66,9 +67,15 @@ def from_mapping(arrays: Mapping[Any, Any]) -> Indexed:
 
 
 def as_array(value: Any) -> np.ndarray:
-    """A NumPy array from an array, a nested list, or a tensor on any device."""
-    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
-        value = list(map(as_array, value))
+    """A NumPy array from an array, a nested list, or a tensor on any device.
+
+    None in a list of maps, as for a step that has none, becomes a map of NaN.
+    """
+    if isinstance(value, list | tuple):
+        first = first_given(value)
+        if hasattr(first, "detach") or (hasattr(first, "__len__") and NoneType in map(type, value)):
+            blank = np.full(as_array(first).shape, np.nan, np.float32)
+            value = [blank if part is None else as_array(part) for part in value]
     elif hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.element_size() < 4 else value
@@ -76,6 +83,14 @@ def as_array(value: Any) -> np.ndarray:
         return np.asarray(value)
     except ValueError as error:
         raise AirError("an array has rows of different lengths") from error
+
+
+def first_given(parts: Sequence[Any]) -> Any:
+    """The first that is not None."""
+    for part in parts:
+        if part is not None:
+            return part
+    return None
 
 
 def check_size(shape: Sequence[int]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from air_eval.formats import files
-from air_eval.formats.arrays.base import Indexed, Loaded, as_array, check_size
+from air_eval.formats.arrays.base import Indexed, Loaded, as_array, check_size, first_given
 from air_eval.formats.arrays.raw import decode, split_npy
 from air_eval.formats.arrays.unpickling import StoredArray, require_dictionary, unpickle
 
@@ -39,7 +39,7 @@ def stored_shape(value: Any) -> tuple[int, ...]:
     sides: list[int] = []
     while isinstance(value, list | tuple) and value and len(sides) < 64:  # A list may hold itself.
         sides.append(len(value))
-        value = value[0]
+        value = first_given(value)
     return (*sides, *(value.raw()[0][1] if isinstance(value, StoredArray) else getattr(value, "shape", ())))
 
 
@@ -65,6 +65,6 @@ def restore(value: Any) -> np.ndarray:
     if isinstance(value, StoredArray):
         return decode([value.raw()])[0]
     check_size(stored_shape(value))
-    if isinstance(value, list | tuple) and value and isinstance(value[0], StoredArray):
-        return as_array([restore(part) for part in value])
+    if isinstance(value, list | tuple) and isinstance(first_given(value), StoredArray):
+        return as_array([None if part is None else restore(part) for part in value])
     return as_array(value)

@@ -11,7 +11,7 @@ import numpy as np
 
 from air_eval import limits
 from air_eval.errors import AirError
-from air_eval.formats.arrays.base import Indexed, Loaded, as_array, check_size
+from air_eval.formats.arrays.base import Indexed, Loaded, as_array, check_size, first_given
 from air_eval.formats.arrays.pickled import restore, stored_shape, stored_sizes
 from air_eval.formats.arrays.raw import item_size, numbers
 from air_eval.formats.arrays.unpickling import require_dictionary, unpickle
@@ -57,8 +57,8 @@ def _load(path: Path, values: list[Any]) -> Loaded:
 
 def _restore(archive: memoryview, value: Any) -> np.ndarray:
     check_size(stored_shape(value))
-    if isinstance(value, list | tuple) and value and isinstance(value[0], _Tensor):
-        return as_array([_restore(archive, part) for part in value])
+    if isinstance(value, list | tuple) and isinstance(first_given(value), _Tensor):
+        return as_array([None if part is None else _restore(archive, part) for part in value])
     if not isinstance(value, _Tensor):
         return restore(value)
     code, member = value.storage
