@@ -1,29 +1,26 @@
-"""Which words of a text name each step."""
+"""Which words of a text name each step. docs/steps.md gives the rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from air_eval.text.words import word_spans
-
-
-@dataclass(frozen=True)
-class StepName:
-    """What a step is called. It holds nothing of the step's regions."""
-
-    operation: str
-    words: str = ""
-    attribute: str = ""
-    category: str = ""
-    after: tuple[int, ...] = ()
+from air_eval.text.mentioning import Mentioning
+from air_eval.text.naming import Naming
+from air_eval.text.step_parts import StepName
 
 
 def naming_words(question: str, steps: Sequence[StepName]) -> list[list[int]]:
-    """For each step, the words of its own question that name it, as rows of `word_spans(question)`."""
-    return mentioning_words(question, steps)
+    """For each step, the words of its own question that name it, as rows of `word_spans(question)`.
+
+    >>> steps = [StepName("select", "man"), StepName("relate", "man left of", "left of", after=(0,))]
+    >>> naming_words("Are there men left of the other man?", steps)
+    [[7], [2, 3]]
+    """
+    return Naming(question, steps).rows()
 
 
 def mentioning_words(text: str, steps: Sequence[StepName]) -> list[list[int]]:
-    """For each step, all words of a reply that mention it, as rows of `word_spans(text)`."""
-    words = [text[start:end].casefold() for start, end in word_spans(text).tolist()]
-    names = [(step.words or step.category).casefold().split() for step in steps]
-    return [[row for row, word in enumerate(words) if word in name] for name in names]
+    """For each step, all words of a reply that mention it, as rows of `word_spans(text)`.
+
+    >>> mentioning_words("A man and two boys.", [StepName("find", category="person")])
+    [[1, 4]]
+    """
+    return Mentioning(text, steps).rows()

@@ -6,6 +6,7 @@ import msgspec
 
 from air_eval.errors import AirError
 from air_eval.limits import MAX_STEPS
+from air_eval.text.step_parts import UNNAMED
 
 OPERATIONS = ("and", "compare", "filter", "or", "query", "relate", "select", "verify")
 
@@ -47,6 +48,7 @@ class ProgramStep(msgspec.Struct, gc=False):
     object_ids: tuple[str, ...] = ()
     combine: str = "mean"
     words: str = ""
+    """Of a select or relate, as the question has them. The others' are their attribute."""
 
 
 def split_argument(argument: str) -> tuple[str, tuple[str, ...]]:
@@ -62,6 +64,19 @@ def split_argument(argument: str) -> tuple[str, tuple[str, ...]]:
     if ids[:-1].isdigit():
         return words.strip(), (ids[:-1],)
     return words.strip(), tuple([i for i in ids[:-1].replace(" ", "").split(",") if i and i != "-"])
+
+
+@lru_cache(maxsize=1 << 14)
+def read_relation(argument: str) -> tuple[str, str, str]:
+    """The object's name, the relation, and the two in the order in which they are said.
+
+    >>> read_relation("dog,behind,s"), read_relation("_,holding,o")
+    (('dog', 'behind', 'dog behind'), ('_', 'holding', 'holding what'))
+    """
+    name, _, rest = argument.partition(",")
+    name, relation = name.strip(), rest.rsplit(",", 1)[0].strip()
+    said = UNNAMED if name == "_" else name
+    return name, relation, f"{relation} {said}" if rest.endswith(",o") else f"{said} {relation}"
 
 
 @lru_cache(maxsize=1024)
@@ -84,12 +99,12 @@ def classify(operation: str, dependency_count: int) -> tuple[str, str]:
 def interpret(instruction: Instruction, after: tuple[int, ...], depth: int) -> ProgramStep:
     operation, topic = classify(instruction.operation, len(after))
     if operation == "select":
-        return ProgramStep(operation, "", instruction, after, depth, *split_argument(instruction.argument))
+        name, object_ids = split_argument(instruction.argument)
+        return ProgramStep(operation, "", instruction, after, depth, name, object_ids, "mean", name)
     if operation == "relate":
         words, object_ids = split_argument(instruction.argument)
-        name, _, rest = words.partition(",")
-        attribute = rest.rsplit(",", 1)[0].strip()
-        return ProgramStep(operation, attribute, instruction, after, depth, name.strip(), object_ids)
+        name, attribute, words = read_relation(words)
+        return ProgramStep(operation, attribute, instruction, after, depth, name, object_ids, "mean", words)
     attribute = topic if operation == "compare" and topic else instruction.argument.strip()
     combine = "max" if operation == "or" else "mean"
     return ProgramStep(operation, attribute, instruction, after, depth, "", (), combine)

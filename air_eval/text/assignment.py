@@ -1,0 +1,79 @@
+"""Giving each part its own place in a question, at the least cost."""
+
+import heapq
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+_PATIENCE = 3000
+"""How many partial assignments are tried, beyond one for each part."""
+
+
+class Place(NamedTuple):
+    terms: tuple[int, ...]
+    """Empty for having no place."""
+    cost: int
+
+
+Link = Callable[[int, Place, Place], int]
+"""The cost of a part's place, given that of the part that it stands beside."""
+Clash = Callable[[int, int], int | None]
+"""The cost of two parts' sharing a word, or None if they cannot."""
+
+
+def cheapest(
+    places: Sequence[Sequence[Place]], beside: Sequence[int | None], link: Link, clash: Clash
+) -> tuple[list[tuple[int, ...]], bool]:
+    """The cheapest assignments, as a position in `places` for each part, and whether those are all.
+
+    Each part stands beside an earlier one at most. So the best that can follow from a choice is known exactly
+    but for clashes, and a best-first search seldom strays.
+    """
+    regrets = _regrets(places, beside, link)
+    claimants: dict[int, list[int]] = {}
+    rivals: list[list[int]] = []
+    for part, own in enumerate(places):
+        terms = {term for place in own for term in place.terms}
+        rivals.append(sorted({other for term in terms for other in claimants.get(term, ())}))
+        for term in terms:
+            claimants.setdefault(term, []).append(part)
+
+    found: list[tuple[int, ...]] = []
+    least = None
+    waiting: list[tuple[int, int, tuple[int, ...]]] = [(0, 0, ())]
+    for _ in range(_PATIENCE + len(places)):
+        if not waiting or (least is not None and waiting[0][0] > least):
+            return found, True
+        cost, _, chosen = heapq.heappop(waiting)
+        if (part := len(chosen)) == len(places):
+            found.append(chosen)
+            least = cost
+            continue
+        parent = beside[part]
+        for choice, regret in enumerate(regrets[part][0 if parent is None else chosen[parent]]):
+            terms = set(places[part][choice].terms)
+            for other in rivals[part]:
+                if not terms.isdisjoint(places[other][chosen[other]].terms):
+                    if (shared := clash(other, part)) is None:
+                        break
+                    regret += shared
+            else:
+                heapq.heappush(waiting, (cost + regret, -part - 1, (*chosen, choice)))
+    return found, False
+
+
+def _regrets(
+    places: Sequence[Sequence[Place]], beside: Sequence[int | None], link: Link
+) -> list[list[list[int]]]:
+    """By part, its parent's choice and its own: how much more that costs than its best, with all that follows."""
+    totals = [[place.cost for place in own] for own in places]
+    regrets: list[list[list[int]]] = [[] for _ in places]
+    for part in reversed(range(len(places))):
+        if (parent := beside[part]) is None:
+            regrets[part].append([total - min(totals[part]) for total in totals[part]])
+            continue
+        for choice, other in enumerate(places[parent]):
+            costs = [total + link(part, own, other) for total, own in zip(totals[part], places[part])]
+            best = min(costs)
+            totals[parent][choice] += best
+            regrets[part].append([cost - best for cost in costs])
+    return regrets
