@@ -3,12 +3,15 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import replace
+from itertools import islice
 
+from air_eval.columns import to_arrow
 from air_eval.steps.question import EVIDENCE
+from air_eval.study.decomposition_files import QUESTIONS, STEPS
 from air_eval.study.study import Study
 from air_eval.text.alignment import StepName
 
+_BARE_EVIDENCE = [StepName(EVIDENCE)]
 _FINDING = ("select", "relate")
 _INHERITING = ("filter", "query", "verify", "compare", "and", "or")
 
@@ -16,16 +19,13 @@ _INHERITING = ("filter", "query", "verify", "compare", "and", "or")
 def step_names(study: Study, question_ids: Iterable[str]) -> list[list[StepName]]:
     """The steps of each question. A lone `evidence` step that has no words is named by its question."""
     codes = study.codes(question_ids)
-    steps = study.steps.iloc[study.plan.step_rows(codes)]
-    texts = [map(_text, steps[name].tolist()) for name in ("operation", "words", "attribute", "category")]
-    names = (
-        StepName(operation, words, attribute, category, _inputs(after, operation, number))
-        for operation, words, attribute, category, after, number in zip(*texts, steps["after"], steps["step"])
-    )
-    found = [[next(names) for _ in range(count)] for count in study.plan.step_counts[codes].tolist()]
-    for own, code in zip(found, codes.tolist()):
-        if own == [StepName(EVIDENCE)]:
-            own[0] = replace(own[0], words=_text(study.questions["question"].iat[code]))
+    table = study.table(STEPS, ["operation", "words", "attribute", "category", "after", "step"])
+    names = map(_step_name, *table.take(to_arrow(study.plan.step_rows(codes))).to_pydict().values())
+    found = [list(islice(names, count)) for count in study.plan.step_counts[codes].tolist()]
+    if bare := [at for at, steps in enumerate(found) if steps == _BARE_EVIDENCE]:
+        questions = study.table(QUESTIONS, ["question"])["question"].take(to_arrow(codes[bare]))
+        for at, question in zip(bare, questions.to_pylist()):
+            found[at] = [StepName(EVIDENCE, question or "")]
     return found
 
 
@@ -34,6 +34,7 @@ def steps_key(steps: Iterable[StepName]) -> str:
 
     It leaves out what older studies lack, which is `after` and the words of a select or relate that has a
     category, and the categories that GQA's protocols hand on differently.
+    Bundles store these keys, so how they are made must never change.
     """
     described = [(step.operation, step.attribute.strip(), _subject(step)) for step in steps]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
@@ -45,11 +46,14 @@ def _subject(step: StepName) -> str:
     return step.words or ("" if step.operation in _INHERITING else step.category)
 
 
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else ""
-
-
-def _inputs(after: Iterable[int] | None, operation: str, number: int) -> tuple[int, ...]:
-    if after is None:  # Format 1 did not store them. Nearly always, they are the step before.
-        return () if operation == "select" or not number else (number - 1,)
-    return tuple(map(int, after))
+def _step_name(
+    operation: str,
+    words: str | None,
+    attribute: str | None,
+    category: str | None,
+    after: list[int] | None,
+    number: int,
+) -> StepName:
+    if after is None:  # Format 1 did not store the inputs. Nearly always, they are the step before.
+        after = [] if operation == "select" or not number else [number - 1]
+    return StepName(operation, words or "", attribute or "", category or "", tuple(after))

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from air_eval.text.mentioning import Mentioning
+from air_eval.text.mentioning import Mentioning, is_findable
 from air_eval.text.naming import Naming
-from air_eval.text.step_parts import StepName
+from air_eval.text.step_parts import StepName, parts_of
 
 
 def naming_words(question: str, steps: Sequence[StepName]) -> list[list[int]]:
@@ -24,3 +24,9 @@ def mentioning_words(text: str, steps: Sequence[StepName]) -> list[list[int]]:
     [[1, 4]]
     """
     return Mentioning(text, steps).rows()
+
+
+def can_be_mentioned(steps: Sequence[StepName]) -> list[bool]:
+    """False for a step that no text could mention, such as an `and`."""
+    findable = {part.step for part in parts_of(steps) if is_findable(part)}
+    return [number in findable for number in range(len(steps))]

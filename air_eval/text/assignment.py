@@ -64,7 +64,7 @@ def cheapest(
 def _regrets(
     places: Sequence[Sequence[Place]], beside: Sequence[int | None], link: Link
 ) -> list[list[list[int]]]:
-    """By part, its parent's choice and its own: how much more that costs than its best, with all that follows."""
+    """By part, its parent's choice and its own: what that costs above its best, with all that follows."""
     totals = [[place.cost for place in own] for own in places]
     regrets: list[list[list[int]]] = [[] for _ in places]
     for part in reversed(range(len(places))):

@@ -4,26 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from air_eval.text.meanings import english, spelling, verb_stem
-from air_eval.text.mentions import Vocabulary, describes_another
 from air_eval.text.phrases import meanings_before, partial_matches, read_phrase, whole_matches
 from air_eval.text.step_parts import Part, Role, StepName, earlier_steps, parts_of
 from air_eval.text.terms import read_terms
+from air_eval.text.vocabulary import Vocabulary, describes_another
 
 _LONGEST_GROUP = 5
 """Of adjectives with their noun."""
-_SAID_OF_ANYTHING = (
-    "same",
-    "side",
-    "part",
-    "made",
-    "make",
-    "doing",
-    "kind",
-    "type",
-    "number",
-    "more",
-    "less",
-)
+_SAID_OF_ANYTHING = {"side", "part", "made", "make", "doing", "kind", "type", "name", "called"}
 
 
 class Mentioning:
@@ -65,12 +53,10 @@ class Mentioning:
         return meaning in english().things and meaning not in english().qualities
 
     def _said_of_its_thing(self, part: Part) -> Iterator[int]:
-        """A quality, relation or topic counts unless its noun, or its whole sentence, is about other things."""
-        known, terms = english(), self._terms
-        meanings = {known.meaning(part.name)}
-        if part.role is Role.TOPIC:
-            meanings = set(known.topics.get(spelling(part.name), meanings))
-        meanings -= {*known.function_words, *_SAID_OF_ANYTHING}
+        """A quality, relation or topic counts unless its noun or its sentence is about other things."""
+        terms = self._terms
+        if not (meanings := _telling(part)):
+            return
         stem = verb_stem(part.name) if part.role is not Role.TOPIC and part.name.endswith("ing") else None
         subjects = [n for n in self._names if n == part.about or self._parts[n].step == part.step]
         own = set().union(*(self._things[number] for number in subjects))
@@ -134,6 +120,21 @@ class Mentioning:
                     self._is_noun(self._terms[run[-1]].meaning) and describes_another(self._terms, run[-1])
                 ):
                     yield step, [at for at in run if self._terms[at].meaning not in taken]
+
+
+def is_findable(part: Part) -> bool:
+    if part.role is Role.PHRASE:
+        return bool(read_phrase(part.name).telling)
+    return bool(_names(part) or (part.role is not Role.THING and _telling(part)))
+
+
+def _telling(part: Part) -> set[str]:
+    """The meanings of a quality, relation or topic that are more than a manner of speaking."""
+    known = english()
+    meanings = {known.meaning(part.name)}
+    if part.role is Role.TOPIC:
+        meanings = set(known.topics.get(spelling(part.name), meanings))
+    return meanings - known.function_words - _SAID_OF_ANYTHING
 
 
 def _names(part: Part) -> tuple[str, ...]:

@@ -44,7 +44,7 @@ class Naming:
         return [[row for at in sorted(terms) for row in self._terms[at].rows] for terms in named]
 
     def _choose(self, places: list[list[Place]]) -> list[tuple[int, ...]]:
-        """A part on which the best readings disagree has no place, but free words are taken in their order."""
+        """A part on which the best readings disagree has no place. Free words are taken in their order."""
         beside: list[int | None] = []
         for part in self._parts:
             other = part.beside

@@ -37,7 +37,7 @@ def read_phrase(words: str) -> Phrase:
 
 
 def meanings_before(step: int, parts: Sequence[Part], earlier: Sequence[set[int]]) -> set[str]:
-    """What the steps that it builds on have brought up. After `the jar`, `the lid of the jar` is about a lid."""
+    """What the steps before it have brought up: after `the jar`, `the lid of the jar` is about a lid."""
     return {word for part in parts if part.step in earlier[step] for word in read_phrase(part.name).telling}
 
 
@@ -56,7 +56,7 @@ def whole_matches(phrase: Phrase, terms: Sequence[Term]) -> list[tuple[int, ...]
 
 
 def partial_matches(phrase: Phrase, terms: Sequence[Term], taken: Container[str]) -> list[tuple[int, ...]]:
-    """Each unbroken run of its terms that has one that stands alone. Meanings in `taken` are another step's."""
+    """Each run of its terms that has one that stands alone. Meanings in `taken` are another step's."""
     runs: list[list[int]] = []
     for at, term in enumerate(terms):
         if term.meaning in phrase.telling and term.meaning not in taken:

@@ -125,7 +125,7 @@ class _Reader:
         return len(self.parts) - 1
 
     def _solid(self, word: str) -> int:
-        """CLEVR has no select: a thing is a run of filters, which stands before the relation that finds it."""
+        """CLEVR has no select: a thing is a run of filters, said before the relation that finds it."""
         if self._inputs and self._above is not None and self.parts[self._above].role is Role.SOLID:
             self._add(Role.SOLID, word, self._last[self._inputs[-1]], AFTER, about=self._above)
             return self._above

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Container
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from air_eval.text.meanings import beginnings, english, folded, singular
@@ -34,7 +35,7 @@ def read_terms(text: str, names: frozenset[str] = frozenset(), apart: Container[
     known, starts = english(), _beginnings(names)
     matches = list(word_pattern().finditer(text))
     words = [folded(match[0]) for match in matches]
-    gaps = [text[one.end() : following.start()] for one, following in zip(matches, matches[1:])] + ["."]
+    gaps = [text[one.end() : following.start()] for one, following in pairwise(matches)] + ["."]
     runs_on = [
         (gap == " " or bool(_SPACE.fullmatch(gap))) and not match[0].endswith(("'s", "’s"))
         for match, gap in zip(matches, gaps)

@@ -9,11 +9,14 @@ from air_eval.text.terms import Term, read_terms
 
 _BEFORE_AN_ADJECTIVE = ("is", "are", "was", "were", "in", "bright", "dark", "light", "very")
 _AFTER_A_FRUIT = ("slice", "slices", "half", "halves", "sits", "lies", "rests", "placed", "next", "near")
+_DENIALS = ("no", "not", "without", "neither", "nor", "isnt", "arent", "dont", "doesnt", "cannot", "cant")
+_AFTER_A_DENIAL = ("a", "an", "any", "other", "or", "visible", "see", "show", "contain", "have", "wearing")
+_REACH_OF_DENIAL = 6
 
 
 class Mention(NamedTuple):
-    name: str
-    """As the vocabulary writes it."""
+    name: int
+    """Its position in the vocabulary."""
     rows: range
     """Of `word_spans(text)`."""
 
@@ -22,14 +25,15 @@ class Vocabulary:
     """Names of things, to be found through plurals, synonyms and kinds.
 
     >>> Vocabulary(["person", "dog", "hot dog"]).mentions("Two men eat hot dogs.")
-    [Mention(name='person', rows=range(1, 2)), Mention(name='hot dog', rows=range(3, 5))]
+    [Mention(name=0, rows=range(1, 2)), Mention(name=2, rows=range(3, 5))]
     """
 
     def __init__(self, names: Iterable[str]) -> None:
         known = english()
         self._named: defaultdict[str, list[str]] = defaultdict(list)
         self._shortened: defaultdict[str, list[str]] = defaultdict(list)
-        distinct = [name for name in dict.fromkeys(names) if spelling(name)]
+        self.names = list(names)
+        distinct = [name for name in dict.fromkeys(self.names) if spelling(name)]
         for name in distinct:
             self._named[known.meaning(name)].append(name)
             for short in known.short_names.intersection(known.broader(known.meaning(name))):
@@ -38,13 +42,13 @@ class Vocabulary:
         self.spellings = frozenset(map(spelling, distinct))
 
     def mentions(self, text: str) -> list[Mention]:
-        """In the order of the text. A word mentions one name at most: the closest, or else none."""
+        """In the order of the text. A word mentions the closest name, if one is, and not if it is denied."""
         terms = read_terms(text, self.spellings)
         found = []
         for at, names in self.among(terms):
             closest = [name for name in names if spelling(name) == terms[at].spelling] or names
-            if len({english().meaning(name) for name in closest}) == 1:
-                found.append(Mention(closest[0], terms[at].rows))
+            if len({english().meaning(name) for name in closest}) == 1 and not _is_denied(terms, at):
+                found.append(Mention(self.names.index(closest[0]), terms[at].rows))
         return found
 
     def among(self, terms: Sequence[Term]) -> Iterator[tuple[int, list[str]]]:
@@ -72,6 +76,21 @@ def describes_another(terms: Sequence[Term], at: int) -> bool:
     # A plural may be a verb: "the man drinks".
     is_noun = following.meaning in known.things and not following.is_plural
     return is_noun and following.meaning not in known.qualities
+
+
+def _is_denied(terms: Sequence[Term], at: int) -> bool:
+    """As in `no people`, `without a hat`, `not any other cars` and `no cats or dogs`."""
+    known = english()
+    for before in range(at - 1, max(at - _REACH_OF_DENIAL, 0) - 1, -1):
+        word = terms[before].meaning
+        if not terms[before].runs_on:
+            break
+        if word in _DENIALS:
+            return True
+        is_alternative = terms[before + 1].meaning in ("or", "nor") and word in known.things
+        if not (is_alternative or word in _AFTER_A_DENIAL or word in known.qualities):
+            break
+    return False
 
 
 def _is_color(terms: Sequence[Term], at: int) -> bool:
