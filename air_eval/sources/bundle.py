@@ -38,7 +38,7 @@ def read_bundle(path: Path, members: dict[str, Member], request: Request) -> Sou
     catalog.require_overlap(ids, codes, path)
 
     misfits = _made_for_other_steps(index.blocks, codes, request)
-    shards, replies, start = [], [], 0
+    shards, replies, replied, start = [], [], [], 0
     for number, block in enumerate(index.blocks):
         arrays, own = block_members(members, number), slice(start, start := start + len(block.question_ids))
         rows = np.flatnonzero(codes[own] != UNKNOWN)
@@ -47,6 +47,7 @@ def read_bundle(path: Path, members: dict[str, Member], request: Request) -> Sou
         )
         if "replies" in arrays and len(rows):
             replies.append(partial(_load_replies, path, arrays, block.question_ids, rows))
+            replied += codes[own][rows].tolist()
 
     said = [answer for block in index.blocks for answer in block.answers]
     probabilities = [p for block in index.blocks for p in block.probabilities]
@@ -68,7 +69,16 @@ def read_bundle(path: Path, members: dict[str, Member], request: Request) -> Sou
             "study has, and are left out. Run `air_eval.attend()` on this study."
         )
     name = request.name or files.stem(path)
-    return Source(name, str(path), shards, index.info, answers, dict(+left_out), replies=replies)
+    return Source(
+        name,
+        str(path),
+        shards,
+        index.info,
+        answers,
+        dict(+left_out),
+        replies=replies,
+        reply_questions=replied,
+    )
 
 
 def _made_for_other_steps(blocks: list[BundleBlock], codes: np.ndarray, request: Request) -> np.ndarray:

@@ -38,5 +38,7 @@ class Source:
     """The names of all sources that its file could give. Those that it no longer gives are outdated."""
     replies: Sequence[Callable[[], dict[str, Passage]]] = ()
     """Each loads some megabytes of what the model wrote, by question id."""
+    reply_questions: Sequence[int] = ()
+    """The study's rows of the questions that have a reply."""
     streamed: Iterable[tuple[str, pa.Table]] = ()
     """Tables as `extras`, but in parts, each with its table's key. Taken once the maps are scored."""

@@ -18,13 +18,13 @@ Metric = Annotated[
 Seed = Annotated[int, typer.Option(min=0, help="Of the resamples behind the intervals.")]
 
 
-def _p(value: float) -> float | str:
+def p_value(value: float) -> float | str:
     return "<.001" if value < 0.001 else value
 
 
 def _uncertainty(row: Mapping[Any, Any]) -> dict[str, float | str]:
     interval = "–" if math.isnan(row["low"]) else f"[{row['low']:z.3f}, {row['high']:z.3f}]"
-    return {"95% interval": interval, "p": _p(row["p"]), "Holm p": _p(row["p_holm"])}
+    return {"95% interval": interval, "p": p_value(row["p"]), "Holm p": p_value(row["p_holm"])}
 
 
 @app.command()

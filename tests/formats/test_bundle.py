@@ -98,6 +98,7 @@ def test_replies_come_back_as_they_were(study, tmp_path):
     for question_id, own in written.items():
         np.testing.assert_equal(vars(read[question_id]), vars(own))
     (source,) = read_attention(path, Request(study.catalog, study_steps(study)))
+    assert sorted(source.reply_questions) == [0, 1, 2]
     assert {i: own.text for load in source.replies for i, own in load().items()} == {
         i: written[i].text for i in QUESTIONS
     }
