@@ -51,6 +51,7 @@ from .workflow.decompose import decompose as decompose
 from .workflow.export import export as export
 from .workflow.gaze import score_gaze as score_gaze
 from .workflow.remove import remove as remove
+from .workflow.replies import replies as replies
 from .workflow.report import report as report
 from .workflow.score import score as score
 from .workflow.score import score_maps as score_maps

@@ -20,7 +20,7 @@ from air_eval.formats.files import PathLike
 from air_eval.ragged import owners_of
 from air_eval.steps.ids import UNKNOWN, Catalog, few
 from air_eval.steps.plan import Plan
-from air_eval.study import migration, revisions, source_files
+from air_eval.study import migration, reply_files, revisions, source_files
 from air_eval.study.decomposition_files import IMAGES, PLAN, QUESTIONS, STEPS, read_plan
 from air_eval.study.kept_maps import read_blocks
 from air_eval.study.manifest import Manifest, SourceRecord
@@ -211,10 +211,49 @@ class Study:
         answers.attrs["warnings"] = warnings
         return answers
 
+    def replies(self, name: str) -> "DataFrame | None":
+        """question, question_id, text, words, is_cut_off. None for a source that wrote no replies."""
+        return self._extra_frame(name, reply_files.REPLIES)
+
+    def words(self, name: str, question_ids: Iterable[str] | None = None) -> "DataFrame | None":
+        """A row a word of the replies to some questions, by default to all.
+
+        question, word, start, end, word_text, steps, evidence, shuffled, on_image, concentration, strength.
+        """
+        parts = self.extra_parts(name, reply_files.WORDS)
+        if question_ids is not None:
+            wanted = self.codes(question_ids)
+            parts = (part.filter(np.isin(to_numpy(part["question"]), wanted)) for part in parts)
+        return pa.concat_tables(tables).to_pandas() if (tables := list(parts)) else None
+
+    def mentions(self, name: str) -> "DataFrame | None":
+        """row, question, step, has_name, and how many `words` of the reply mention the step."""
+        table = self.extra(name, reply_files.MENTIONS)
+        return None if table is None else self._with_rows(table)
+
+    def objects(self, name: str) -> "DataFrame | None":
+        """question, object, is_present, mentions; word, on_image, concentration, strength of the first."""
+        return self._extra_frame(name, reply_files.OBJECTS)
+
+    def _extra_frame(self, name: str, key: str) -> "DataFrame | None":
+        return None if (table := self.extra(name, key)) is None else table.to_pandas()
+
     def extra(self, name: str, key: str) -> pa.Table | None:
         """A table that is kept with a source, such as `fixations`."""
         file = source_files.table_file(name, key)
         return self._own_table(file) if file in self.source(name).files else None
+
+    def extra_parts(self, name: str, key: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """The same in the parts in which it was written, for one that may not fit the memory."""
+        if (file := source_files.table_file(name, key)) not in self.source(name).files:
+            return
+        with (
+            files.reading(self.folder / file, "a table of a study"),
+            pq.ParquetFile(self.folder / file) as own,
+        ):
+            self._require_own(file, own.schema_arrow)
+            for group in range(own.num_row_groups):
+                yield own.read_row_group(group, columns, use_threads=False)
 
     def maps(
         self, name: str, question_ids: Iterable[str] | None = None, frames: bool = False
@@ -301,11 +340,14 @@ class Study:
     def _own_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """A source's table, which must have been scored on this decomposition."""
         table = self._read(name, columns)
-        if (table.schema.metadata or {}).get(source_files.DIGEST_KEY) != self.manifest.digest.encode():
+        self._require_own(name, table.schema)
+        return table
+
+    def _require_own(self, name: str, schema: pa.Schema) -> None:
+        if (schema.metadata or {}).get(source_files.DIGEST_KEY) != self.manifest.digest.encode():
             raise AirError(
                 f"{self.folder / name}: belongs to another decomposition. Score that source again."
             )
-        return table
 
     def _with_rows(self, table: pa.Table) -> "DataFrame":
         frame = table.to_pandas()

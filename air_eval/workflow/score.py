@@ -110,7 +110,15 @@ def _read(study: Study, attention: Any, request: Request, answers: Any) -> Itera
     for own, name, own_answers in _inputs(attention, request.name, answers):
         with gathering_doubts() as doubts:
             sources = _read_one(study, own, dataclasses.replace(request, name=name), own_answers)
-        yield from (with_doubts(source, doubts) for source in sources)
+        yield from (_with_replies(study, with_doubts(source, doubts)) for source in sources)
+
+
+def _with_replies(study: Study, source: Source) -> Source:
+    if not source.replies:
+        return source
+    from air_eval.workflow.reply_scoring import reply_tables
+
+    return dataclasses.replace(source, streamed=reply_tables(study, source))
 
 
 def _inputs(attention: Any, name: str | None, answers: Any) -> Iterable[tuple[Any, str | None, Any]]:

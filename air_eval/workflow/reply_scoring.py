@@ -1,0 +1,193 @@
+"""From the replies of a bundle to the tables that a study keeps of them, a block at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from air_eval.analysis.shuffling import partners_elsewhere
+from air_eval.analysis.word_maps import concentration, evidence
+from air_eval.attention.maps import Maps
+from air_eval.columns import as_table, labels, lists, texts, to_arrow
+from air_eval.errors import AirError
+from air_eval.formats import files
+from air_eval.parallel import in_parallel
+from air_eval.progress import track
+from air_eval.ragged import offsets_of, owners_of, ranges, reduce_rows
+from air_eval.sources.source import Source
+from air_eval.steps.plan import lengths
+from air_eval.study.reply_files import MENTIONS, OBJECTS, REPLIES, VOCABULARY, WORDS
+from air_eval.study.step_names import step_names
+from air_eval.study.study import Study
+from air_eval.text.alignment import StepName, can_be_mentioned, mentioning_words
+from air_eval.text.passage import Passage
+from air_eval.text.vocabulary import Vocabulary
+from air_eval.text.words import word_spans
+
+OF_A_MAP = ("on_image", "concentration", "strength")
+"""The measures of a word that know nothing of the question's regions."""
+
+
+def reply_tables(study: Study, source: Source) -> Iterator[tuple[str, pa.Table]]:
+    """The parts of each table, with its key."""
+    scorer, blocks = _ReplyScorer(study, np.sort(source.reply_questions)), source.replies
+
+    def score(number: int) -> dict[str, pa.Table]:
+        with files.naming(source.origin):
+            return scorer.tables(blocks[number]())
+
+    for tables in track(in_parallel(score, range(len(blocks))), "Scoring words", len(blocks)):
+        yield from tables.items()
+    if scorer.vocabulary.names:
+        yield VOCABULARY, as_table({"object": texts(scorer.vocabulary.names)})
+
+
+class _ReplyScorer:
+    def __init__(self, study: Study, questions: np.ndarray) -> None:
+        self._study, images = study, study.catalog.images
+        self.vocabulary = Vocabulary(study.manifest.conventions.vocabulary)
+        ids = [study.catalog.ids[question] for question in questions.tolist()]
+        self._steps = dict(zip(questions.tolist(), step_names(study, ids)))
+        questions = questions[study.plan.region_counts[questions] > 0]
+        self._partners = np.arange(len(images))
+        self._partners[questions] = questions[partners_elsewhere(images[questions], np.random.default_rng(0))]
+
+    def tables(self, replies: Mapping[str, Passage]) -> dict[str, pa.Table]:
+        ids, passages = list(replies), list(replies.values())
+        for question_id, passage in replies.items():
+            _check(question_id, passage)
+        questions = self._study.codes(ids).astype(np.int32)
+        steps = [self._steps[question] for question in questions.tolist()]
+        counts = lengths([passage.spans for passage in passages])
+        measures = self._measures(ids, passages, questions, counts)
+        mentions = [mentioning_words(passage.text, own) for passage, own in zip(passages, steps)]
+        tables = {
+            REPLIES: {
+                "question": to_arrow(questions),
+                "question_id": self._study.id_column.take(to_arrow(questions)),
+                "text": texts([passage.text for passage in passages]),
+                "words": to_arrow(counts),
+                "is_cut_off": to_arrow(np.array([passage.is_cut_off for passage in passages], bool)),
+            },
+            WORDS: _word_columns(questions, passages, counts, mentions)
+            | {name: to_arrow(values) for name, values in measures.items()},
+            MENTIONS: _mention_columns(questions, steps, mentions),
+        }
+        if self.vocabulary.names:
+            tables[OBJECTS] = _object_columns(self.vocabulary, questions, steps, passages, measures)
+        return {key: as_table(columns) for key, columns in tables.items()}
+
+    def _measures(
+        self, ids: list[str], passages: list[Passage], questions: np.ndarray, counts: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """A value a word, by column."""
+        study, starts, owners = self._study, offsets_of(counts), owners_of(counts)
+        names = ("evidence", "shuffled", *OF_A_MAP)
+        measures = dict(zip(names, np.full((len(names), starts[-1]), np.nan, np.float32)))
+        alike = defaultdict(list)
+        for row, passage in enumerate(passages):
+            if counts[row]:
+                alike[passage.maps.shape[1:]].append(row)
+            if passage.on_image is not None:
+                measures["on_image"][starts[row] : starts[row + 1]] = passage.on_image
+        is_flat = study.manifest.conventions.zero_map_is_flat
+        for rows in alike.values():
+            words = ranges(starts[rows], counts[rows])
+            grids = np.concatenate([passages[row].maps for row in rows])
+            maps, own = Maps([ids[row] for row in owners[words].tolist()], grids), questions[owners[words]]
+            for name, asked in {"evidence": own, "shuffled": self._partners[own]}.items():
+                measures[name][words] = evidence(
+                    maps, asked, study.plan, study.catalog.sizes, empty_is_flat=is_flat
+                )
+            stayed = study.catalog.images[self._partners[own]] == study.catalog.images[own]
+            measures["shuffled"][words[stayed]] = np.nan
+            measures["concentration"][words] = concentration(grids)
+            measures["strength"][words] = np.maximum(grids, 0).sum(axis=(1, 2), dtype=np.float64)
+        return measures
+
+
+def _check(question_id: str, reply: Passage) -> None:
+    if not np.array_equal(reply.spans, word_spans(reply.text)):
+        raise AirError(
+            f"the reply to question {question_id!r} is not cut into the words that steps are matched with. "
+            "Give a map for each row of `word_spans(text)`, from air_eval.text.words."
+        )
+    # A share that was summed in half precision may pass 1 a little.
+    if reply.on_image is not None and ((reply.on_image < 0) | (reply.on_image > 1.02)).any():
+        raise AirError(f"the reply to question {question_id!r} has shares `on_image` outside 0–1. Mend them.")
+
+
+def _word_columns(
+    questions: np.ndarray, passages: list[Passage], counts: np.ndarray, mentions: list[list[list[int]]]
+) -> dict[str, pa.Array]:
+    per_step, step_counts = list(chain.from_iterable(mentions)), lengths(mentions)
+    sizes = lengths(per_step)
+    rows = np.repeat(np.repeat(offsets_of(counts)[:-1], step_counts), sizes)
+    rows += np.fromiter(chain.from_iterable(per_step), np.int64)
+    steps = np.repeat(ranges(0, step_counts), sizes)[np.argsort(rows, kind="stable")].astype(np.int16)
+    start, end = np.concatenate([passage.spans for passage in passages]).astype(np.int32).T
+    return {
+        "question": to_arrow(np.repeat(questions, counts)),
+        "word": to_arrow(ranges(0, counts).astype(np.int32)),
+        "start": to_arrow(start),
+        "end": to_arrow(end),
+        "word_text": labels([word for passage in passages for word in passage.words]),
+        "steps": lists(np.bincount(rows, minlength=counts.sum()), to_arrow(steps)),
+    }
+
+
+def _mention_columns(
+    questions: np.ndarray, steps: list[list[StepName]], mentions: list[list[list[int]]]
+) -> dict[str, pa.Array]:
+    step_counts = lengths(steps)
+    return {
+        "question": to_arrow(np.repeat(questions, step_counts)),
+        "step": to_arrow(ranges(0, step_counts).astype(np.int16)),
+        "has_name": to_arrow(np.fromiter(chain.from_iterable(map(can_be_mentioned, steps)), bool)),
+        "words": to_arrow(lengths(list(chain.from_iterable(mentions)))),
+    }
+
+
+def _object_columns(
+    vocabulary: Vocabulary,
+    questions: np.ndarray,
+    steps: list[list[StepName]],
+    passages: list[Passage],
+    measures: Mapping[str, np.ndarray],
+) -> dict[str, pa.Array]:
+    """A row for each object that a reply names, measured at its first mention."""
+    owners: list[int] = []
+    names: list[str] = []
+    is_present: list[bool] = []
+    mentions: list[list[range]] = []
+    for reply, passage in enumerate(passages):
+        present, by_object = set(_annotated(vocabulary, steps[reply])), defaultdict(list)
+        for mention in vocabulary.mentions(passage.text):
+            by_object[vocabulary.names[mention.name]].append(mention.rows)
+        owners += [reply] * len(by_object)
+        names += by_object
+        is_present += [name in present for name in by_object]
+        mentions += by_object.values()
+    first, sizes = (
+        np.array([own[0].start for own in mentions], np.int32),
+        lengths([own[0] for own in mentions]),
+    )
+    rows = ranges(offsets_of(lengths([passage.spans for passage in passages]))[owners] + first, sizes)
+    return {
+        "question": to_arrow(questions[owners]),
+        "object": labels(names),
+        "is_present": to_arrow(np.array(is_present, bool)),
+        "mentions": to_arrow(lengths(mentions)),
+        "word": to_arrow(first),
+    } | {name: to_arrow(reduce_rows(np.add, measures[name][rows], sizes, 0) / sizes) for name in OF_A_MAP}
+
+
+def _annotated(vocabulary: Vocabulary, steps: list[StepName]) -> Iterator[str]:
+    """The objects that a question's steps are about. A user's may say `two dogs` for `dog`."""
+    for name in (step.category or step.words for step in steps):
+        if name in vocabulary.names:
+            yield name
+        else:
+            yield from (vocabulary.names[mention.name] for mention in vocabulary.mentions(name))
