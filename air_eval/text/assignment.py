@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-_PATIENCE = 3000
-"""How many partial assignments are tried, beyond one for each part."""
+_PATIENCE = 10_000
+"""How many choices are tried, beyond those of a search that never turns back."""
 
 
 class Place(NamedTuple):
@@ -29,36 +29,28 @@ def cheapest(
     but for clashes, and a best-first search seldom strays.
     """
     regrets = _regrets(places, beside, link)
-    claimants: dict[int, list[int]] = {}
-    rivals: list[list[int]] = []
-    for part, own in enumerate(places):
-        terms = {term for place in own for term in place.terms}
-        rivals.append(sorted({other for term in terms for other in claimants.get(term, ())}))
-        for term in terms:
-            claimants.setdefault(term, []).append(part)
-
     found: list[tuple[int, ...]] = []
-    least = None
+    least, patience = None, _PATIENCE + sum(map(len, places))
     waiting: list[tuple[int, int, tuple[int, ...]]] = [(0, 0, ())]
-    for _ in range(_PATIENCE + len(places)):
-        if not waiting or (least is not None and waiting[0][0] > least):
-            return found, True
+    while waiting and (least is None or waiting[0][0] <= least):
+        if patience < 0:
+            return found, False
         cost, _, chosen = heapq.heappop(waiting)
         if (part := len(chosen)) == len(places):
             found.append(chosen)
             least = cost
             continue
+        patience -= len(places[part])
+        held = [(term, other) for other, own in enumerate(chosen) for term in places[other][own].terms]
         parent = beside[part]
         for choice, regret in enumerate(regrets[part][0 if parent is None else chosen[parent]]):
-            terms = set(places[part][choice].terms)
-            for other in rivals[part]:
-                if not terms.isdisjoint(places[other][chosen[other]].terms):
-                    if (shared := clash(other, part)) is None:
-                        break
-                    regret += shared
-            else:
-                heapq.heappush(waiting, (cost + regret, -part - 1, (*chosen, choice)))
-    return found, False
+            terms = places[part][choice].terms
+            shared = [clash(other, part) for other in {other for term, other in held if term in terms}]
+            if None not in shared:
+                heapq.heappush(
+                    waiting, (cost + regret + sum(filter(None, shared)), -part - 1, (*chosen, choice))
+                )
+    return found, True
 
 
 def _regrets(

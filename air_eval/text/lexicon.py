@@ -8,7 +8,7 @@ a, an, the, this, that, these, those, some, any, all, both, each, every, either,
 not, of, on, in, at, to, by, for, from, with, into, onto, as, than, about, up, out, and, or, but, if, so,
 because, while, then, there, here, it, its, they, them, their, he, him, his, she, her, i, we, you, your, my,
 what, which, who, whom, whose, where, when, why, how, is, are, was, were, be, been, being, isn't, aren't, do,
-does, did, has, have, had, can, could, would, should, will, may, might, also, too, very, just, please
+does, did, has, have, had, could, would, should, will, may, might, also, too, very, just, please
 """
 
 PLURAL_ONLY = "glasses, shorts, trunks, overalls, greens, blinds, woods"
@@ -198,7 +198,7 @@ sunglasses, leaf/leaves, rock/stone, ocean/sea, bathtub/tub, stairs/staircase, f
 floor, ceiling, window, door, fence, pole, grass, sky, cloud, water, snow, field, beach, mountain, hill,
 plate, tray, napkin, towel, blanket, lamp, mirror, helmet, hair, flag, paper, lid, rack, pen, enclosure, lane,
 slope, resort, track, platform, terminal, runway, trail, case, holder, cutter, sauce, dough, shape, pattern,
-print, design, logo, statue, figurine, costume, court, game, area, location,
+print, design, logo, statue, figurine, costume, court, game, area, location, can,
 pizza/pizza slice, bus stop, train track, tv stand, mouse pad, toilet paper, ski pole, ski lift, ski boot,
 ski goggles, ski gear, ski suit, ski jacket, flower bed, truck bed, river bed, cable car, sea lion, corn dog,
 dog park, skate park, car park, cake stand, fruit stand, bed sheet, table cloth, power line, pot holder

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from air_eval.text.meanings import english, spelling, verb_stem
-from air_eval.text.phrases import meanings_before, partial_matches, read_phrase, whole_matches
+from air_eval.text.phrases import in_their_words, meanings_before, partial_matches, read_phrase, whole_matches
 from air_eval.text.step_parts import Part, Role, StepName, earlier_steps, parts_of
 from air_eval.text.terms import read_terms
 from air_eval.text.vocabulary import Vocabulary, describes_another
@@ -22,9 +22,9 @@ class Mentioning:
         qualities = {spelling(part.name) for part in self._parts if part.role is Role.QUALITY}
         self._terms = terms = read_terms(text, vocabulary.spellings | qualities)
         self._things: defaultdict[int, set[int]] = defaultdict(set)
-        for at, names in vocabulary.among(terms):
+        for at, closest in vocabulary.among(terms):
             for number in self._names:
-                if self._is_meant(number, names, terms[at].meaning):
+                if self._is_meant(number, closest, terms[at].meaning):
                     self._things[number].add(at)
         self._with_things = {term.sentence for term in terms if self._is_noun(term.meaning)}
 
@@ -105,21 +105,17 @@ class Mentioning:
         return range(first, last + 1)
 
     def _phrases(self) -> Iterator[tuple[int, Sequence[int]]]:
-        """Whole phrases come first, and the longest of those, so `red cup` is no mention of the blue cup."""
+        """One step's whole phrase holds no piece of another: `red cup` is no mention of the blue cup."""
         phrases = {part.step: read_phrase(part.name) for part in self._parts if part.role is Role.PHRASE}
-        whole = {step: whole_matches(one, self._terms) for step, one in phrases.items() if one.telling}
+        terms = in_their_words(self._terms, self._parts, kinds=True)
+        whole = {step: whole_matches(phrase, terms) for step, phrase in phrases.items() if phrase.telling}
         covered = {at for matches in whole.values() for match in matches if len(match) > 1 for at in match}
         for step, matches in whole.items():
-            phrase = phrases[step]
             taken = meanings_before(step, self._parts, self._earlier)
-            if phrase.telling <= taken:
-                taken = set()
-            partial = [run for run in partial_matches(phrase, self._terms, taken) if covered.isdisjoint(run)]
-            for run in (*matches, *partial):
-                if not (
-                    self._is_noun(self._terms[run[-1]].meaning) and describes_another(self._terms, run[-1])
-                ):
-                    yield step, [at for at in run if self._terms[at].meaning not in taken]
+            pieces = [run for run in partial_matches(phrases[step], terms, taken) if covered.isdisjoint(run)]
+            for run in (*matches, *pieces):
+                if not (self._is_noun(terms[run[-1]].meaning) and describes_another(self._terms, run[-1])):
+                    yield step, [at for at in run if terms[at].meaning not in taken] or run
 
 
 def is_findable(part: Part) -> bool:

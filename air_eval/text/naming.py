@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from air_eval.text.assignment import Place, cheapest
 from air_eval.text.meanings import english, spelling, verb_stem
-from air_eval.text.phrases import meanings_before, partial_matches, read_phrase, whole_matches
+from air_eval.text.phrases import in_their_words, meanings_before, partial_matches, read_phrase, whole_matches
 from air_eval.text.step_parts import AFTER, EITHER, Part, Role, StepName, earlier_steps, parts_of
 from air_eval.text.terms import read_terms
 
@@ -27,7 +27,8 @@ class Naming:
             for name in ([part.name] if part.name else part.categories)
         )
         has_phrases = any(part.role is Role.PHRASE for part in self._parts)
-        self._terms = read_terms(question, frozenset() if has_phrases else names, apart=names)
+        terms = read_terms(question, frozenset() if has_phrases else names, apart=names)
+        self._terms = in_their_words(terms, self._parts)
 
     def rows(self) -> list[list[int]]:
         parts, named = self._parts, [set[int]() for _ in self._earlier]
@@ -44,17 +45,24 @@ class Naming:
         return [[row for at in sorted(terms) for row in self._terms[at].rows] for terms in named]
 
     def _choose(self, places: list[list[Place]]) -> list[tuple[int, ...]]:
-        """A part on which the best readings disagree has no place. Free words are taken in their order."""
+        """A part on which the best readings disagree has no place, unless equal phrases only trade places."""
         beside: list[int | None] = []
         for part in self._parts:
             other = part.beside
             beside.append(beside[other] if other is not None and len(places[other]) == 1 else other)
         readings, are_all = cheapest(places, beside, self._link, self._clash)
-        chosen = []
+        twins: dict[str, list[int]] = {}
+        for number, part in enumerate(self._parts):
+            if part.role is Role.PHRASE:
+                twins.setdefault(part.name, []).append(number)
+        chosen: list[tuple[int, ...]] = []
         for number, (part, own) in enumerate(zip(self._parts, places)):
-            choices = {reading[number] for reading in readings}
-            is_sure = part.role is Role.PHRASE or (len(choices) == 1 and (are_all or len(own) == 2))
-            chosen.append(own[min(readings)[number]].terms if readings and is_sure else ())
+            alike = twins[part.name] if part.role is Role.PHRASE else [number]
+            choices = {frozenset(reading[one] for one in alike) for reading in readings}
+            if len(choices) == 1 and (are_all or len(own) == 2):
+                chosen.append(own[min(readings)[number]].terms)
+            else:
+                chosen.append(())
         return chosen
 
     def _places(self, part: Part) -> list[Place]:
@@ -105,7 +113,9 @@ class Naming:
         if part.role is Role.RELATION and any(term.meaning == "it" for term in self._terms[at + 1 : at + 4]):
             return min(near, _FARTHEST)  # "There is a cube; what is left of it?"
         if part.role is Role.SOLID and part.side == AFTER:
-            return int(at < near) if part.about == number else _FARTHEST * (at != near + 1)
+            return _WRONG_SIDE * (at < near) if part.about == number else _FARTHEST * (at != near + 1)
+        if part.role is Role.SOLID and at > near:
+            return _FARTHEST + _WRONG_SIDE
         gap = min(abs(at - near) - 1, _FARTHEST)
         if self._steps[part.step].operation in ("verify", "query", "count"):
             gap //= 4  # All the clauses that describe a thing may stand between it and what is asked of it.

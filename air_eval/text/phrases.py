@@ -4,8 +4,8 @@ from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from air_eval.text.meanings import english
-from air_eval.text.step_parts import Part
+from air_eval.text.meanings import english, verb_stem
+from air_eval.text.step_parts import Part, Role
 from air_eval.text.terms import Term, read_terms
 
 
@@ -34,6 +34,31 @@ def read_phrase(words: str) -> Phrase:
     whole = terms[telling[0] : telling[-1] + 1] if telling else terms
     meanings = frozenset(terms[at].meaning for at in telling)
     return Phrase(tuple(term.meaning for term in whole), meanings, frozenset(standalone))
+
+
+def in_their_words(terms: Sequence[Term], parts: Sequence[Part], *, kinds: bool = False) -> list[Term]:
+    """The terms, with the meaning that a phrase has where they are another form of its verb.
+
+    With `kinds`, also where they are a kind of its thing, as a man is a person.
+    """
+    known, phrases = english(), [read_phrase(part.name) for part in parts if part.role is Role.PHRASE]
+    if not (wanted := {word for phrase in phrases for word in phrase.telling}):
+        return list(terms)
+    verbs = {verb_stem(word): word for word in sorted(wanted - known.things)}
+
+    def reworded(term: Term) -> Term:
+        if term.meaning in wanted or term.meaning in known.function_words:
+            return term
+        if term.meaning in known.things:
+            meaning = next((word for word in known.broader(term.meaning) if kinds and word in wanted), None)
+        else:
+            meaning = verbs.get(verb_stem(term.meaning))
+            meaning = (
+                meaning if meaning and (meaning.endswith("ing") or term.meaning.endswith("ing")) else None
+            )
+        return term._replace(meaning=meaning) if meaning else term
+
+    return list(map(reworded, terms))
 
 
 def meanings_before(step: int, parts: Sequence[Part], earlier: Sequence[set[int]]) -> set[str]:

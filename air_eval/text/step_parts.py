@@ -168,7 +168,8 @@ class _Reader:
             joint = self._add(Role.TOPIC, operation, self._last[last] if last and is_claim else self._above)
             return joint if operation in ("union", "intersect") else self._above
         if operation in ("compare", "count"):
-            self._add(Role.TOPIC, operation, self._above, BEFORE, about=self._above)
+            first = self._heads[self._inputs[0]] if self._inputs else None
+            self._add(Role.TOPIC, operation, first, BEFORE, about=first)
         if attribute:
             self._add(Role.TOPIC, attribute, self._above, BEFORE, about=self._above, categories=categories)
         return self._above

@@ -12,6 +12,8 @@ from air_eval.text.words import word_pattern
 _FULL_STOP = re.compile(r"[.!?;\n。！？]")
 _SPACE = re.compile(r"[^\S\n]*|[*_]* [*_]*")  # Markdown's emphasis parts no words.
 _ARTICLES = ("a", "an", "the")
+_SUBJECTS = ("i", "you", "he", "she", "it", "we", "they", "who", "which", "what")
+_AFTER_CAN = (*_SUBJECTS[:6], "be", "see", "also", "not")
 
 
 class Term(NamedTuple):
@@ -55,6 +57,8 @@ def read_terms(text: str, names: frozenset[str] = frozenset(), apart: Container[
                 last, spelt = at, longer
             joined += words[at]
         word, meaning = words[last], known.synonyms.get(spelt, spelt)
+        if word == spelt == "can" and _is_verb(words, first):
+            meaning = spelt = "could"
         is_plural = singular(word) != word or word in ("people", "children")
         is_unspaced = matches[last].lastindex is not None
         terms.append(
@@ -65,6 +69,11 @@ def read_terms(text: str, names: frozenset[str] = frozenset(), apart: Container[
         sentence += gaps[last] != " " and bool(_FULL_STOP.search(gaps[last]))
         first = last + 1
     return terms
+
+
+def _is_verb(words: list[str], at: int) -> bool:
+    """`we can` and `can be`, but not `the can`."""
+    return (at > 0 and words[at - 1] in _SUBJECTS) or (at + 1 < len(words) and words[at + 1] in _AFTER_CAN)
 
 
 _beginnings = lru_cache(256)(beginnings)

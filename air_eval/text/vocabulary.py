@@ -55,6 +55,8 @@ class Vocabulary:
         """The position of each term that mentions something, with the names that fit it equally well."""
         known = english()
         for at, term in enumerate(terms):
+            if term.meaning in known.function_words:
+                continue
             meanings = (term.meaning, *known.broader(term.meaning))
             names = next((self._named[one] for one in meanings if one in self._named), None)
             if (names := names or self._shortened.get(term.meaning)) and not describes_another(terms, at):

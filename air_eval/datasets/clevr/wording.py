@@ -11,21 +11,17 @@ from itertools import compress, permutations
 from msgspec.structs import replace
 
 from air_eval.datasets.clevr.questions import Function
+from air_eval.text.lexicon import SOLIDS
+from air_eval.text.meanings import entries
 
 Program = tuple[Function, ...]
 
-# In the order of a noun phrase. The first of each group of synonyms is the value.
-_WORDS = {
-    "size": "large/big small/tiny",
-    "color": "gray red blue green brown purple cyan yellow",
-    "material": "metal/metallic/shiny rubber/matte",
-    "shape": "cube/block sphere/ball cylinder",
-}
+# The first of each group of synonyms is the value.
 _MEANINGS = {
-    word: (f"filter_{attribute}", group.partition("/")[0])
-    for attribute, groups in _WORDS.items()
-    for group in groups.split()
-    for word in group.split("/")
+    word: (f"filter_{attribute}", group[0])
+    for attribute, groups in SOLIDS.items()
+    for group in entries(groups)
+    for word in group
 }
 _PHRASE = re.compile(rf"(?:\b(?:{'|'.join(_MEANINGS)})s?\b ?)+")
 _MOST_PHRASES = 7
