@@ -14,7 +14,7 @@ from air_eval.reporting.style import COLOURS, GREY, MARKERS, PAGE_WIDTH, paper_s
 from air_eval.reporting.table import marked
 
 _SCALES = {"fifth": "Fifth of the reply (those that ended)", "word": "Word number (all replies)"}
-_KEY = "Bars are 95% intervals; hollow points have none. Dashed lines are on another image's evidence."
+_KEY = "Bars are 95% intervals; hollow points have none. Dashed: shuffled, on another image's evidence."
 
 
 @paper_style()
@@ -37,6 +37,7 @@ def positions_figure(positions: pd.DataFrame, sources: Sequence[Results], footno
             for number, (source, look) in enumerate(zip(sources, looks)):
                 shift = (number - (len(sources) - 1) / 2) * min(0.08, 0.6 / len(sources))
                 _draw(axes, rows[rows["source"] == source.name], measure, shift, *look)
+            axes.axhline(0, color=GREY, lw=0.4, zorder=0)
             axes.set_ylabel("" if column else MEASURES[measure])
         ticks = [label.removesuffix(" fifth") for label in rows["position"].unique()]
         panels[-1, column].set_xticks(range(len(ticks)), ticks, size=7)

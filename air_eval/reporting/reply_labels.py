@@ -4,8 +4,8 @@ from air_eval.analysis.bootstrap import MIN_IMAGES
 
 MEASURES = {
     "evidence": "AiR-E on the evidence",
-    "shuffled": "On another image's",
-    "above_shuffled": "Own minus other",
+    "shuffled": "Shuffled",
+    "above_shuffled": "Above shuffled",
     "on_image": "Share on the image",
     "mentioned": "Share of steps mentioned",
     "words": "Words",
@@ -21,12 +21,12 @@ PAIRS = {"all": "All pairs", "nearby": "Nearby pairs"}
 
 EVIDENCE = (
     "A word's AiR-E on the evidence is that of the best of its question's steps. The best of several is "
-    "above 0 by chance, so each map is also scored on the evidence of a question about another image."
+    "above 0 by chance, as shuffled shows: it is of the same map on a question about another image."
 )
 MENTIONED = "n counts steps. A step with no name of its own is left out."
 POSITIONS = {
     "fifth": "Fifths are of the replies that ended and have five words or more. Each reply counts once.",
-    "word": "Only long replies reach the late words, so a change is measured within the same replies.",
+    "word": "Only long replies reach the late words, so the change since words 1–5 is of the same replies.",
 }
 OUTCOMES = (
     "Each reply that ended counts once. p is clustered by image, and there is none unless each kind of "

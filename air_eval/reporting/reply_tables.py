@@ -91,9 +91,9 @@ class ReplyTables:
             row(source, [_change_cell(stretch) for _, stretch in own.iterrows()])
             for source, own in self._positions("word", "evidence")
         ]
-        blocks.insert(1, Block("Its change", changes * (len(columns) > 1)))
+        blocks.insert(1, Block("Change on the evidence", changes * (len(columns) > 1)))
         caption = "The mean attention of words by their number in the reply, cut-off replies included."
-        notes = [labels.EVIDENCE, labels.POSITIONS["word"], f"It is that since words {columns[0]}."]
+        notes = [labels.EVIDENCE, labels.POSITIONS["word"]]
         return self.layout.table("By word number", caption, columns, blocks, notes)
 
     def _outcomes(self) -> Table:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from air_eval.analysis.hallucination import detection, hallucination_rates
+from air_eval.analysis.hallucination import PREDICTORS, detection, hallucination_rates
 from air_eval.analysis.replies import Findings, ReplyStatistics, WordSums
 from air_eval.analysis.results import Results, StepIndex
 from air_eval.errors import AirError, log
@@ -99,6 +99,8 @@ def _tables(study: Study, index: StepIndex, source: Results, seed: int) -> dict[
             tables["hallucination"] = hallucination_rates(objects, questions, index.image, seed)
             tables["detection"] = detection(objects, index.image, seed)
             left_out["detection", "later mentions of an object"] = int((objects["mentions"] - 1).sum())
+            for name, count in objects[list(PREDICTORS)].isna().sum().items():
+                left_out["detection", f"objects with no value of {name}"] = count
         else:
             why = "replies that were scored before the study had this vocabulary; score them again"
             left_out["hallucination", why] = len(questions)

@@ -62,7 +62,7 @@ def _positions(positions: Rows, scale: str) -> Rows:
             "evidence": _estimate(row, "mean"),
             "change": _estimate(row, "change", "change_"),
             "p": p_value(row["change_p"]),
-            "other": cell["shuffled", position]["mean"],
+            "shuffled": cell["shuffled", position]["mean"],
             "on image": cell["on_image", position]["mean"],
         }
         for (measure, position), row in cell.items()

@@ -108,13 +108,18 @@ def test_all_that_is_left_out_is_counted(found, written):
         "category" not in step for question in written.questions[:-1] for step in question["steps"]
     )
     empty = sum(not grid.any() for reply in replies for grid in reply.maps)
+    unfocused = sum(
+        not all(grid.any() for grid in written.replies[i].maps[rows])
+        for i, things in written.things.items()
+        for rows in dict(reversed(things)).values()
+    )
     short = sum(0 < len(reply.spans) < 5 and not reply.is_cut_off for reply in replies)
     assert found.left_out.groupby("table")["count"].agg(list).to_dict() == {
         "all": [1],
         "mentioned": [nameless],
         "positions": [1, empty, len(written.replies["q7"].spans), cut_off, short],
         "outcomes": [cut_off],
-        "detection": [repeats],
+        "detection": [repeats, len(dict(written.things["q7"])), unfocused],
     }
 
 
