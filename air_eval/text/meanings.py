@@ -77,6 +77,7 @@ class English:
         self.things = self.meanings(things)
         self.function_words = self.meanings(lexicon.FUNCTION_WORDS)
         self.qualities = self.meanings(", ".join(lexicon.QUALITIES.values()))
+        self.nouns = self.things - self.qualities
         self.colors = self.meanings(lexicon.QUALITIES["color"])
         self.short_names = self.meanings(lexicon.SHORT_NAMES)
         self.also_adjectives = frozenset(spelling(word) for (word,) in entries(lexicon.ALSO_ADJECTIVES))

@@ -22,11 +22,16 @@ class Mentioning:
         qualities = {spelling(part.name) for part in self._parts if part.role is Role.QUALITY}
         self._terms = terms = read_terms(text, vocabulary.spellings | qualities)
         self._things: defaultdict[int, set[int]] = defaultdict(set)
+        meant: dict[str, list[int]] = {}
         for at, closest in vocabulary.among(terms):
-            for number in self._names:
-                if self._is_meant(number, closest, terms[at].meaning):
-                    self._things[number].add(at)
-        self._with_things = {term.sentence for term in terms if self._is_noun(term.meaning)}
+            if (meaning := terms[at].meaning) not in meant:
+                meant[meaning] = [
+                    number for number in self._names if self._is_meant(number, closest, meaning)
+                ]
+            for number in meant[meaning]:
+                self._things[number].add(at)
+        self._nouns = english().nouns
+        self._with_things = {term.sentence for term in terms if term.meaning in self._nouns}
 
     def rows(self) -> list[list[int]]:
         found = [set[int]() for _ in self._earlier]
@@ -49,9 +54,6 @@ class Mentioning:
         is_called_so = known.meaning(part.name) == meaning or meaning in known.short_names
         return part.role is Role.THING and part.name in names and (is_called_so or not part.categories)
 
-    def _is_noun(self, meaning: str) -> bool:
-        return meaning in english().things and meaning not in english().qualities
-
     def _said_of_its_thing(self, part: Part) -> Iterator[int]:
         """A quality, relation or topic counts unless its noun or its sentence is about other things."""
         terms = self._terms
@@ -64,7 +66,7 @@ class Mentioning:
         for at, term in enumerate(terms):
             if term.meaning not in meanings and not (stem and verb_stem(term.last_word) == stem):
                 continue
-            if part.role is Role.QUALITY and self._is_noun(term.meaning) and not term.runs_on:
+            if part.role is Role.QUALITY and term.meaning in self._nouns and not term.runs_on:
                 yield at  # One of the things that the question offers.
             elif not subjects or term.sentence in sentences or term.sentence not in self._with_things:
                 noun = self._noun_after(at) if part.role is Role.QUALITY and subjects and not stem else None
@@ -77,9 +79,9 @@ class Mentioning:
             if not self._terms[following - 1].runs_on:
                 break
             meaning = self._terms[following].meaning
-            if self._is_noun(meaning) and not describes_another(self._terms, following):
+            if meaning in self._nouns and not describes_another(self._terms, following):
                 return following
-            if meaning not in english().qualities and not self._is_noun(meaning):
+            if meaning not in english().qualities and meaning not in self._nouns:
                 break
         return None
 
@@ -114,7 +116,7 @@ class Mentioning:
             taken = meanings_before(step, self._parts, self._earlier)
             pieces = [run for run in partial_matches(phrases[step], terms, taken) if covered.isdisjoint(run)]
             for run in (*matches, *pieces):
-                if not (self._is_noun(terms[run[-1]].meaning) and describes_another(self._terms, run[-1])):
+                if not (terms[run[-1]].meaning in self._nouns and describes_another(self._terms, run[-1])):
                     yield step, [at for at in run if terms[at].meaning not in taken] or run
 
 

@@ -11,7 +11,6 @@ from air_eval.text.words import word_pattern
 
 _FULL_STOP = re.compile(r"[.!?;\n。！？]")
 _SPACE = re.compile(r"[^\S\n]*|[*_]* [*_]*")  # Markdown's emphasis parts no words.
-_ARTICLES = ("a", "an", "the")
 _SUBJECTS = ("i", "you", "he", "she", "it", "we", "they", "who", "which", "what")
 _AFTER_CAN = (*_SUBJECTS[:6], "be", "see", "also", "not")
 
@@ -47,11 +46,14 @@ def read_terms(text: str, names: frozenset[str] = frozenset(), apart: Container[
     while first < len(words):
         last = at = first
         joined, spelt = words[first], singular(words[first])
-        while runs_on[at] and (joined in known.beginnings or joined in starts) and joined not in _ARTICLES:
+        # Function words make no compound with their neighbours: "be an" is no bean, and "pick up" no pickup.
+        may_grow = joined not in known.function_words or joined == "how"
+        while may_grow and runs_on[at] and (joined in known.beginnings or joined in starts):
             at += 1
             longer = joined + singular(words[at])
             if longer in names or (
                 longer in known.synonyms
+                and words[at] not in known.function_words
                 and not all(singular(word) in apart for word in words[first : at + 1])
             ):
                 last, spelt = at, longer

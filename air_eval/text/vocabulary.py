@@ -53,13 +53,13 @@ class Vocabulary:
 
     def among(self, terms: Sequence[Term]) -> Iterator[tuple[int, list[str]]]:
         """The position of each term that mentions something, with the names that fit it equally well."""
-        known = english()
+        known, fitting = english(), {}
+        for meaning in {term.meaning for term in terms} - known.function_words:
+            if meaning in self._named or meaning in known.things:
+                named = (self._named[one] for one in (meaning, *known.broader(meaning)) if one in self._named)
+                fitting[meaning] = next(named, None) or self._shortened.get(meaning)
         for at, term in enumerate(terms):
-            if term.meaning in known.function_words:
-                continue
-            meanings = (term.meaning, *known.broader(term.meaning))
-            names = next((self._named[one] for one in meanings if one in self._named), None)
-            if (names := names or self._shortened.get(term.meaning)) and not describes_another(terms, at):
+            if (names := fitting.get(term.meaning)) and not describes_another(terms, at):
                 yield at, names
 
 
@@ -76,8 +76,7 @@ def describes_another(terms: Sequence[Term], at: int) -> bool:
     if term.spelling in known.also_adjectives and following.meaning in known.things:
         return True
     # A plural may be a verb: "the man drinks".
-    is_noun = following.meaning in known.things and not following.is_plural
-    return is_noun and following.meaning not in known.qualities
+    return following.meaning in known.nouns and not following.is_plural
 
 
 def _is_denied(terms: Sequence[Term], at: int) -> bool:

@@ -45,6 +45,13 @@ def test_the_closest_and_longest_name_wins():
     ]
 
 
+def test_small_words_make_no_compound():
+    found = Vocabulary(["truck", "vegetable", "door"]).mentions(
+        "Pick up what may be an egg, do or die, or a pick-up."
+    )
+    assert found == [(0, range(12, 13))]
+
+
 def test_each_of_cocos_names_mentions_itself_alone_also_in_the_plural(data):
     names = [one["name"] for one in json.loads((data / "coco/instances.json").read_text())["categories"]]
     irregular = {
