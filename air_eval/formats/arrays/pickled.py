@@ -24,8 +24,8 @@ def read(path: Path) -> Indexed:
     raws = [value.raw() for value in values]
     # Not from the file's size: a pickle holds an array once, however many ids share it.
     sizes = [len(data) for _, data in raws]
-    if sum(sizes) < _SMALL_BYTES * len(ids) and isinstance(stacked := decode(raws), np.ndarray):
-        return Indexed(ids, stacked, np.asarray, sizes[0])
+    if sum(sizes) < _SMALL_BYTES * len(ids) and all(layout == raws[0][0] for layout, _ in raws):
+        return Indexed(ids, decode(raws), np.asarray, sizes[0])
     return Indexed(ids, raws, decode, np.array(sizes))
 
 

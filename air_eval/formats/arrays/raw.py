@@ -1,6 +1,7 @@
 """Arrays as bytes. Joining the bytes of many small ones is far cheaper than making each an array."""
 
 import io
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
@@ -33,7 +34,11 @@ def decode(raws: Sequence[Raw]) -> Loaded:
     layouts, chunks = zip(*raws)
     code, shape, fortran = layouts[0]
     if layouts.count(layouts[0]) < len(layouts):
-        return [decode([raw])[0] for raw in raws]
+        alike = defaultdict(list)
+        for raw in raws:
+            alike[raw[0]].append(raw)
+        arrays = {layout: iter(decode(group)) for layout, group in alike.items()}
+        return [next(arrays[layout]) for layout in layouts]
     check_size(shape)
     flat = numbers(code, b"".join(chunks))
     if set(map(len, chunks)) != {prod(shape) * item_size(code)}:

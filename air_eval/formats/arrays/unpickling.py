@@ -43,7 +43,7 @@ class StoredArray(msgspec.Struct, gc=False):
     def raw(self) -> Raw:
         try:
             _, shape, stored_type, fortran, data = self.state
-            return (stored_type.code, shape, fortran), data
+            return (stored_type.code, tuple(shape), bool(fortran)), data
         except (TypeError, AttributeError) as error:
             raise ValueError("a damaged array") from error
 
