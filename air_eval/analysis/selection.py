@@ -13,8 +13,8 @@ def reference_human(sources: Sequence[Results]) -> Results | None:
     return max(humans, key=lambda source: source.questions.sum(), default=None)
 
 
-def question_means(index: StepIndex, source: Results) -> np.ndarray:
-    return group_means(source.scores["air_e"], index.question, index.n_questions)
+def question_means(index: StepIndex, source: Results, metric: str = "air_e") -> np.ndarray:
+    return group_means(source.scores[metric], index.question, index.n_questions)
 
 
 def _lowest(values: np.ndarray, count: int) -> np.ndarray:
@@ -30,7 +30,8 @@ def select_questions(
     """At most `limit` of the questions that have attention, and how many of those there are.
 
     A quarter are drawn at random. The rest come in turn from the top of each source's rankings: worst
-    attention, best attention, worst among right answers, and largest gap to the humans.
+    attention, best attention, worst among right answers, largest gap to the humans, and lowest and highest
+    specificity.
     """
     studied = [source for source in sources if not source.is_baseline] or sources
     candidates = np.flatnonzero(np.logical_or.reduce([source.attended for source in studied]))
@@ -44,6 +45,8 @@ def select_questions(
         keys = [means, -means, np.where(source.right == 1, means, np.nan)]
         if source is not human:
             keys.append(means - human_means)
+        if "specificity" in source.scores:
+            keys += [specificity := question_means(index, source, "specificity"), -specificity]
         rankings += [_lowest(key, limit) for key in keys]
     places = np.concatenate([np.arange(len(ranking)) for ranking in rankings])
     extremes = list(dict.fromkeys(np.concatenate(rankings)[np.argsort(places, kind="stable")].tolist()))

@@ -1,18 +1,16 @@
 """The report as one HTML file that needs no other file and no network."""
 
-import base64
 import io
-import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL import Image
 
 from air_eval.analysis.results import Results
+from air_eval.reporting.notes import MAP_COLOURS, STEP_MAP_LEGEND
 from air_eval.reporting.outlines import mask_outlines
 from air_eval.reporting.overlay import (
     HEAT_OPACITY,
@@ -23,9 +21,11 @@ from air_eval.reporting.overlay import (
     heat_levels,
     heat_palette,
 )
+from air_eval.reporting.section import Section
+from air_eval.reporting.single_file import data_url, jpeg_url, render_template
 from air_eval.reporting.table import Cell, Table, heading_lines
 from air_eval.reporting.text import to_csv, to_latex, to_markdown
-from air_eval.reporting.views import QuestionView, StepView
+from air_eval.reporting.views import OwnMap, QuestionView, SourceView, StepView
 
 PHOTO_SIDE = 320
 MAP_SIDE = 64
@@ -33,6 +33,7 @@ MAP_SIDE = 64
 MOST_QUESTIONS = 400
 MOST_MAPS = 6000
 MOST_EDGES = 1500
+MOST_REPLY_LETTERS = 2000
 """What bounds the page's size, whatever the study's. The edges are those of one step's masks."""
 
 
@@ -50,7 +51,10 @@ class Page:
     warnings: Sequence[str]
     sections: Mapping[str, Mapping[str, Table]]
     """`results`, `breakdowns` and `sources`, each with its tables by file stem."""
-    figures: Sequence[Picture]
+    further: Sequence[Section]
+    """Those that only some studies have."""
+    figures: Mapping[str, Sequence[Picture]]
+    """By their section's folder, which is empty for the main ones."""
     questions: Iterable[QuestionView]
     total_questions: int
     """How many questions the listed ones were chosen from."""
@@ -59,27 +63,17 @@ class Page:
     """The source that gaps are measured to."""
 
 
-def _data_url(content: bytes, media_type: str) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
-
-
-def _jpeg(picture: Image.Image, quality: int) -> str:
-    buffer = io.BytesIO()
-    picture.save(buffer, "JPEG", quality=quality, optimize=True)
-    return _data_url(buffer.getvalue(), "image/jpeg")
-
-
 def _heat(heat: np.ndarray | None) -> str | None:
     """Grey, since that is a third of the size; the page colours it."""
-    return None if heat is None else _jpeg(Image.fromarray(heat_levels(heat)), 85)
+    return None if heat is None else jpeg_url(Image.fromarray(heat_levels(heat)), 85)
 
 
 def _photo(photo: Image.Image) -> tuple[str, bool]:
     """Its address, and whether it is to be enlarged without smoothing."""
     if max(photo.size) > TINY_PHOTO:
-        return _jpeg(photo, 65), False
+        return jpeg_url(photo, 65), False
     photo.save(buffer := io.BytesIO(), "PNG")
-    return _data_url(buffer.getvalue(), "image/png"), True
+    return data_url(buffer.getvalue(), "image/png"), True
 
 
 def _step_record(step: StepView, size: Size) -> dict[str, Any]:
@@ -99,19 +93,35 @@ def _svg_line(line: np.ndarray) -> str:
     return f"M{line[0, 0]} {line[0, 1]}{''.join(moves)}"
 
 
+def _rounded(score: float) -> float | None:
+    return None if math.isnan(score) else round(score, 4)
+
+
+def _own_record(own: OwnMap) -> dict[str, Any]:
+    scores = {"score": _rounded(own.own_step), "specificity": _rounded(own.specificity)}
+    return scores | {"heat": _heat(own.heat), "words": own.words}
+
+
+def _source_record(source: SourceView) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "name": source.name,
+        "marks": source.marks,
+        "scores": list(map(_rounded, source.scores.tolist())),
+        "heats": list(map(_heat, source.heats)),
+        "outcome": source.outcome,
+        "right": source.right,
+    }
+    if source.own_maps:
+        record["own"] = [own and _own_record(own) for own in source.own_maps]
+    if source.reply:
+        record["reply"] = source.reply.shortened(MOST_REPLY_LETTERS).pieces
+        record["isCutOff"] = bool(source.reply.is_cut_off)
+    return record
+
+
 def _question_record(question: QuestionView) -> dict[str, Any]:
     steps = [_step_record(step, question.size) for step in question.steps]
-    sources = [
-        {
-            "name": source.name,
-            "marks": source.marks,
-            "scores": [None if math.isnan(score) else round(score, 4) for score in source.scores.tolist()],
-            "heats": [_heat(heat) for heat in source.heats],
-            "outcome": source.outcome,
-            "right": source.right,
-        }
-        for source in question.sources
-    ]
+    sources = list(map(_source_record, question.sources))
     return {
         "id": question.question_id,
         "image": question.image_id,
@@ -128,17 +138,17 @@ def _details(cell: Cell) -> list[str]:
     """The lines under a value."""
     details = cell.details
     lines = [f"n {details['n']:,}"] if "n" in details else []
-    if not math.isnan(details.get("p", math.nan)):
-        p, adjusted = (
-            f"{value:.3f}" if value >= 0.001 else "<.001" for value in (details["p"], details["p_holm"])
-        )
-        lines += [f"p {p}", f"Holm {adjusted}", f"rho {details['rho']:z.3f}"]
+    for name, label in (("p", "p"), ("p_holm", "Holm")):
+        if not math.isnan(value := details.get(name, math.nan)):
+            lines.append(f"{label} {f'{value:.3f}' if value >= 0.001 else '<.001'}")
+    if "rho" in details and len(lines) > 1:
+        lines.append(f"rho {details['rho']:z.3f}")
     return lines
 
 
 def _downloads(table: Table) -> dict[str, str]:
     texts = {"md": to_markdown(table), "tex": to_latex(table), "csv": to_csv(table)}
-    return {ending: _data_url(text.encode(), "text/plain") for ending, text in texts.items()}
+    return {ending: data_url(text.encode(), "text/plain") for ending, text in texts.items()}
 
 
 def render_page(page: Page) -> bytes:
@@ -147,19 +157,15 @@ def render_page(page: Page) -> bytes:
         records.append(_question_record(question))
         if question.photo and question.image_id not in photos:
             photos[question.image_id] = _photo(question.photo)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("air_eval.reporting"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.policies["json.dumps_function"] = lambda data, **_: json.dumps(data, separators=(",", ":"))
+    with_step_maps = [source.name for source in page.sources if "own_step" in source.scores]
     channels = heat_palette()[::15].T / 255
-    html = environment.get_template("index.html").render(
+    html = render_template(
+        "index.html",
         page=page,
         listed=len(records),
         has_answers=any(source.performance_kind for source in page.sources),
+        has_step_maps=bool(with_step_maps),
+        legends={"colours": MAP_COLOURS, "step_maps": STEP_MAP_LEGEND},
         has_stand_ins=any(step["standIn"] for record in records for step in record["steps"]),
         # Pairs rather than objects: a user's name such as `__proto__` is no safe key in JavaScript.
         data={
@@ -168,6 +174,7 @@ def render_page(page: Page) -> bytes:
             "sources": [source.name for source in page.sources],
             "crowds": [s.name for s in page.sources if s.info.kind == "human" and s.has_own_answers],
             "warnings": [(s.name, s.info.warnings) for s in page.sources if s.info.warnings],
+            "withStepMaps": with_step_maps,
             "human": page.human,
         },
         palette=[" ".join(f"{level:.3f}" for level in channel) for channel in channels],
@@ -175,6 +182,6 @@ def render_page(page: Page) -> bytes:
         details=_details,
         heading_lines=heading_lines,
         downloads=_downloads,
-        data_url=_data_url,
+        data_url=data_url,
     )
     return html.encode()

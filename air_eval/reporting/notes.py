@@ -21,6 +21,19 @@ _POINTS = (
     f"r has one point per question. p is clustered by image, and there is none on under {MIN_IMAGES} images. "
     "A dash means under three points or no variance."
 )
+OWN_STEP_MEANING = "Own step is the AiR-E of a step's own map on the step's regions."
+SPECIFICITY_MEANING = (
+    "Specificity is own step minus the mean AiR-E there of the maps of the question's steps that share no "
+    "region with it; without such a map there is none."
+)
+MAP_COLOURS = "Each map runs from its own minimum (dark) to its maximum (bright)."
+STEP_MAP_LEGEND = (
+    f"{OWN_STEP_MEANING} {SPECIFICITY_MEANING} Whole map is the question's map on the same regions."
+)
+_STEP_WORDS = {
+    "question": "the question's words that name the step",
+    "reply": "the reply's words that mention the step",
+}
 
 
 def counted(count: int, noun: str) -> str:
@@ -93,6 +106,15 @@ def origin_notes(sources: Sequence[Results]) -> list[str]:
         f"{s.name} is {s.origin or f'equal weights on the boxes of {_some(s.made_from)}'}."
         for s in sources
         if s.made_from or s.baseline == "proposals"
+    ]
+
+
+def step_map_notes(sources: Sequence[Results]) -> list[str]:
+    """Whose words the step maps are of, where they are of words."""
+    return [
+        f"For {names(alike)}, a step's map is that of {words}."
+        for origin, words in _STEP_WORDS.items()
+        if (alike := [source for source in sources if source.info.settings.get("step maps") == origin])
     ]
 
 

@@ -41,7 +41,7 @@ _PART_CREDIT = "An answer that is partly right counts by its credit."
 _OWN = "Each source is on all of its own questions, so rows with different questions are not comparable."
 
 
-def mean_cells(means: pd.DataFrame, columns: Sequence[str]) -> list[Cell]:
+def mean_cells(means: pd.DataFrame, columns: Sequence[str | int]) -> list[Cell]:
     rows = means.loc[list(columns)].itertuples()
     return [Cell(row.mean, row.low, row.high, details={"n": row.n, "images": row.images}) for row in rows]
 
@@ -59,6 +59,10 @@ def correlation_cells(correlation: pd.DataFrame) -> list[Cell]:
         )
         for row in correlation.itertuples()
     ]
+
+
+def family_label(family: Family) -> str:
+    return f"{family.name}, {counted(int(family.questions.sum()), 'question')}"
 
 
 def source_row(source: Results, cells: Sequence[Cell], part: str = "") -> Row:
@@ -190,7 +194,7 @@ class ResultTables:
         """The questions that have a value of the metric on any of these steps."""
         return self.summaries.index.questions_with(np.isfinite(source.scores[metric]) & steps)
 
-    def _own_scores(self, sources: Iterable[Results], metric: str) -> list[Row]:
+    def own_scores(self, sources: Iterable[Results], metric: str) -> list[Row]:
         columns, means = self.with_total, self.summaries.scores
         return [
             counted_row(s, self._scored(s, metric=metric), mean_cells(means(s, s.questions, metric), columns))
@@ -208,7 +212,7 @@ class ResultTables:
             correlations.append(against(source, counted_row(source, points, cells)))
         outcomes, outcome_notes = self._outcome_blocks(sources, columns)
         blocks = [
-            Block("AiR-E", self._own_scores(sources, "air_e")),
+            Block("AiR-E", self.own_scores(sources, "air_e")),
             *outcomes,
             Block("Pearson's r", correlations),
         ]
@@ -219,7 +223,7 @@ class ResultTables:
 
     def metric(self, sources: Sequence[Results], metric: str) -> Table:
         label, scored = find_metric(metric).label, [source for source in sources if metric in source.scores]
-        rows = self._own_scores(scored, metric)
+        rows = self.own_scores(scored, metric)
         notes = [_OWN, *undefined_notes(self.summaries.index, scored, metric), *origin_notes(scored)]
         caption = f"{label[0].upper()}{label[1:]} on each step's regions, for the sources scored with it."
         return self.table(label, caption, ["questions", *self.with_total], [Block("", rows)], notes)
@@ -292,7 +296,7 @@ class ResultTables:
                     means = self.summaries.by(source, family.questions, "by-depth", depths)
                     own.append(source_row(source, mean_cells(means, columns)))
                 rows += own
-            blocks.append(Block(f"{family.name}, {counted(total, 'question')}", rows))
+            blocks.append(Block(family_label(family), rows))
         caption = "Mean AiR-E by the step's depth (columns) and by time bin or glimpse (rows)."
         note = "Each block is on the questions of its family. A row with n is on so many of them."
         origins = dict.fromkeys(text for family in families for text in origin_notes(family.sources))

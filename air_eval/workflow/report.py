@@ -1,5 +1,6 @@
 """`air report`: a study's tables, figures and explorer."""
 
+import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from air_eval.analysis.families import Family, families
-from air_eval.analysis.metrics import is_metric, metric_names
+from air_eval.analysis.metrics import STEP_METRICS, is_metric, metric_names
 from air_eval.analysis.results import Results, StepIndex
 from air_eval.analysis.selection import reference_human, select_questions
 from air_eval.analysis.summaries import Summaries
@@ -24,9 +26,11 @@ from air_eval.reporting.explorer import (
     Picture,
     render_page,
 )
-from air_eval.reporting.figures import operations_figure, spatiotemporal_figure
+from air_eval.reporting.figures import operations_figure
 from air_eval.reporting.notes import counted, warning_notes
-from air_eval.reporting.result_tables import ResultTables
+from air_eval.reporting.result_tables import ResultTables, family_label
+from air_eval.reporting.spatiotemporal import spatiotemporal_figure
+from air_eval.reporting.step_tables import StepTables
 from air_eval.reporting.style import figure_files
 from air_eval.reporting.table import Table
 from air_eval.reporting.text import latex_document, table_files, to_frame
@@ -35,14 +39,19 @@ from air_eval.study.publishing import name_within, publish, publish_to, require_
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.inventory import constant_notes, is_gqa, left_out_table, sources_table, synthetic_notes
 from air_eval.workflow.loading import load_all, load_frames, load_index, require_sources
+from air_eval.workflow.reply_section import reply_section
 from air_eval.workflow.views import footnote, question_views
 
 FOLDER = "report"
-_FIGURES = {
-    "spatiotemporal": "Mean AiR-E by step depth and by time bin or glimpse; a single map makes one row. "
-    "Each panel is on the questions of its family's tables.",
-    "operations": "Mean AiR-E by operation with 95% intervals. Grey lines are baselines.",
-}
+_OVER_TIME = (
+    "Mean AiR-E by step depth and by time bin or glimpse; a single map makes one row. "
+    "Each such panel is on the questions of its family's tables."
+)
+_OF_STEPS = (
+    "Each step's map on each step's regions, for the sources that have step maps. "
+    "Attention that follows the steps is highest on the diagonal."
+)
+_OPERATIONS = "Mean AiR-E by operation with 95% intervals. Grey lines are baselines."
 
 
 @dataclass(frozen=True)
@@ -72,7 +81,8 @@ def _result_tables(
         contents.append((family.name, first, second, len(family.sources), int(family.questions.sum())))
     tables["all-sources"] = layout.all_sources(sources)
     for metric in metric_names([metric for source in sources for metric in source.scores])[1:]:
-        tables[f"metric-{metric}"] = layout.metric(sources, metric)
+        if metric not in STEP_METRICS:
+            tables[f"metric-{metric}"] = layout.metric(sources, metric)
     columns = ["family", "score_table", "correlation_table", "sources", "questions"]
     return tables, pd.DataFrame(contents, columns=columns).astype({"correlation_table": "Int64"})
 
@@ -121,6 +131,39 @@ def _facts(study: Study, index: StepIndex, sources: Sequence[Results]) -> list[s
     ]
 
 
+def _spatiotemporal(
+    study: Study, layout: ResultTables, found: Sequence[Family], steps: StepTables, foot: str
+) -> tuple[dict[str, Table], dict[str, tuple[Figure, str]]]:
+    """The figure with its caption, and the tables of its numbers. Neither if no matrix has two cells."""
+    over_time = layout.over_time(found, partial(load_frames, study, layout.summaries.index))
+    varies = len(over_time.columns) > 1 or any(row.part for row in over_time.rows)
+    of_steps = steps.against_steps(lambda source: study.step_map_scores(source.name))
+    if not (varies or of_steps):
+        return {}, {}
+    figure = spatiotemporal_figure(over_time if varies else None, list(of_steps.values()), foot)
+    caption = " ".join([_OVER_TIME] * varies + [_OF_STEPS] * bool(of_steps))
+    return ({"spatiotemporal": over_time} if varies else {}) | of_steps, {"spatiotemporal": (figure, caption)}
+
+
+def _figure_files(
+    figures: Mapping[str, Mapping[str, tuple[Figure, str]]],
+) -> tuple[dict[str, bytes], dict[str, list[Picture]]]:
+    """The files of figures that are given by folder and stem, and each folder's pictures for the page."""
+    files: dict[str, bytes] = {}
+    pictures: dict[str, list[Picture]] = {folder: [] for folder in figures}
+    for folder, own in figures.items():
+        for stem, (figure, caption) in own.items():
+            files |= figure_files(path := posixpath.join(folder, stem), figure)
+            pictures[folder].append(Picture(files[f"{path}.png"], caption))
+    return files, pictures
+
+
+def _most_listed(study: Study, sources: Sequence[Results]) -> int:
+    """As many questions as keep the page's maps, with those of steps, within bounds."""
+    of_steps = sum(record.step_maps / max(record.scored, 1) for record in study.sources.values())
+    return max(min(MOST_QUESTIONS, int(MOST_MAPS / (len(sources) + of_steps))), 1)
+
+
 def report(
     study: StudyLike,
     *,
@@ -131,7 +174,7 @@ def report(
 ) -> Report:
     """Make every table, the figures and the explorer, and write them to `out` or the study's `report/`.
 
-    `questions` is the most that the explorer lists. By default it is 400, or fewer with over 15 sources.
+    `questions` is the most that the explorer lists. By default it is 400, or fewer with over 15 maps each.
     `images` is the folder of photos, if they have moved.
     """
     study = open_study(study, images=images)
@@ -148,28 +191,28 @@ def report(
     found = families(sources)
     layout = ResultTables(Summaries(index, seed), study.signature, synthetic_notes(study), is_gqa(study))
 
+    foot, steps = footnote(study, sources), StepTables(layout, sources)
     results, contents = _result_tables(layout, found, sources)
+    over_time, figures = _spatiotemporal(study, layout, found, steps, foot)
     sections = {
         "results": results,
-        "breakdowns": dict(layout.breakdowns(sources, study.tags)),
+        "breakdowns": dict(layout.breakdowns(sources, study.tags)) | over_time,
         "sources": {
             "sources": sources_table(study, sources),
             "left-out": left_out_table(study, index, sources),
         },
     }
-    foot, figures = footnote(study, sources), {}
-    over_time = layout.over_time(found, partial(load_frames, study, index))
-    if len(over_time.columns) > 1 or any(row.part for row in over_time.rows):
-        sections["breakdowns"]["spatiotemporal"] = over_time
-        figures["spatiotemporal"] = figure_files("spatiotemporal", spatiotemporal_figure(over_time, foot))
+    further = [section for section in (steps.section(), reply_section(study, layout, sources)) if section]
     panels = [
-        (block.label, results[f"table-{n}"]) for block, n in zip(over_time.blocks, contents["score_table"])
+        (family_label(family), results[f"table-{n}"]) for family, n in zip(found, contents["score_table"])
     ]
-    figures["operations"] = figure_files("operations", operations_figure(panels, foot))
-    files = _table_files(sections) | {"tables.tex": latex_document(results).encode()}
-    files |= {name: content for own in figures.values() for name, content in own.items()}
+    figures["operations"] = operations_figure(panels, foot), _OPERATIONS
+    drawn, pictures = _figure_files({"": figures} | {section.folder: section.figures for section in further})
+    tables = sections | {section.folder: section.tables for section in further}
+    in_document = [*results, *(f"{section.folder}/{stem}" for section in further for stem in section.tables)]
+    files = _table_files(tables) | {"tables.tex": latex_document(in_document).encode()} | drawn
 
-    limit = max(min(MOST_QUESTIONS, MOST_MAPS // len(sources)), 1) if questions is None else questions
+    limit = _most_listed(study, sources) if questions is None else questions
     codes, total = select_questions(index, sources, limit, seed)
     human = reference_human(sources)
     page = Page(
@@ -178,7 +221,8 @@ def report(
         facts=_facts(study, index, sources),
         warnings=_warnings(study, sources),
         sections=sections,
-        figures=[Picture(files[f"{stem}.png"], _FIGURES[stem]) for stem in figures],
+        further=further,
+        figures=pictures,
         questions=question_views(study, index, sources, codes, photo_side=PHOTO_SIDE, map_side=MAP_SIDE),
         total_questions=total,
         sources=sorted(sources, key=lambda source: source.info.kind != "model"),
@@ -196,6 +240,6 @@ def report(
         [f"{family.name}: {note}" for family in found for note in family.notes]
         + _omissions(study)
         + warning_notes(sources),
-        {stem: to_frame(table).infer_objects() for own in sections.values() for stem, table in own.items()},
+        {stem: to_frame(table).infer_objects() for own in tables.values() for stem, table in own.items()},
         files,
     )

@@ -12,7 +12,7 @@ from air_eval.formats import files
 from air_eval.formats.files import PathLike
 from air_eval.reporting.file_names import distinct_stem
 from air_eval.reporting.notes import warning_notes
-from air_eval.reporting.steps_figure import steps_animation, steps_figure
+from air_eval.reporting.steps_figure import can_animate, steps_animation, steps_figure
 from air_eval.reporting.style import figure_bytes
 from air_eval.reporting.views import QuestionView
 from air_eval.study.manifest import Manifest
@@ -39,7 +39,10 @@ class Shown:
     `regions` are boxes as x0, y0, x1, y1, and `is_mask` says which of them only bound a mask.
     """
     scores: pd.DataFrame
-    """source, marks, step, air_e."""
+    """source, marks, step, air_e. If any source has step maps, also own_step, specificity, words and has_map.
+
+    `words` are those whose map it is. `has_map` is None for a source without step maps.
+    """
     paths: list[Path]
     """The files written: the figure, then any animation."""
     figure: Figure = field(repr=False)
@@ -47,15 +50,21 @@ class Shown:
     answers: list[str]
     """All that are accepted. `answer` is the first."""
     tags: dict[str, str]
+    replies: dict[str, str]
+    """What each source wrote, for those that have a reply."""
 
 
 def _scores(view: QuestionView) -> pd.DataFrame:
-    rows = [
-        (source.name, ", ".join(source.marks), step, score)
-        for source in view.sources
-        for step, score in enumerate(source.scores)
-    ]
-    return pd.DataFrame(rows, columns=["source", "marks", "step", "air_e"])
+    rows = []
+    for source in view.sources:
+        for step, score in enumerate(source.scores):
+            row = {"source": source.name, "marks": ", ".join(source.marks), "step": step, "air_e": score}
+            row |= {"words": "", "has_map": source.own_maps[step] is not None if source.own_maps else None}
+            if source.own_maps and (own := source.own_maps[step]):
+                row |= {"own_step": own.own_step, "specificity": own.specificity, "words": own.words}
+            rows.append(row)
+    of_step_maps = ["own_step", "specificity", "words", "has_map"] * view.has_step_maps
+    return pd.DataFrame(rows, columns=["source", "marks", "step", "air_e", *of_step_maps])
 
 
 def _steps(study: Study, code: int, view: QuestionView) -> pd.DataFrame:
@@ -90,8 +99,8 @@ def show(
     """Draw a question with a column per step and a row per source: by default, all that attend to it.
 
     The figure goes to `out` (.png, .pdf or .svg), or else to `show/` in a study on disk. `animate`
-    adds a GIF beside it, of the sources that have time bins or glimpses. `images` is the folder of photos,
-    if they have moved.
+    adds a GIF beside it, of the sources that have time bins, glimpses or step maps. `images` is the folder
+    of photos, if they have moved.
     """
     study = open_study(study, images=images)
     seen = study.manifest
@@ -109,9 +118,10 @@ def show(
     (view,) = question_views(
         study, index, chosen, codes, photo_side=_PHOTO_SIDE, map_side=_MAP_SIDE, frames=animate
     )
-    if animate and not any(source.frames for source in view.sources):
+    if animate and not can_animate(view):
         raise AirError(
-            f"No source has time bins or glimpses for question {question_id!r}. Leave out `animate=True`."
+            f"No source has kept time bins, glimpses or step maps for question {question_id!r}. "
+            "Leave out `animate=True`."
         )
     foot = footnote(study, chosen)
     figure, paths = steps_figure(view, foot), []
@@ -142,4 +152,5 @@ def show(
         warning_notes(chosen),
         list(view.answers),
         dict(view.tags),
+        {source.name: source.reply.text for source in view.sources if source.reply},
     )

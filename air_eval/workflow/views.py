@@ -1,22 +1,27 @@
 """Gathering what there is to see of some questions: steps, regions, photos, maps and answers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
-from air_eval.analysis.results import Results, StepIndex
+from air_eval.analysis.results import Results, StepIndex, spread
 from air_eval.attention.maps import WHOLE, Maps
 from air_eval.attention.raster import render
 from air_eval.attention.shapes import Shapes
 from air_eval.errors import AirError, log
+from air_eval.reporting.escape import one_line
 from air_eval.reporting.notes import origin_notes, warning_notes
 from air_eval.reporting.overlay import TINY_PHOTO, Size, fit
-from air_eval.reporting.views import QuestionView, SourceView, StepView
+from air_eval.reporting.views import OwnMap, Pieces, QuestionView, ReplyView, SourceView, StepView
+from air_eval.study.step_names import step_names
 from air_eval.study.study import Study
+from air_eval.text.alignment import naming_words
+from air_eval.text.words import word_spans
 from air_eval.workflow.baselines import CENTRE_SIGMA
 from air_eval.workflow.inventory import synthetic_notes
 from air_eval.workflow.loading import load_frames
@@ -57,14 +62,88 @@ def _maps(study: Study, source: Results, question_ids: list[str], frames: bool) 
                 yield maps
 
 
-def _heats(study: Study, source: Results, sizes: Mapping[str, Size], side: int, frames: bool) -> Heats:
+def _heats(blocks: Iterable[Maps], sizes: Mapping[str, Size], side: int) -> Heats:
     return {
         (question_id, maps.frame, maps.step): render(
             maps, i, sizes[question_id], fit(sizes[question_id], side)
         )
-        for maps in _maps(study, source, list(sizes), frames)
+        for maps in blocks
         for i, question_id in enumerate(maps.question_ids)
     }
+
+
+def _cut(text: str, spans: np.ndarray, steps: Iterable[Iterable[int]]) -> Pieces:
+    """`steps` holds those of each word. Neighbouring words of the same steps make one piece."""
+    pieces: list[tuple[str, Sequence[int]]] = []
+    done = 0
+    for own, words in groupby(zip(spans.tolist(), map(tuple, steps)), lambda word: word[1]):
+        run = [span for span, _ in words]
+        if own:
+            pieces += [(text[done : run[0][0]], ()), (text[run[0][0] : run[-1][1]], tuple(map(int, own)))]
+            done = run[-1][1]
+    return [piece for piece in [*pieces, (text[done:], ())] if piece[0]]
+
+
+def _words_of(step: int, pieces: Pieces) -> str:
+    """The distinct phrases that name a step."""
+    phrases = [""]
+    for text, steps in pieces:
+        if step in steps or text.isspace():
+            phrases[-1] += text
+        else:
+            phrases.append("")
+    return ", ".join(dict.fromkeys(filter(None, map(one_line, phrases))))
+
+
+def _named_questions(study: Study, question_ids: list[str]) -> dict[int, Pieces]:
+    """Each question's text, cut at the words that name its steps. By the question's code."""
+    named = {}
+    for code, steps in zip(study.codes(question_ids).tolist(), step_names(study, question_ids)):
+        text = _text(study.questions["question"].iloc[code])
+        spans, words = word_spans(text), naming_words(text, steps)
+        of_words = ([i for i, own in enumerate(words) if row in own] for row in range(len(spans)))
+        named[code] = _cut(text, spans, of_words)
+    return named
+
+
+def _replies(study: Study, source: Results, question_ids: list[str]) -> dict[int, ReplyView]:
+    """By the question's code."""
+    if not source.is_stored or (replies := study.replies(source.name)) is None:
+        return {}
+    words, views = study.words(source.name, question_ids), {}
+    assert words is not None
+    for reply in replies[replies["question_id"].isin(question_ids)].itertuples():
+        own = words[words["question"] == reply.question]
+        pieces = _cut(reply.text, own[["start", "end"]].to_numpy(), own["steps"])
+        views[reply.question] = ReplyView(pieces, reply.is_cut_off)
+    return views
+
+
+def _own_maps(
+    study: Study, source: Results, sizes: Mapping[str, Size], side: int, replies: Mapping[int, ReplyView]
+) -> dict[int, list[OwnMap | None]]:
+    """By the question's code, for a source that has step maps."""
+    if "own_step" not in source.scores:
+        return {}
+    codes, counts = study.codes(sizes).tolist(), study.plan.step_counts
+    heats = _heats(study.step_maps(source.name, list(sizes)), sizes, side)
+    made_from = None if source.is_baseline else source.info.settings.get("step maps")
+    texts = _named_questions(study, list(sizes)) if made_from == "question" else {}
+    texts |= {code: reply.pieces for code, reply in replies.items() if made_from == "reply"}
+    found: dict[int, list[OwnMap | None]] = {code: [None] * counts[code] for code in codes}
+    table = study.step_map_scores(source.name)
+    for code, own in table[table["question"].isin(codes)].groupby("question"):
+        owner, on, values = (own[key].to_numpy() for key in ("frame", "step", "air_e"))
+        for step in np.unique(owner).tolist():
+            row = study.plan.offsets["step_counts"][code] + step
+            found[code][step] = OwnMap(
+                heats.get((study.catalog.ids[code], WHOLE, step)),
+                spread(values[owner == step], on[owner == step], counts[code]),
+                float(source.scores["own_step"][row]),
+                float(source.scores["specificity"][row]),
+                _words_of(step, texts.get(code, ())),
+            )
+    return found
 
 
 def _outcome(source: Results, code: int, prediction: str) -> str:
@@ -79,41 +158,51 @@ def _outcome(source: Results, code: int, prediction: str) -> str:
 
 
 def _source_views(
-    study: Study, index: StepIndex, source: Results, codes: np.ndarray, heats: Heats
+    study: Study, index: StepIndex, source: Results, sizes: Mapping[str, Size], side: int, frames: bool
 ) -> Iterator[SourceView | None]:
     """For each of the questions, None where the source has no map for it."""
+    codes, heats = study.codes(sizes), _heats(_maps(study, source, list(sizes), frames), sizes, side)
+    replies = _replies(study, source, list(sizes))
+    own_maps = _own_maps(study, source, sizes, side, replies)
     predictions: dict[int, str] = {}
     if source.performance_kind and (answers := study.answers(source.name)) is not None:
         answers = answers[answers["question"].isin(codes)]
         predictions = dict(zip(answers["question"], map(_text, answers["prediction"])))
     rows = np.split(study.plan.step_rows(codes), np.cumsum(study.plan.step_counts[codes])[:-1])
     has_frames = any(frame != WHOLE for _, frame, _ in heats)
-    frames = load_frames(study, index, source) if has_frames else ()
-    frame_scores = {frame: [scores[own] for own in rows] for frame, scores in frames}
+    moments = load_frames(study, index, source) if has_frames else ()
+    frame_scores = {frame: [scores[own] for own in rows] for frame, scores in moments}
     for position, (code, own) in enumerate(zip(codes.tolist(), rows)):
         if not source.attended[code]:
             yield None
             continue
         question_id = study.catalog.ids[code]
         per_step = [heats.get((question_id, WHOLE, step)) for step in range(len(own))]
-        has_step_maps = any(heat is not None for heat in per_step)
+        is_per_step = any(heat is not None for heat in per_step)
+        repeats_steps = source.info.frame_kind == "step" and any(own_maps.get(code, ()))
         yield SourceView(
             source.name,
             source.scores["air_e"][own],
-            per_step if has_step_maps else [heats.get((question_id, WHOLE, None))],
+            per_step if is_per_step else [heats.get((question_id, WHOLE, None))],
             source.marks,
             [
                 SourceView(source.frame_label(frame), scores[position], [heats[question_id, frame, None]])
                 for frame, scores in frame_scores.items()
-                if (question_id, frame, None) in heats
+                if (question_id, frame, None) in heats and not repeats_steps
             ],
             _outcome(source, code, predictions.get(code, "")),
             None if np.isnan(source.right[code]) else bool(source.right[code]),
+            own_maps.get(code, ()),
+            replies.get(code),
         )
 
 
 def _step_view(step: Any, regions: Shapes) -> StepView:
-    words = _text(step.words) or ", ".join(filter(None, map(_text, (step.attribute, step.category))))
+    words, attribute, category = map(_text, (step.words, step.attribute, step.category))
+    if not words:
+        words = ", ".join(filter(None, (attribute, category)))
+    elif category.casefold() not in words.casefold():
+        words += f" ({category})"
     return StepView(step.operation, words, regions, step.stand_in, _text(step.no_region))
 
 
@@ -136,10 +225,7 @@ def question_views(
     """The questions with these codes, each with the sources that attend to it."""
     questions = study.questions.iloc[codes]
     sizes = {row.question_id: (int(row.width), int(row.height)) for row in questions.itertuples()}
-    views = [
-        _source_views(study, index, source, codes, _heats(study, source, sizes, map_side, frames))
-        for source in sources
-    ]
+    views = [_source_views(study, index, source, sizes, map_side, frames) for source in sources]
     steps = study.steps.iloc[study.plan.step_rows(codes)].itertuples()
     photo = lru_cache(maxsize=None)(lambda image_id, size: _photo(study, image_id, fit(size, photo_side)))
     for code, question, *seen in zip(codes.tolist(), questions.itertuples(), *views):

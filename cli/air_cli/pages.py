@@ -22,6 +22,18 @@ def _regions(step: Mapping[Any, Any]) -> str:
     return step["no_region"] or text + " standing in" * step["stand_in"]
 
 
+def _step_map_row(row: Mapping[Any, Any], operation: str) -> dict[str, Any]:
+    own = f"of “{row['words']}”" if row["words"] else "its own"
+    return {
+        "source": row["source"],
+        "step": f"{row['step']} {operation}",
+        "map": own if row["has_map"] else "none of its own",
+        "own step": row["own_step"],
+        "specificity": row["specificity"],
+        "whole map": row["air_e"],
+    }
+
+
 @app.command()
 def report(
     study: StudyFolder,
@@ -61,7 +73,7 @@ def show(
         Path | None, typer.Option(help="The figure: .png, .pdf or .svg.", show_default="STUDY/show/ID.png")
     ] = None,
     animate: Annotated[
-        bool, typer.Option("--animate", help="Also write a GIF of attention over time.")
+        bool, typer.Option("--animate", help="Also write a GIF of attention over time or steps.")
     ] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite a different file at --out.")] = False,
     images: Images = None,
@@ -84,6 +96,7 @@ def show(
                 "tags": shown.tags,
                 "steps": steps,
                 "scores": shown.scores.to_dict("records"),
+                "replies": shown.replies,
                 "files": shown.paths,
                 "warnings": shown.warnings,
             }
@@ -107,4 +120,9 @@ def show(
             for (name, marks), own in shown.scores.groupby(["source", "marks"], sort=False)
         ]
         print_table(scores, "AiR-E" * (not run.start), "\n".join(shown.warnings) * (run.stop == len(steps)))
+    if "has_map" in shown.scores:
+        mapped = shown.scores.dropna(subset="has_map").to_dict("records")
+        print_table([_step_map_row(row, steps[row["step"]]["operation"]) for row in mapped], "Step maps")
+    for name, reply in shown.replies.items():
+        print(f"Reply of {name}: {reply}")
     print(*(f"Wrote {path}" for path in shown.paths), sep="\n")

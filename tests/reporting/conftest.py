@@ -7,6 +7,10 @@ from PIL import Image
 
 import air_eval
 from air_eval import SourceInfo
+from air_eval.formats.bundle import Attended, write_bundle
+from air_eval.study.step_keys import steps_keys
+from air_eval.text.passage import Passage
+from air_eval.text.words import word_spans
 from air_eval.workflow import report as report_module
 
 
@@ -144,4 +148,43 @@ def ring_study(tmp_path_factory):
     records = [record | {"image": "tiny"} for record in records]
     study = air_eval.decompose(folder / "study", steps=records, images=folder)
     air_eval.score(study, {"ring": mask.astype(float), "plain": np.eye(3)}, name="A")
+    return study
+
+
+@pytest.fixture(scope="session")
+def named_study(tmp_path_factory):
+    """A cup at the top left and a plate at the bottom right. Only `q0` has a third step, which has no map.
+
+    `reads` has layers and the maps of the question's words, `unkept` the same without pictures, and `writes`
+    those of a reply's words. The whole maps are on the top right. In `q3`, the steps' maps are swapped.
+    """
+    folder = tmp_path_factory.mktemp("named")
+    found = [
+        {"operation": "find", "words": "red cup", "regions": [{"box": [5, 5, 45, 35]}]},
+        {"operation": "find", "words": "plate", "regions": [{"box": [60, 45, 90, 75]}]},
+    ]
+    records = [
+        {"question_id": f"q{n}", "image": f"i{n}", "width": 100, "height": 80}
+        | {"question": "Is the red cup by the plate?", "steps": found}
+        for n in range(8)
+    ]
+    records[0]["steps"] = [*found, {"operation": "join", "after": [0, 1]}]
+    study = air_eval.decompose(folder / "study", steps=records)
+    rng = np.random.default_rng(0)
+    text = "I see a <b>plate & more.\nThen a red cup is beside that plate, " + "and so on " * 30
+    spans = word_spans(text)
+
+    def attended(question_id, key, writes):
+        cup, whole, _, plate = np.eye(4).reshape(4, 2, 2) + rng.random((4, 2, 2)) / 10
+        own = [plate, cup] if question_id == "q3" else [cup, plate, None][: 2 + (question_id == "q0")]
+        reply = Passage(text, spans, rng.random((len(spans), 2, 2)), is_cut_off=True)
+        more = {"reply": reply} if writes else {"frames": np.stack([whole, cup])}
+        return Attended(question_id, whole, steps=own, steps_key=key, **more)
+
+    ids = study.catalog.ids
+    for name, origin in {"reads": "question", "writes": "reply"}.items():
+        records = [attended(*own, origin == "reply") for own in zip(ids, steps_keys(study, ids))]
+        write_bundle(folder / f"{name}.npz", records, SourceInfo(settings={"step maps": origin}))
+        air_eval.score(study, folder / f"{name}.npz", name=name)
+    air_eval.score(study, folder / "reads.npz", name="unkept", keep_maps=0)
     return study

@@ -175,7 +175,7 @@ def test_a_photo_is_turned_as_its_regions_are(tmp_path):
 def test_many_steps_go_on_in_further_bands(named):
     shown = air_eval.show(named[0].folder, "q0", sources=["A"])
     assert len(shown.figure.axes) == 2 * len(OPERATIONS)
-    assert len({axes.get_position().x0 for axes in shown.figure.axes}) == 9
+    assert len({round(axes.get_position().x0, 9) for axes in shown.figure.axes}) == 9
 
 
 def test_part_credit_is_called_that(tables_of, tmp_path):

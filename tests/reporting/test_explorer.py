@@ -1,3 +1,4 @@
+import base64
 import io
 import shutil
 
@@ -166,3 +167,34 @@ def test_a_study_of_ones_own_shows_masks_tags_and_only_the_filters_that_apply(vi
     page.uncheck("#show-heat")
     pixels = np.asarray(Image.open(io.BytesIO(page.locator(".tile svg").first.screenshot())).convert("RGB"))
     assert {tuple(pixel) for pixel in pixels[20, 5:-5]} == {(200, 0, 0), (0, 0, 200)}
+
+
+def test_step_maps_and_replies_are_shown_beside_the_whole_map(visit, named_study):
+    page = visit(air_eval.report(named_study), width=360)
+    page.select_option("#source", "center")
+    page.select_option("#sort", "vague")
+    page.locator("#list button").first.click()
+    expect(page.locator("#viewer-about")).to_contain_text("id q3")
+    page.keyboard.press("Escape")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.set_viewport_size({"width": 1280, "height": 740})
+    page.fill("#search", "q0")
+    page.locator("#list button").click()
+    reads, writes, unkept, centre = page.locator(".strip:not(.heads)").all()
+    scores = named_study.scores("reads").query("question_id == 'q0'")
+    own = [f"own step {score:z.2f}" for score in scores["own_step"][:2]]
+    expect(reads.locator(".tile span")).to_have_text(["whole map", *own, "no map of its own"])
+    expect(reads.locator("q")).to_have_text(["red cup", "plate"])
+    expect(reads).to_contain_text(f"specificity {scores['specificity'].iloc[1]:z.2f}")
+    expect(reads.locator(".lacking + .note")).to_have_text(f"whole map {scores['air_e'].iloc[2]:z.2f}")
+    corners = []
+    for heat in reads.locator(".heat").all():
+        picture = Image.open(io.BytesIO(base64.b64decode(heat.get_attribute("href").partition(",")[2])))
+        corners.append(np.asarray(picture.resize((2, 2))).argmax())
+    assert corners == [1, 0, 3]
+    expect(writes.locator("mark")).to_have_text(["plate", "red cup", "plate"])
+    expect(writes.locator("sup")).to_have_text(["1", "0", "1"])
+    expect(writes.locator(".reply")).to_contain_text("I see a <b>plate")
+    expect(writes.locator(".reply")).to_contain_text("[cut off]")
+    expect(unkept.locator(".own .tile span").first).to_contain_text("no map kept")
+    expect(centre).to_contain_text("no step maps")

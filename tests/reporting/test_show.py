@@ -38,7 +38,7 @@ def test_regions_and_heat_line_up_with_a_photo_of_another_shape(photo_study, tmp
         x0, y0, x1, y1 = shown.figure.axes[number].get_position().extents * np.tile(pixels.shape[1::-1], 2)
         return pixels[len(pixels) - int(y1) + 1 : len(pixels) - int(y0) - 1, int(x0) + 2 : int(x1) - 1]
 
-    plain, heated = tile(0), tile(1)
+    plain, heated = tile(0), tile(2)
     outline = extent(np.abs(plain - np.multiply(to_rgb(REGION_COLOUR), 255)).max(axis=2) < 40)
     cup = extent((plain[..., 0] > 200) & (plain[..., 1] < 60))
     hot = extent((heated[: len(heated) * 2 // 3, :, 0] > 200) & (heated[: len(heated) * 2 // 3, :, 1] > 120))

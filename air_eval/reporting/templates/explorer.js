@@ -44,29 +44,35 @@ function scene(question, heat, step) {
 const sourceOf = (question, name) => question.sources.find((source) => source.name === name);
 const formatted = (score) => (score === null ? "no score" : score.toFixed(2).replace(/^-(?=0\.00)/, ""));
 const textOf = (question) => question.text || `Question ${question.id}`;
+const replyText = (source) => source?.reply?.map(([text]) => text).join("") ?? "";
 const outcomeClass = (source) => (source.right === null ? "" : source.right ? "right" : "wrong");
 
-function meanScore(source) {
-  const scores = source?.scores.filter((score) => score !== null) ?? [];
-  return scores.length ? scores.reduce((sum, score) => sum + score) / scores.length : null;
+function meanOf(values) {
+  const known = values?.filter((value) => typeof value === "number") ?? [];
+  return known.length ? known.reduce((sum, value) => sum + value) / known.length : null;
 }
 
 function entryFor(question) {
   const source = sourceOf(question, byId("source").value);
-  const mean = meanScore(source);
-  const human = source?.name === data.human ? null : meanScore(sourceOf(question, data.human));
-  return { question, source, mean, human };
+  const human = source?.name === data.human ? null : meanOf(sourceOf(question, data.human)?.scores);
+  const specificity = meanOf(source?.own?.map((own) => own?.specificity));
+  return { question, source, mean: meanOf(source?.scores), human, specificity };
 }
 
 // Lowest key first. A question whose key is undefined does not belong in that order.
 const SORT_KEYS = {
   worst: ({ mean }) => mean ?? Number.MAX_VALUE,
   best: ({ mean }) => (mean === null ? Number.MAX_VALUE : -mean),
+  vague: ({ specificity }) => specificity ?? undefined,
+  specific: ({ specificity }) => (specificity === null ? undefined : -specificity),
   lucky: ({ source, mean }) => (source.right && mean !== null ? mean : undefined),
   gap: ({ mean, human }) => (mean !== null && human !== null ? mean - human : undefined),
   id: () => 0,
 };
+const withSpecificity = () => " on which this source has a specificity";
 const SORT_NEEDS = {
+  vague: withSpecificity,
+  specific: withSpecificity,
   lucky: () => (data.crowds.includes(byId("source").value) ? " that most of these people" : " that this source") + " answered correctly",
   gap: () => ` on which both this source and ${data.human} have a score`,
 };
@@ -74,7 +80,7 @@ const SORT_NEEDS = {
 function passes({ question, source }) {
   const [operation, tag, outcome] = ["operation", "tag", "outcome"].map((id) => byId(id).value);
   const steps = question.steps.flatMap((step) => [step.words, step.remark]);
-  const haystack = [question.id, question.image, question.text, question.answer, ...question.tags.map(([, value]) => value), ...steps].join(" ").toLowerCase();
+  const haystack = [question.id, question.image, question.text, question.answer, ...question.tags.map(([, value]) => value), ...steps, replyText(source)].join(" ").toLowerCase();
   return (
     source !== undefined &&
     byId("search").value.toLowerCase().split(/\s+/).every((word) => haystack.includes(word)) &&
@@ -87,10 +93,11 @@ function passes({ question, source }) {
 // Where all steps have one operation, only their words tell them apart.
 const summaryOf = (step) => (operations.length > 1 ? step.operation : step.words) + (step.standIn ? " (absent)" : "");
 
-function listItem({ question, source, mean, human }, index) {
+function listItem({ question, source, mean, human, specificity }, index) {
   const program = question.steps.map(summaryOf).filter(Boolean).join(operations.length > 1 ? " → " : ", ");
   const about = element("span", "note", `${[question.id, program].filter(Boolean).join(" · ")} `, element("span", outcomeClass(source), source.outcome && `· ${source.outcome}`));
   const numbers = element("span", "numbers", element("b", "", formatted(mean)), element("span", "note", human === null ? "AiR-E" : `humans ${formatted(human)}`));
+  if (specificity !== null) numbers.append(element("span", "note", `specificity ${formatted(specificity)}`));
   const button = element("button", "", scene(question, source.heats[0]), element("span", "", textOf(question), about), numbers);
   button.addEventListener("click", () => open(index));
   return element("li", "", button);
@@ -121,16 +128,32 @@ function refresh() {
   extendList(PAGE_LENGTH);
 }
 
-function sourceStrip(question, source) {
+const tile = (question, heat, step, text) => element("div", "tile", scene(question, heat, step), element("span", "", text + (heat ? "" : ", no map kept")));
+
+function ownTile(question, source, index) {
+  const [own, step] = [source.own[index], question.steps[index]];
+  const whole = element("span", "note", `whole map ${formatted(source.scores[index])}`);
+  if (!own) return element("div", "", element("div", "tile lacking", scene(question, null, step), element("span", "", "no map of its own")), whole);
+  const specificity = element("span", "", `specificity ${own.specificity === null ? "none" : formatted(own.specificity)}`);
+  const words = own.words ? [element("q", "", own.words)] : [];
+  return element("div", "own", tile(question, own.heat, step, `own step ${formatted(own.score)}`), specificity, whole, ...words);
+}
+
+function replyOf(source) {
+  const pieces = source.reply.flatMap(([text, steps]) => (steps.length ? [element("mark", "", text), element("sup", "", steps.join(","))] : text));
+  return element("p", "reply", element("span", "note", "Reply: "), ...pieces, element("span", "note", source.isCutOff ? " [cut off]" : ""));
+}
+
+// Beside step maps, a first column holds each source's whole map.
+function sourceStrip(question, source, showsWhole) {
   const marks = source.marks.flatMap((mark) => [" ", element("span", "mark", mark)]);
-  const doubts = (warnings.get(source.name) ?? []).map((text) => element("span", "note", text));
-  const label = element("div", "", element("b", "", source.name), ...marks, element("span", `note ${outcomeClass(source)}`, source.outcome), ...doubts);
-  const tiles = question.steps.map((step, index) => {
-    const heat = source.heats[source.heats.length > 1 ? index : 0];
-    const score = formatted(source.scores[index]) + (heat ? "" : ", no map kept");
-    return element("div", "tile", scene(question, heat, step), element("span", "", score));
-  });
-  return element("div", "strip", label, ...tiles);
+  const hasOneMap = source.heats.length === 1;
+  const remarks = [...(warnings.get(source.name) ?? []), ...(showsWhole && hasOneMap && !source.own ? ["no step maps"] : [])];
+  const label = element("div", "", element("b", "", source.name), ...marks, element("span", `note ${outcomeClass(source)}`, source.outcome), ...remarks.map((text) => element("span", "note", text)));
+  const tiles = question.steps.map((step, index) =>
+    source.own ? ownTile(question, source, index) : tile(question, source.heats[hasOneMap ? 0 : index], step, formatted(source.scores[index])));
+  if (showsWhole) tiles.unshift(hasOneMap ? tile(question, source.heats[0], null, "whole map") : element("div", ""));
+  return element("div", "strip", label, ...tiles, ...(source.reply ? [replyOf(source)] : []));
 }
 
 function open(index) {
@@ -142,11 +165,13 @@ function open(index) {
   byId("viewer-about").textContent = facts.filter(Boolean).join(" · ");
   const heads = question.steps.map((step, number) =>
     element("div", "", element("b", "", `${number} ${step.operation}`), step.words, element("span", "note", step.remark)));
+  const showsWhole = question.sources.some((source) => source.own);
+  if (showsWhole) heads.unshift(element("div", "", element("b", "", "Whole question")));
   const sources = [chosen, ...question.sources.filter((source) => source !== chosen)];
   const steps = byId("steps");
-  steps.style.setProperty("--steps", question.steps.length);
+  steps.style.setProperty("--steps", heads.length);
   steps.style.setProperty("--aspect", question.size[0] / question.size[1]);
-  steps.replaceChildren(element("div", "strip heads", element("div", ""), ...heads), ...sources.map((source) => sourceStrip(question, source)));
+  steps.replaceChildren(element("div", "strip heads", element("div", ""), ...heads), ...sources.map((source) => sourceStrip(question, source, showsWhole)));
   byId("previous").disabled = index === 0;
   byId("next").disabled = index === matches.length - 1;
   if (!viewer.open) viewer.showModal();
@@ -176,6 +201,11 @@ fill("operation", operations);
 byId("operation").parentElement.hidden = operations.length < 2;
 fillTags();
 
+// An order by specificity would be empty for a source without step maps.
+byId("sort").addEventListener("input", ({ target }) => {
+  const lacksMaps = SORT_NEEDS[target.value] === withSpecificity && !data.withStepMaps.includes(byId("source").value);
+  if (lacksMaps) byId("source").value = data.withStepMaps[0];
+});
 document.querySelector(".controls").addEventListener("input", refresh);
 byId("more").addEventListener("click", () => {
   const first = byId("list").children.length;
