@@ -28,13 +28,13 @@ from air_eval.reporting.style import GREY, MARKERS, PAGE_WIDTH, figure_bytes, pa
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import to_csv, to_markdown
 from air_eval.study.study import Study
-from air_eval.vlm.adapter import Reading
 from air_eval.vlm.causal import causal_check
 from air_eval.vlm.heads import HeadRanking
 from air_eval.vlm.loading import load_pretrained
 from air_eval.vlm.methods import METHODS
 from air_eval.vlm.outputs import count_steps, describe, write_into
 from air_eval.vlm.photos import gather_photos, step_scores, with_regions
+from air_eval.vlm.reading import Reading
 from air_eval.vlm.sweep import Sweep, head_scores, summarise
 from air_eval.workflow.baselines import score_baseline
 from air_eval.workflow.decompose import decompose
@@ -68,7 +68,7 @@ def measure(key: str, study: Study, out: Path, journals: ExitStack) -> tuple[pd.
     for photo, readings in read:
         for question_id, reading in zip(photo.question_ids, readings):
             maps = {name: method.maps(reading) for name, method in METHODS.items()}
-            maps |= {name: ranking.maps(reading, photo.image_id) for name, ranking in rankings.items()}
+            maps |= {name: ranking.method(photo.image_id).maps(reading) for name, ranking in rankings.items()}
             for name, (whole, layers) in maps.items() if question_id in scorable else ():
                 steps = pd.DataFrame(step_scores(study, question_id, np.array([whole, *layers])))
                 rows += [

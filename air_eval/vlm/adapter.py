@@ -3,9 +3,9 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -20,7 +20,8 @@ from air_eval.reporting.escape import without_folders
 from air_eval.runtime.devices import computing
 from air_eval.runtime.precision import in_float32
 from air_eval.vlm.geometry import Layout
-from air_eval.vlm.recorder import Extra, Recorder
+from air_eval.vlm.reading import Looks, Reading, every_head, finite_array
+from air_eval.vlm.recorder import Extra, Parts, Recorder
 from air_eval.vlm.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply, wordings
 
 GENERIC_PROMPT = "Write a general description of the image."
@@ -38,29 +39,7 @@ Asked = TypeVar("Asked")
 class Encoded(Generic[Seen]):
     layout: Layout
     seen: Seen
-    generic: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class Reading:
-    """One question's answer and attention. Arrays end in the image tokens, which `layout` places."""
-
-    layout: Layout
-    answer: str | None
-    probability: float
-    """Of a right answer; NaN where none is known, and where the model is still thinking."""
-    heads: np.ndarray
-    """(layers, heads, tokens)."""
-    generic: np.ndarray | None = None
-    """The same for `GENERIC_PROMPT`."""
-    gradient: np.ndarray | None = None
-    """(layers, tokens)."""
-    rollout: np.ndarray | None = None
-    """(layers, tokens): the rollout from each layer down."""
-    no_answer: str | None = None
-    """Why `answer` is None."""
-    tokens: tuple[int, ...] = ()
-    """The reply's."""
+    generic: Tensor | None = None
 
 
 class Adapter(ABC, Generic[Seen, Asked]):
@@ -82,6 +61,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
         self.model, self.processor, self.tokenizer = model.eval(), processor, processor.tokenizer
         self.device = model.device
         self.resolution, self.bfloat16_vision = resolution, bfloat16_vision
+        self.has_own_instruction = instruction is not None
         self.instruction = self.default_instruction if instruction is None else instruction
         self.image_options = {} if resolution is None else self._resolution_options(resolution)
 
@@ -127,10 +107,32 @@ class Adapter(ABC, Generic[Seen, Asked]):
         right_answers: Sequence[Right],
         extras: Collection[Extra] = (),
         rule: Rule = EXACT,
+        parts: Sequence[Parts] = (),
+        keep: Callable[[Looks], Tensor] = every_head,
     ) -> list[Reading]:
-        """Answer a batch of questions about one image, and record where the model looks."""
+        """Answer a batch of questions about one image, and record where the model looks.
+
+        Of the looks of each question's `parts`, only what `keep` makes of them leaves the device.
+        """
         with self._computing(f"a lower `batch_size=`, {LESS_MEMORY}"):
-            return self._read(image, questions, right_answers, extras, rule)
+            replies, probabilities, looks = self._read(image, questions, right_answers, extras, rule, parts)
+            kept = finite_array(keep(looks.take(slice(None), slice(1, None))))
+        whole = looks.take(slice(None), 0)
+        arrays = {name: finite_array(getattr(whole, name)) for name in {"heads", *extras} - {"generic"}}
+        generic = finite_array(looks.generic) if "generic" in extras else None
+        return [
+            Reading(
+                image.layout,
+                reply.answer,
+                probabilities[row],
+                generic=generic,
+                no_answer=reply.no_answer,
+                tokens=tuple(reply.tokens),
+                parts=kept[row, : len(parts[row]) if parts else 0],
+                **{name: array[row] for name, array in arrays.items()},
+            )
+            for row, reply in enumerate(replies)
+        ]
 
     @torch.no_grad()
     def probability(
@@ -143,7 +145,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
     ) -> float:
         """`Reading.probability` alone. The tokens of an `earlier` reply count as the model's own do."""
         with self._computing(LESS_MEMORY):
-            asked = self._ask(image.seen, [question], ())[0]
+            asked = self._ask(image.seen, [question], (), ())[0]
             return self._probabilities(asked, self._replies(asked), [right], rule, earlier)[0]
 
     def is_too_long(self, right: Right, rule: Rule) -> bool:
@@ -166,18 +168,14 @@ class Adapter(ABC, Generic[Seen, Asked]):
         right_answers: Sequence[Right],
         extras: Collection[Extra],
         rule: Rule,
-    ) -> list[Reading]:
-        if "generic" in extras and image.generic is None:
-            with torch.no_grad():
-                image.generic = _by_layer(self._ask(image.seen, [GENERIC_PROMPT], ())[1].heads)[0]
+        parts: Sequence[Parts],
+    ) -> tuple[list[Reply], list[float], Looks]:
         with torch.set_grad_enabled("gradient" in extras):
-            asked, recorder, embeddings = self._ask(image.seen, questions, extras)
+            asked, recorder, embeddings = self._ask(image.seen, questions, extras, parts)
         with torch.no_grad():
             replies = self._replies(asked)
             probabilities = self._probabilities(asked, replies, right_answers, rule)
-            arrays = {"heads": _by_layer(recorder.heads)}
-            if "rollout" in extras:
-                arrays["rollout"] = self._rollout(image.seen, recorder).cpu().numpy()
+            looks = self._looks(image, recorder)
         if "gradient" in extras:
             with torch.enable_grad():
                 # The model's own answer, so that no map depends on the right one.
@@ -185,20 +183,19 @@ class Adapter(ABC, Generic[Seen, Asked]):
                 said, stopped = self._log_probabilities(asked, list(range(len(own))), own)
                 ended = [row for row, tokens in enumerate(own) if len(tokens) <= MAX_ANSWER_TOKENS]
                 torch.autograd.grad(said.sum() + stopped[ended].sum(), embeddings)
-            arrays["gradient"] = _by_layer([gradient for _, gradient in sorted(recorder.gradients.items())])
-        _require_finite(*arrays.values())
-        return [
-            Reading(
-                image.layout,
-                reply.answer,
-                probabilities[row],
-                generic=image.generic,
-                no_answer=reply.no_answer,
-                tokens=tuple(reply.tokens),
-                **{name: array[row] for name, array in arrays.items()},
-            )
-            for row, reply in enumerate(replies)
-        ]
+            looks = replace(looks, gradient=_by_layer([one for _, one in sorted(recorder.gradients.items())]))
+        return replies, probabilities, looks
+
+    def _looks(self, image: Encoded[Seen], recorder: Recorder) -> Looks:
+        """(batch, groups, …): all but the gradient."""
+        looks = Looks(image.layout, _by_layer(recorder.heads))
+        if "generic" in recorder.extras:
+            if image.generic is None:
+                image.generic = _by_layer(self._ask(image.seen, [GENERIC_PROMPT], (), ())[1].heads)[0, 0]
+            looks = replace(looks, generic=image.generic)
+        if "rollout" in recorder.extras:
+            looks = replace(looks, rollout=self._rollout(image.seen, recorder))
+        return looks
 
     def _replies(self, asked: Asked) -> list[Reply]:
         return [self._parse(tokens) for tokens in self._answer(asked)]
@@ -227,8 +224,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
         for start in range(0, len(spelled), at_once):
             rows, tokens, credits = map(list, zip(*spelled[start : start + at_once]))
             said, stopped = self._log_probabilities(asked, rows, tokens)
-            chances = (said + stopped).cpu().double().exp().numpy()  # Apple's GPUs have no float64
-            _require_finite(chances)
+            chances = finite_array((said + stopped).cpu().double().exp())  # Apple's GPUs have no float64
             np.add.at(totals, rows, chances * credits)
         return totals.clip(max=1).tolist()
 
@@ -264,10 +260,6 @@ class Adapter(ABC, Generic[Seen, Asked]):
         width = max(1, padded.shape[1] - 1)
         return padded[:, :width].to(self.device), is_real[:, :width].to(self.device)
 
-    def _until_stop(self, generated: Tensor) -> list[list[int]]:
-        is_stop = torch.isin(generated, torch.tensor(self._stop_tokens, device=self.device))
-        return [row[keep].tolist() for row, keep in zip(generated, is_stop.cumsum(dim=1) == 0)]
-
     def _vision_precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16_vision)
 
@@ -286,7 +278,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
 
     @abstractmethod
     def _ask(
-        self, seen: Seen, questions: Sequence[str], extras: Collection[Extra]
+        self, seen: Seen, questions: Sequence[str], extras: Collection[Extra], parts: Sequence[Parts]
     ) -> tuple[Asked, Recorder, Tensor]:
         """Run the questions. Also returns their embeddings, where the backward pass ends."""
 
@@ -304,13 +296,8 @@ class Adapter(ABC, Generic[Seen, Asked]):
 
     @abstractmethod
     def _rollout(self, seen: Seen, recorder: Recorder) -> Tensor:
-        """(batch, layers, image tokens)."""
+        """(batch, groups, layers, image tokens)."""
 
 
-def _require_finite(*arrays: np.ndarray) -> None:
-    if not all(np.isfinite(array).all() for array in arrays):
-        raise AirError('The attention or the output is not finite. Run the model with `precision="float32"`.')
-
-
-def _by_layer(layers: list[Tensor]) -> np.ndarray:
-    return torch.stack(layers, dim=1).cpu().numpy()
+def _by_layer(layers: list[Tensor]) -> Tensor:
+    return torch.stack(layers, dim=2)

@@ -4,8 +4,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor
@@ -14,7 +16,7 @@ from air_eval.errors import AirError
 from air_eval.vlm.adapter import Adapter, Encoded
 from air_eval.vlm.geometry import Layout, View, token_grid
 from air_eval.vlm.precision import float32_projections
-from air_eval.vlm.recorder import Extra, Recorder
+from air_eval.vlm.recorder import Extra, Parts, Recorder, token_groups
 from air_eval.vlm.replies import MAX_REPLY_TOKENS, Reply
 
 _SPLIT_MARK = re.compile(r" ([-']) |(?<=\d) ?([:.,/]) (?=\d)")
@@ -43,15 +45,17 @@ class Blip(Adapter[Tensor, Questions]):
         return Encoded(Layout((after_class_token,), patches.shape[1]), patches.to(self.model.dtype))
 
     def _ask(
-        self, seen: Tensor, questions: Sequence[str], extras: Collection[Extra]
+        self, seen: Tensor, questions: Sequence[str], extras: Collection[Extra], parts: Sequence[Parts]
     ) -> tuple[Questions, Recorder, Tensor]:
         prompts = [f"{question} {self.instruction}" for question in questions]
-        tokens, is_token = self._pad(self.tokenizer(prompts, split_special_tokens=True)["input_ids"])
+        encoding = self.tokenizer(prompts, split_special_tokens=True, return_offsets_mapping=True)
+        tokens, is_token = self._pad(encoding["input_ids"])
         if tokens.shape[1] > (limit := self.model.config.text_config.max_position_embeddings):
             raise AirError(f"A question has {tokens.shape[1]} tokens; the model takes {limit}. Shorten it.")
         encoder = self.model.text_encoder
         embeddings = encoder.get_input_embeddings()(tokens).detach().requires_grad_()
-        recorder = Recorder(is_token, torch.arange(seen.shape[1], device=self.device), extras)
+        groups = token_groups(is_token, [np.array(spans) for spans in encoding["offset_mapping"]], parts)
+        recorder = Recorder(groups, torch.arange(seen.shape[1], device=self.device), extras)
         with ExitStack() as hooks:
             for layer in encoder.encoder.layer:
                 own, cross = layer.attention.self, layer.crossattention.self
@@ -89,7 +93,10 @@ class Blip(Adapter[Tensor, Questions]):
                 do_sample=False,
                 num_beams=1,
             )
-        return self._until_stop(generated[:, 1:])
+        return [
+            list(takewhile(lambda token: token not in self._stop_tokens, row[1:]))
+            for row in generated.tolist()
+        ]
 
     def _parse(self, tokens: list[int]) -> Reply:
         reply = super()._parse(tokens)
@@ -109,8 +116,8 @@ class Blip(Adapter[Tensor, Questions]):
         from_image = torch.zeros_like(recorder.flows[1])
         for own, cross in zip(recorder.flows[::2], recorder.flows[1::2]):
             from_image = ((from_image + own @ from_image) / 2 + cross) / 2
-            layers.append(torch.einsum("btk,bt->bk", from_image, recorder.weights))
-        return torch.stack(layers, dim=1)
+            layers.append(recorder.weights @ from_image)
+        return torch.stack(layers, dim=2)
 
     def _start(self, count: int) -> Tensor:
         return torch.full((count, 1), self.model.decoder_start_token_id, device=self.device)

@@ -24,13 +24,14 @@ from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
 from air_eval.runtime.outputs import refuse_existing
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study, StudyLike, open_study
-from air_eval.vlm.adapter import Adapter, Reading
+from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.doubts import warn_of_misfits
 from air_eval.vlm.hiding import elsewhere, hidden
 from air_eval.vlm.loading import as_adapter
 from air_eval.vlm.methods import DEFAULT_METHOD, METHODS, Method
 from air_eval.vlm.outputs import count_steps, describe, write_into
 from air_eval.vlm.photos import Photo, gather_photos, step_scores
+from air_eval.vlm.reading import Reading
 from air_eval.vlm.replies import CUT_OFF, THINKING, count_unanswered
 
 FILES = ("causal.csv", "causal.md", "causal.tex", "causal-steps.csv")

@@ -1,10 +1,11 @@
 """Decoder-only models, in which the image's tokens stand in the prompt before the question."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,11 +13,15 @@ from PIL.Image import Image
 from torch import Tensor
 
 from air_eval.errors import AirError
-from air_eval.vlm.adapter import GENERIC_PROMPT, Adapter, Encoded
+from air_eval.vlm.adapter import GENERIC_PROMPT, LESS_MEMORY, Adapter, Encoded
 from air_eval.vlm.geometry import Layout
-from air_eval.vlm.recorder import Extra, Recorder
-from air_eval.vlm.replies import MAX_REPLY_TOKENS, Reply, opens_thought, parse_reply
+from air_eval.vlm.greedy import Greedy
+from air_eval.vlm.methods import Method
+from air_eval.vlm.reading import Writing
+from air_eval.vlm.recorder import Extra, Parts, Recorder, token_groups
+from air_eval.vlm.replies import MAX_ANSWER_TOKENS, Reply, opens_thought, parse_reasoning, parse_reply
 from air_eval.vlm.shared_prefix import Continuation, Prefix, running
+from air_eval.vlm.trace import Trace
 
 # Those whose every layer is plain causal softmax attention, as `shared_prefix` computes it.
 LANGUAGE_MODELS = ("llama", "mistral", "qwen2", "qwen3", "qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text")
@@ -28,18 +33,24 @@ class ImagePrompt(NamedTuple):
     prefix: Prefix
     image_columns: Tensor
     next_position: int
+    tokens: list[int]
 
 
 class Prompts(NamedTuple):
     image: ImagePrompt
     text: Continuation
     last_states: Tensor
+    tokens: Sequence[list[int]]
+    """Each prompt's, after the image."""
+    last_looks: Tensor
+    """(batch, layers, heads, image tokens): the attention of the token that writes the reply's first."""
 
 
 class Decoder(Adapter[ImagePrompt, Prompts]):
     """A family supplies only `_layout`."""
 
     default_instruction = "Answer the question using a single word or phrase."
+    may_think = False
 
     def __init__(self, model: Any, processor: Any, **options: Any) -> None:
         super().__init__(model, processor, **options)
@@ -61,6 +72,37 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         stop = self.model.generation_config.eos_token_id
         return np.unique(self.tokenizer.eos_token_id if stop is None else stop).tolist()
 
+    def for_writing(self, instruction: str) -> Self:
+        """The same model, free to think, and with this instruction unless it was given one."""
+        writer = copy(self)
+        writer.may_think = True
+        writer.instruction = self.instruction if self.has_own_instruction else instruction
+        return writer
+
+    @torch.no_grad()
+    def write(
+        self,
+        image: Encoded[ImagePrompt],
+        questions: Sequence[str],
+        method: Method,
+        max_tokens: int,
+        parts: Sequence[Parts] = (),
+    ) -> list[Writing]:
+        """Reply to a batch of questions about one image. Each token's attention is reduced as it is made."""
+        with self._computing(f"a lower `batch_size=` or `max_tokens=`, {LESS_MEMORY}"):
+            asked, recorder, _ = self._ask(image.seen, questions, method.extras, parts)
+            trace = Trace(self._looks(image, recorder), method)
+            trace.add(list(range(len(questions))), asked.last_looks)
+            replies = self._generate(asked, max_tokens, trace.add)
+            return [
+                trace.writing(row, tokens, len(parts[row]) if parts else 0)
+                for row, tokens in enumerate(replies)
+            ]
+
+    def conclusion(self, writing: Writing) -> Reply:
+        """The final answer of a reply of any length."""
+        return parse_reasoning(writing.tokens, writing.is_cut_off, self.tokenizer, self._opens_thought())
+
     def process(self, photo: Image, question: str) -> Any:
         """The model's usual inputs for one question."""
         prompt = self._prompt(question)
@@ -78,14 +120,18 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         content = [{"type": "image"}, {"type": "text", "text": text}]
         messages = [{"role": "user", "content": content}]
         # transformers warns of a variable that the template does not have.
-        switch = {"enable_thinking": False} if "enable_thinking" in str(self.processor.chat_template) else {}
+        has_switch = "enable_thinking" in str(self.processor.chat_template)
+        switch = {"enable_thinking": self.may_think} if has_switch else {}
         return self.processor.apply_chat_template(messages, add_generation_prompt=True, **switch)
 
     def _parse(self, tokens: list[int]) -> Reply:
-        return parse_reply(tokens, self.tokenizer, opens_thought(self._prompt(GENERIC_PROMPT)))
+        return parse_reply(tokens, self.tokenizer, self._opens_thought())
 
-    def _after_image(self, question: str) -> tuple[list[int], list[bool]]:
-        """The prompt's tokens after the image, and which of them are read as the question's."""
+    def _opens_thought(self) -> bool:
+        return opens_thought(self._prompt(GENERIC_PROMPT))
+
+    def _after_image(self, question: str) -> tuple[list[int], np.ndarray]:
+        """The prompt's tokens after the image, and their spans, counted from the question's start."""
         prompt = self._prompt(question)
         encoding = self.tokenizer(prompt, add_special_tokens=False, return_offsets_mapping=True)
         tokens, spans = encoding["input_ids"], encoding["offset_mapping"]
@@ -95,7 +141,7 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         start = prompt.find(question, spans[first - 1][1])
         if start < 0:
             raise AirError("The model's chat template must put the question after the image.")
-        return tokens[first:], [end > start for _, end in spans[first:]]
+        return tokens[first:], np.array(spans[first:]) - start
 
     def _encode(self, photo: Image) -> Encoded[ImagePrompt]:
         text, _ = self._after_image(GENERIC_PROMPT)
@@ -113,7 +159,8 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         prefix = Prefix()
         with running(self.language_model, prefix), self._image_features_in_their_precision():
             self.model.model(**inputs, use_cache=False)
-        return Encoded(layout, ImagePrompt(prefix, columns, self._next_position(length)))
+        tokens = inputs["input_ids"][0].tolist()
+        return Encoded(layout, ImagePrompt(prefix, columns, self._next_position(length), tokens))
 
     @contextmanager
     def _image_features_in_their_precision(self) -> Iterator[None]:
@@ -125,16 +172,22 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
             del inner.get_image_features
 
     def _ask(
-        self, seen: ImagePrompt, questions: Sequence[str], extras: Collection[Extra]
+        self, seen: ImagePrompt, questions: Sequence[str], extras: Collection[Extra], parts: Sequence[Parts]
     ) -> tuple[Prompts, Recorder, Tensor]:
-        token_rows, question_rows = zip(*map(self._after_image, questions))
+        token_rows, spans = zip(*map(self._after_image, questions))
         tokens, is_token = self._pad(token_rows)
-        recorder = Recorder(self._pad(question_rows)[0], seen.image_columns, extras)
+        is_question = self._pad([(own[:, 1] > 0).tolist() for own in spans])[0]
+        recorder = Recorder(token_groups(is_question, spans, parts), seen.image_columns, extras)
+        rows, last, last_looks = torch.arange(len(tokens), device=self.device), is_token.sum(dim=1) - 1, []
+
+        def observe(attention: Tensor) -> None:
+            recorder.add_layer(attention)
+            last_looks.append(attention.detach()[rows, :, last][..., seen.image_columns])
+
         embeddings = self.model.get_input_embeddings()(tokens).detach().requires_grad_()
-        text = Continuation(seen.prefix, is_token, observe=recorder.add_layer)
-        states = self._run(seen, text, embeddings)
-        last_states = states[torch.arange(len(states)), is_token.sum(dim=1) - 1]
-        return Prompts(seen, text, last_states[:, None]), recorder, embeddings
+        text = Continuation(seen.prefix, is_token, observe=observe)
+        last_states = self._run(seen, text, embeddings)[rows, last, None]
+        return Prompts(seen, text, last_states, token_rows, torch.stack(last_looks, 1)), recorder, embeddings
 
     def _run(self, image: ImagePrompt, text: Continuation, embeddings: Tensor) -> Tensor:
         positions = image.next_position + text.is_token.cumsum(dim=1)[:, -embeddings.shape[1] :] - 1
@@ -143,15 +196,22 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         return output.last_hidden_state
 
     def _answer(self, asked: Prompts) -> list[list[int]]:
-        image, text, states = asked
-        stop = torch.tensor(self._stop_tokens, device=self.device)
-        generated = self.model.lm_head(states).argmax(dim=-1)
-        while generated.shape[1] < MAX_REPLY_TOKENS and not torch.isin(generated, stop).any(dim=1).all():
-            last = generated[:, -1:]
-            text = text.extended(torch.ones_like(last, dtype=torch.bool), list(range(len(last))))
+        return self._generate(asked, MAX_ANSWER_TOKENS)
+
+    def _generate(
+        self, asked: Prompts, most: int, observe: Callable[[list[int], Tensor], None] | None = None
+    ) -> list[list[int]]:
+        """`observe` is shown which replies read a token, and their (rows, layers, heads, image tokens)."""
+        image, text, states = asked.image, asked.text, asked.last_states
+        greedy = Greedy(self.model, [image.tokens + own for own in asked.tokens], self._stop_tokens, most)
+        while rows := greedy.choose(self.model.lm_head(states[:, 0])):
+            last = torch.tensor([greedy.replies[reply][-1:] for reply in greedy.going], device=self.device)
+            text, layers = text.extended(torch.ones_like(last, dtype=torch.bool), rows), list[Tensor]()
+            text.observe = layers.append if observe else None
             states = self._run(image, text, self.model.get_input_embeddings()(last))
-            generated = torch.cat([generated, self.model.lm_head(states).argmax(dim=-1)], dim=1)
-        return self._until_stop(generated)
+            if observe:
+                observe(greedy.going, torch.stack(layers, dim=1)[..., 0, image.image_columns])
+        return greedy.replies
 
     def _logits(self, asked: Prompts, rows: list[int], tokens: Tensor, is_token: Tensor) -> Tensor:
         embeddings = self.model.get_input_embeddings()(tokens)
@@ -170,10 +230,10 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         # Row vectors go down through the layers, so that only one layer's matrix exists at a time.
         layers, split = len(recorder.flows), len(seen.prefix)
         batch, _, keys = recorder.flows[0].shape
-        shares = torch.zeros(batch, layers, keys, device=self.device)
+        shares = torch.zeros(batch, recorder.weights.shape[1], layers, keys, device=self.device)
         for layer in reversed(range(layers)):
-            shares[:, layer, split:] = recorder.weights
-            passed = shares[..., split:] @ recorder.flows[layer]
+            shares[:, :, layer, split:] = recorder.weights
+            passed = shares[..., split:] @ recorder.flows[layer][:, None]
             passed[..., :split] += shares[..., :split] @ seen.prefix.mean_attention(layer)
             shares = (shares + passed) / 2
         return shares[..., seen.image_columns]

@@ -23,7 +23,8 @@ def warn_of_misfits(adapter: Adapter, photos: Sequence[Photo], method: str) -> t
     if compares and (alike := sum(bool(_ASKS_FOR_A_DESCRIPTION.search(one)) for one in questions)):
         warnings.append(
             f"{alike:,} of {len(questions):,} questions ask for a description, and the method {method} takes "
-            "away the attention that such a request gets. Their maps show only how two wordings differ."
+            "away the attention that such a request gets. Their maps show only how two wordings differ. "
+            "Let the model generate its description instead."
         )
     rule = rule_of(photos[0].study.catalog)
     if long := sum(adapter.is_too_long(right, rule) for photo in photos for right in photo.answers):

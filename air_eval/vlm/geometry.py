@@ -50,6 +50,14 @@ class Layout:
         return np.sum([y @ values[..., v.tokens] @ x.T for v, y, x in zip(self.views, down, across)], axis=0)
 
     @cached_property
+    def on_photo(self) -> np.ndarray:
+        """(n_tokens,): the share of each token's mass that `to_photo` keeps."""
+        shares = np.zeros(self.n_tokens, np.float32)
+        for view, y, x in zip(self.views, *self._resamplers):
+            shares[view.tokens] += np.outer(y.sum(axis=0), x.sum(axis=0))
+        return shares
+
+    @cached_property
     def _resamplers(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         return (
             _resample_axis([(view.tokens.shape[0], view.box[1], view.box[3]) for view in self.views]),

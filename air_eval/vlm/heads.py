@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 
 import numpy as np
+from torch import Tensor
 
 from air_eval.errors import AirError
 from air_eval.study.study import Study
-from air_eval.vlm.adapter import Reading
-from air_eval.vlm.methods import LayerMaps
+from air_eval.vlm.methods import Method
 from air_eval.vlm.photos import Photo, step_scores
+from air_eval.vlm.reading import Looks, Reading
 
 TOP_HEADS = 1
 
@@ -42,14 +43,18 @@ class HeadRanking:
     def best_of_each_layer(self, without: str | None = None) -> list[tuple[int, int]]:
         return list(enumerate(self._scores(without).argmax(axis=1).tolist()))
 
-    def maps(self, reading: Reading, image_id: str) -> LayerMaps:
+    def method(self, image_id: str) -> Method:
         """The mean of the best heads, each with the same weight; and each layer's best head."""
         best, by_layer = (
-            reading.layout.to_photo(np.array([reading.heads[head] for head in heads]))
-            for heads in (self.best(image_id), self.best_of_each_layer(image_id))
+            np.transpose(heads).tolist() for heads in (self.best(image_id), self.best_of_each_layer(image_id))
         )
-        mass = best.sum(axis=(1, 2), keepdims=True)
-        return (best / np.where(mass > 0, mass, 1)).mean(axis=0), by_layer
+
+        def combine(looks: Looks) -> tuple[Tensor, Tensor]:
+            chosen = looks.heads[..., *best, :]
+            mass = chosen @ chosen.new_tensor(looks.layout.on_photo[:, None])
+            return (chosen / mass.where(mass > 0, 1)).mean(dim=-2), looks.heads[..., *by_layer, :]
+
+        return Method((), combine)
 
     def _scores(self, without: str | None) -> np.ndarray:
         return self._total - self._by_photo[without] if without in self._by_photo else self._total

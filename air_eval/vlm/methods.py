@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import kl_div
+import torch
+from torch import Tensor
 
-from air_eval.vlm.adapter import Reading
+from air_eval.errors import AirError
+from air_eval.vlm.reading import Looks, Reading
 from air_eval.vlm.recorder import Extra
 
 LayerMaps = tuple[np.ndarray, np.ndarray]
@@ -19,36 +21,47 @@ _TINY = 1e-12
 @dataclass(frozen=True)
 class Method:
     extras: tuple[Extra, ...]
-    combine: Callable[..., LayerMaps]
-    """From `Reading.heads` and then each of its `extras`, to values on the image's tokens."""
+    combine: Callable[[Looks], tuple[Tensor, Tensor]]
+    """To (..., tokens) for all layers together, and (..., layers, tokens)."""
+
+    def of_all_layers(self, looks: Looks) -> Tensor:
+        return self.combine(looks)[0]
 
     def maps(self, reading: Reading) -> LayerMaps:
         """(H, W) and (layers, H, W), on the photo."""
-        extras = [getattr(reading, name) for name in self.extras]
-        whole, layers = self.combine(reading.heads, *extras)
-        return reading.layout.to_photo(whole), reading.layout.to_photo(layers)
+        arrays = {name: torch.from_numpy(getattr(reading, name)) for name in ("heads", *self.extras)}
+        whole, layers = self.combine(Looks(reading.layout, **arrays))
+        return reading.layout.to_photo(whole.numpy()), reading.layout.to_photo(layers.numpy())
 
 
-def _over_layers(layers: np.ndarray) -> LayerMaps:
-    return layers.mean(axis=0), layers
+def _over_layers(layers: Tensor) -> tuple[Tensor, Tensor]:
+    return layers.mean(dim=-2), layers
 
 
-def _relative(heads: np.ndarray, generic: np.ndarray) -> LayerMaps:
-    asked, anyway = heads.mean(axis=1), generic.mean(axis=1) + _TINY
-    return asked.mean(axis=0) / anyway.mean(axis=0), asked / anyway
+def _relative(looks: Looks) -> tuple[Tensor, Tensor]:
+    asked, anyway = looks.heads.mean(dim=-2), looks.generic.mean(dim=-2) + _TINY
+    return asked.mean(dim=-2) / anyway.mean(dim=-2), asked / anyway
 
 
-def _contrast(heads: np.ndarray, generic: np.ndarray) -> LayerMaps:
+def _contrast(looks: Looks) -> tuple[Tensor, Tensor]:
     """Each token's term of the divergence from the generic prompt's attention, where it has gained."""
-    anyway = generic + _TINY
-    return _over_layers(np.where(heads > anyway, kl_div(heads, anyway), 0).clip(min=0).mean(axis=1))
+    anyway = looks.generic + _TINY
+    gain = (looks.heads - anyway).clamp(min=0)
+    return _over_layers((looks.heads * (gain / anyway).log1p() - gain).clamp(min=0).mean(dim=-2))
 
 
 METHODS = {
-    "mean": Method((), lambda heads: _over_layers(heads.mean(axis=1))),
-    "rollout": Method(("rollout",), lambda _, rollout: (rollout[-1], rollout)),
-    "gradient": Method(("gradient",), lambda _, gradient: _over_layers(gradient)),
+    "mean": Method((), lambda looks: _over_layers(looks.heads.mean(dim=-2))),
+    "rollout": Method(("rollout",), lambda looks: (looks.rollout[..., -1, :], looks.rollout)),
+    "gradient": Method(("gradient",), lambda looks: _over_layers(looks.gradient)),
     "relative": Method(("generic",), _relative),
     "contrast": Method(("generic",), _contrast),
 }
 DEFAULT_METHOD = "contrast"
+
+
+def find_method(name: str, *others: str) -> Method:
+    """`others` are further names that the caller offers."""
+    if name not in METHODS:
+        raise AirError(f"There is no method {name!r}. Choose from: {', '.join([*METHODS, *others])}.")
+    return METHODS[name]

@@ -2,21 +2,23 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 from PIL.Image import Image
+from torch import Tensor
 
 from air_eval.errors import AirError, log
 from air_eval.formats.files import read_bytes
 from air_eval.grading.rules import rule_of
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study
-from air_eval.vlm.adapter import Adapter, Reading
-from air_eval.vlm.recorder import Extra
+from air_eval.vlm.adapter import Adapter
+from air_eval.vlm.reading import Looks, Reading, every_head
+from air_eval.vlm.recorder import Extra, Parts
 from air_eval.workflow.score import score_maps
 
 BATCH_SIZE = 16
@@ -54,18 +56,28 @@ class Photo:
         return _picture(self.study, self.path)
 
     def read(
-        self, adapter: Adapter, extras: Collection[Extra], batch_size: int | None = None
+        self,
+        adapter: Adapter,
+        extras: Collection[Extra],
+        batch_size: int | None = None,
+        parts: Sequence[Parts] = (),
+        keep: Callable[[Looks], Tensor] = every_head,
     ) -> list[Reading]:
-        batch_size = BATCH_SIZE if batch_size is None else batch_size
-        if batch_size < 1:
-            raise AirError(f"The batch size must be at least 1, not {batch_size}.")
-        image, rule = adapter.encode(self.picture()), rule_of(self.study.catalog)
-        batches = (slice(start, start + batch_size) for start in range(0, len(self.questions), batch_size))
+        batches, rule = self.batches(batch_size), rule_of(self.study.catalog)
+        image = adapter.encode(self.picture())
         return [
             reading
-            for batch in batches
-            for reading in adapter.read(image, self.questions[batch], self.answers[batch], extras, rule)
+            for rows in batches
+            for reading in adapter.read(
+                image, self.questions[rows], self.answers[rows], extras, rule, parts[rows], keep
+            )
         ]
+
+    def batches(self, size: int | None) -> list[slice]:
+        size = BATCH_SIZE if size is None else size
+        if size < 1:
+            raise AirError(f"The batch size must be at least 1, not {size}.")
+        return [slice(start, start + size) for start in range(0, len(self.questions), size)]
 
 
 def gather_photos(

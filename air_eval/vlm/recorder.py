@@ -1,27 +1,34 @@
 """Reducing attention as the model computes it, one layer at a time."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 Extra = Literal["gradient", "rollout", "generic"]
 """What a method needs beyond each head's attention."""
+Parts = Sequence[np.ndarray]
+"""Parts of a question that get maps of their own. Each is the (words, 2) spans of its words."""
 
 
 class Recorder:
-    """Keeps, of each layer, the attention from the question's tokens to the image's."""
+    """Keeps, of each layer, the attention to the image's tokens from groups of the text's.
 
-    def __init__(self, is_question: Tensor, image_columns: Tensor, extras: Collection[Extra]) -> None:
-        self.weights = is_question / is_question.sum(dim=1, keepdim=True)
+    A question's first group is all of it, and the others are its parts.
+    """
+
+    def __init__(self, groups: Tensor, image_columns: Tensor, extras: Collection[Extra]) -> None:
+        self.weights = groups / groups.sum(dim=-1, keepdim=True).clamp(min=1)
+        """(batch, groups, text tokens)."""
         self.image_columns = image_columns
         self.extras = extras
         self.heads: list[Tensor] = []
-        """Per layer, (batch, heads, image tokens)."""
+        """Per layer, (batch, groups, heads, image tokens)."""
         self.gradients: dict[int, Tensor] = {}
-        """Per layer, (batch, image tokens). The backward pass fills it."""
+        """Per layer, (batch, groups, image tokens). The backward pass fills it."""
         self.flows: list[Tensor] = []
         """Per attention block, the heads' mean (batch, text tokens, keys), for rollout."""
 
@@ -29,7 +36,7 @@ class Recorder:
         """Take (batch, heads, text tokens, keys) probabilities whose keys include the image."""
         if "gradient" in self.extras:
             attention.register_hook(partial(self._add_gradient, len(self.heads), attention.detach()))
-        self.heads.append(self._over_question(attention.detach()))
+        self.heads.append(self._over_groups(attention.detach()))
         self.add_flow(attention)
 
     def add_flow(self, attention: Tensor) -> None:
@@ -37,7 +44,16 @@ class Recorder:
             self.flows.append(attention.detach().float().mean(dim=1))
 
     def _add_gradient(self, layer: int, attention: Tensor, gradient: Tensor) -> None:
-        self.gradients[layer] = self._over_question((attention * gradient).clamp(min=0)).mean(dim=1)
+        self.gradients[layer] = self._over_groups((attention * gradient).clamp(min=0)).mean(dim=2)
 
-    def _over_question(self, rows: Tensor) -> Tensor:
-        return torch.einsum("bhtk,bt->bhk", rows.float(), self.weights)[..., self.image_columns]
+    def _over_groups(self, rows: Tensor) -> Tensor:
+        return (self.weights[:, None] @ rows.float()).transpose(1, 2)[..., self.image_columns]
+
+
+def token_groups(is_question: Tensor, token_spans: Sequence[np.ndarray], parts: Sequence[Parts]) -> Tensor:
+    """(batch, groups, tokens) for a `Recorder`, from each question's (tokens, 2) spans in its own text."""
+    groups = np.zeros((len(is_question), max(map(len, parts), default=0), is_question.shape[1]), bool)
+    for own, spans, own_parts in zip(groups, token_spans, parts):
+        for group, words in zip(own, own_parts):
+            group[: len(spans)] = ((spans[:, 0] < words[:, 1:]) & (spans[:, 1] > words[:, :1])).any(axis=0)
+    return torch.cat([is_question[:, None], torch.from_numpy(groups).to(is_question.device)], dim=1)

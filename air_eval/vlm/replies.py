@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from air_eval.errors import log
+from air_eval.grading.final_answer import THOUGHT_CLOSES, THOUGHT_OPENS, after_thought, marked_answer
 from air_eval.grading.rules import Right, Rule, accepted, compare_answers, normalise_answer
 from air_eval.sources.source import list_reasons
 
@@ -17,7 +18,10 @@ CUT_OFF = f"cut off at {MAX_ANSWER_TOKENS} tokens"
 THINKING = "still thinking"
 NEARLY_ALL = 0.9
 
-_OPENING, _CLOSING = re.compile("<think(ing)?>"), re.compile("</think(ing)?>")
+MAX_TOKENS = 512
+"""Of a reply that may be long."""
+UNFINISHED = "cut off at the most tokens"
+UNMARKED = "no final answer"
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Reply:
 
 def opens_thought(prompt: str) -> bool:
     """Whether the chat template starts the reply inside a thinking block."""
-    return bool(re.search(rf"{_OPENING.pattern}\s*$", prompt))
+    return bool(re.search(rf"{THOUGHT_OPENS.pattern}\s*$", prompt))
 
 
 def parse_reply(tokens: list[int], tokenizer: Any, in_thought: bool = False) -> Reply:
@@ -46,9 +50,9 @@ def parse_reply(tokens: list[int], tokenizer: Any, in_thought: bool = False) -> 
 
     # A tag may be a special token, or several ordinary ones.
     text, start, end = tokenizer.decode(tokens), 0, len(tokens)
-    if _CLOSING.search(text):
-        start = next(n for n in range(end + 1) if _CLOSING.search(tokenizer.decode(tokens[:n])))
-    elif in_thought or _OPENING.search(text):
+    if THOUGHT_CLOSES.search(text):
+        start = next(n for n in range(end + 1) if THOUGHT_CLOSES.search(tokenizer.decode(tokens[:n])))
+    elif in_thought or THOUGHT_OPENS.search(text):
         return Reply(tokens, no_answer=THINKING)
     if end > MAX_ANSWER_TOKENS:
         # After a thought, the right answer alone is as unlikely as within one.
@@ -59,6 +63,23 @@ def parse_reply(tokens: list[int], tokenizer: Any, in_thought: bool = False) -> 
     while start < end and not words(tokens[start : start + 1]):
         start += 1
     return Reply(tokens, answer, lead=tokens[:start], tail=tokens[end:])
+
+
+def parse_reasoning(tokens: list[int], is_cut_off: bool, tokenizer: Any, in_thought: bool) -> Reply:
+    """The answer that a long reply marks as such or, if it is short after any thought, all of it."""
+    if is_cut_off:
+        return Reply(tokens, no_answer=UNFINISHED)
+    text = tokenizer.decode(tokens)
+    if not THOUGHT_CLOSES.search(text) and (in_thought or THOUGHT_OPENS.search(text)):
+        return Reply(tokens, no_answer=THINKING)
+    # A tag may be a special token, so the others are dropped only now.
+    said = after_thought(text)
+    for special in {str(token) for token in tokenizer.added_tokens_decoder.values() if token.special}:
+        said = said if special in ("<answer>", "</answer>") else said.replace(special, "")
+    answer = marked_answer(said)
+    if answer is None and len(tokenizer.encode(said.strip(), add_special_tokens=False)) <= MAX_ANSWER_TOKENS:
+        answer = said
+    return Reply(tokens, no_answer=UNMARKED) if answer is None else Reply(tokens, normalise_answer(answer))
 
 
 def wordings(right: Right, rule: Rule) -> dict[str, float]:
@@ -85,7 +106,9 @@ def count_unanswered(reasons: Sequence[str | None]) -> tuple[dict[str, int], tup
     if not counts:
         return {}, ()
     warning = f"{counts.total():,} of {len(reasons):,} replies hold no answer ({list_reasons(counts)})."
-    if counts.total() >= NEARLY_ALL * len(reasons):
+    if counts[UNFINISHED] or counts[UNMARKED]:
+        warning += " Accuracy covers only the others, which may be the easier ones."
+    elif counts.total() >= NEARLY_ALL * len(reasons):
         warning += " The model gives hardly any short answers, so its accuracy and probabilities say nothing."
         warning += (
             " Use a version of it that does not think, such as its Instruct one."

@@ -67,13 +67,14 @@ class Continuation:
 
     def extended(self, is_token: Tensor, rows: list[int]) -> "Continuation":
         """A branch in which these rows are about to get more tokens."""
-        earlier = [(keys[rows], values[rows]) for keys, values in self.layers]
+        taken = slice(None) if rows == list(range(len(self.is_token))) else rows
+        earlier = [(keys[taken], values[taken]) for keys, values in self.layers]
         return Continuation(self.prefix, torch.cat([self.is_token[rows], is_token], dim=1), earlier)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         layer = len(self.layers)
         if self.earlier:
-            key, value = (torch.cat(pair, dim=2) for pair in zip(self.earlier[layer], (key, value)))
+            key, value = (torch.cat(pair, dim=2) for pair in zip(self.earlier.pop(0), (key, value)))
         self.layers.append((key, value))
         new, length = query.shape[2], key.shape[2]
         allowed = self.is_token[:, None].expand(-1, new, -1).tril(length - new)[:, None, None]

@@ -20,11 +20,12 @@ from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
 from air_eval.runtime.outputs import refuse_existing
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study, StudyLike, open_study
-from air_eval.vlm.adapter import Adapter, Reading
+from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.figures import sweep_figure
 from air_eval.vlm.loading import as_adapter
 from air_eval.vlm.outputs import count_steps, describe, write_into
 from air_eval.vlm.photos import Photo, gather_photos, step_scores
+from air_eval.vlm.reading import Reading
 
 FILES = ("sweep.csv", "sweep.png", "sweep.pdf", "sweep-best.csv", "sweep-best.md", "sweep-best.tex")
 

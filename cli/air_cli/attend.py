@@ -68,6 +68,24 @@ def attend(
     layers: Annotated[
         bool, typer.Option("--layers", help="Keep each layer's map as a frame.", rich_help_panel=PRETRAINED)
     ] = False,
+    step_maps: Annotated[
+        bool | None,
+        typer.Option(
+            help="Keep a map for each step (default).", show_default=False, rich_help_panel=PRETRAINED
+        ),
+    ] = None,
+    generate: Annotated[
+        bool,
+        typer.Option(
+            "--generate",
+            help="Let the model reason, describe or think, and keep a map for each word that it writes.",
+            rich_help_panel=PRETRAINED,
+        ),
+    ] = False,
+    max_tokens: Annotated[
+        int | None,
+        typer.Option(min=1, help="The most that --generate writes (512).", rich_help_panel=PRETRAINED),
+    ] = None,
     resolution: Resolution = None,
     instruction: Instruction = None,
     precision: Precision = None,
@@ -87,6 +105,7 @@ def attend(
     """Write a checkpoint's or a pretrained model's attention and answers, for `air score`."""
     from air_eval.attending import attend
     from air_eval.study.study import open_study
+    from air_eval.vlm.attend import PretrainedAttention
 
     result = attend(
         model,
@@ -95,6 +114,9 @@ def attend(
         method=method,
         heads=heads,
         layers=layers or None,
+        step_maps=step_maps,
+        generate=generate or None,
+        max_tokens=max_tokens,
         resolution=resolution,
         instruction=instruction,
         precision=precision,
@@ -110,6 +132,8 @@ def attend(
         row = {"file": result.path, "questions": result.questions, "accuracy": result.accuracy}
         if (graded := getattr(result, "graded", result.questions)) < result.questions:
             row["accuracy covers"] = graded
+        if isinstance(result, PretrainedAttention) and step_maps is not False:
+            row["steps with a map"] = f"{result.step_maps:,} of {result.steps:,}"
         print_table([row], caption=f"Next: air score {study} {result.path}")
 
 

@@ -22,10 +22,10 @@ from air_eval.formats.photos import read_photo
 from air_eval.models.data.loading import load_dataset
 from air_eval.models.train import train
 from air_eval.study.study import open_study
-from air_eval.vlm.adapter import Reading
 from air_eval.vlm.geometry import Layout, View, token_grid
 from air_eval.vlm.loading import adapt, load_pretrained
 from air_eval.vlm.methods import DEFAULT_METHOD, METHODS
+from air_eval.vlm.reading import Reading
 from air_eval.workflow.score import score, score_maps
 from tests.pretrained import tiny
 

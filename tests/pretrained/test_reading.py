@@ -38,7 +38,7 @@ def test_answers_that_stop_at_different_lengths(name):
     adapter = adapt(*tiny.build(name))
     recipe = usual.blip if name == "blip" else usual.decoder
     image = adapter.encode(PHOTO)
-    first = adapter._answer(adapter._ask(image.seen, QUESTIONS, ())[0])[0]
+    first = adapter._answer(adapter._ask(image.seen, QUESTIONS, (), ())[0])[0]
     model, processor = tiny.build(name)
     model.generation_config.eos_token_id = model.config.text_config.sep_token_id = first[0]
     adapter = adapt(model, processor)

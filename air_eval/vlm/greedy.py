@@ -1,0 +1,50 @@
+"""Choosing a batch's next tokens as the model's own `generate` does without sampling."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class Greedy:
+    """The replies so far. One that stops leaves the batch; one that is cut off has `most + 1` tokens."""
+
+    def __init__(self, model: Any, prompts: Sequence[Sequence[int]], stop: Sequence[int], most: int) -> None:
+        self._prompts = [torch.tensor([prompt], device=model.device) for prompt in prompts]
+        self._stop, self._most = stop, most
+        first = _rules(model, self._prompts[0], most)
+        self._rules = [first, *(_rules(model, prompt, most) for prompt in self._prompts[1:])] if first else []
+        self.replies: list[list[int]] = [[] for _ in prompts]
+        self.going = list(range(len(prompts)))
+        """The replies that are still in the batch, in its order."""
+
+    def choose(self, logits: Tensor) -> list[int]:
+        """Add a token to each reply from (batch, vocabulary). Returns the rows of the batch that go on."""
+        if self._rules:
+            logits = torch.cat([self._ruled(reply, row) for reply, row in zip(self.going, logits.float())])
+        kept = []
+        for row, (reply, token) in enumerate(zip(self.going, logits.argmax(dim=-1).tolist())):
+            if token not in self._stop:
+                self.replies[reply].append(token)
+                kept += [row] * (len(self.replies[reply]) <= self._most)
+        self.going = [self.going[row] for row in kept]
+        return kept
+
+    def _ruled(self, reply: int, logits: Tensor) -> Tensor:
+        prompt = self._prompts[reply]
+        so_far = torch.cat([prompt, prompt.new_tensor([self.replies[reply]])], dim=1)
+        return self._rules[reply](so_far, logits[None])
+
+
+def _rules(model: Any, prompt: Tensor, most: int) -> Any:
+    """What the checkpoint's generation settings do to the logits, such as Qwen's penalty on repeating."""
+    return model.generate(
+        input_ids=prompt,
+        attention_mask=torch.ones_like(prompt),
+        max_new_tokens=most,
+        do_sample=False,
+        num_beams=1,
+        use_cache=False,
+        custom_generate=lambda *_, logits_processor, **__: logits_processor,
+    )
