@@ -1,11 +1,14 @@
 """The figure of `air look`: the question and the reply, over the photo and its most telling maps."""
 
 import math
+from dataclasses import dataclass, field
 from itertools import chain, zip_longest
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL.Image import Image
 
 from air_eval.attention.grids import Grids
 from air_eval.reporting.look_view import LookView, MapView
@@ -21,16 +24,29 @@ from air_eval.reporting.style import (
 )
 
 DPI = 170
-_WIDTH, _MARGIN, _GAP, _INDENT, _TALLEST = 9.0, 0.16, 0.08, 0.95, 2.6
+_WIDTH, _MARGIN, _GAP, _INDENT, _TALLEST, _NARROWEST = 9.0, 0.16, 0.08, 0.95, 2.6, 1.5
 """Inches."""
+_ROOM = _WIDTH - 2 * _MARGIN
 _COLUMNS, _MOST_WORDS, _MOST_LINES, _MOST_SCORES = 5, 8, 6, 3
 _PANEL_SIDE = 480
-_COLOURS = {"whole": "black", "question": COLOURS[0], "reply": COLOURS[1]}
+_COLOURS = {"question": COLOURS[0], "reply": COLOURS[1]}
 _FUNCTION_WORDS = frozenset(
     """a an the this that these those it its he his him she her they their them there i you we what which who
     whose where when why how is are was were be been being has have had do does did can could of in on at to
     for from with by as and or but also image photo picture""".split()  # noqa: SIM905
 )
+
+
+@dataclass
+class _Sheet:
+    """What is to be drawn, in inches from the top left, since the figure's height is known last."""
+
+    top: float = _MARGIN
+    texts: list[tuple[float, float, str, dict[str, Any]]] = field(default_factory=list)
+    pictures: list[tuple[tuple[float, float, float, float], Image]] = field(default_factory=list)
+
+    def write(self, left: float, down: float, line: str, **style: Any) -> None:
+        self.texts.append((left, self.top + down, line, style))
 
 
 def telling_words(view: LookView) -> list[MapView]:
@@ -50,66 +66,57 @@ def telling_words(view: LookView) -> list[MapView]:
 
 @paper_style()
 def look_figure(view: LookView) -> Figure:
-    words = telling_words(view)
-    panels = [None, view.maps[0], *words]
-    rows = math.ceil(len(panels) / _COLUMNS)
-    columns, room = math.ceil(len(panels) / rows), _WIDTH - 2 * _MARGIN
-    shape = view.size[1] / view.size[0]
-    cell = (room - _GAP * (columns - 1)) / columns
-    height = min(cell * shape, _TALLEST)
-    cell = min(cell, max(height / shape, 1.5))
+    words, sheet = telling_words(view), _Sheet()
+    _add_texts(sheet, view)
+    _add_panels(sheet, view, [None, view.maps[0], *words])
+    sheet.top += 0.08
+    for line in _fitted(_footnote(view, len(words)), 7.5, _ROOM, None):
+        sheet.top += 0.14
+        sheet.write(_MARGIN, 0, line, size=7.5, color=GREY)
 
-    # Everything is placed in inches from the top left, since the figure's height is not yet known.
-    top = _MARGIN
-    texts: list[tuple[float, float, str, dict]] = []
-    for part, passage in view.passages.items():
-        text = passage.text.strip() + " … (cut off)" * passage.is_cut_off or "(nothing)"
-        points = 13 if len(text) < 150 else 10
-        text = _fitted(text, points, room - _INDENT, _MOST_LINES)
-        top += points / 72
-        texts.append(
-            (_MARGIN, top, view.headings[part], {"color": _COLOURS[part], "weight": "bold", "size": 9})
-        )
-        for line in text:
-            texts.append((_MARGIN + _INDENT, top, line, {"size": points}))
-            top += points / 72 * 1.35
-        top -= points / 72 * 0.8
-
-    places = []
-    for row in range(rows):
-        top += 0.3
-        own = panels[row * columns : (row + 1) * columns]
-        for column, one in enumerate(own):
-            left = _MARGIN + column * (cell + _GAP)
-            places.append((left, top, one))
-            style = {"size": 10, "color": _COLOURS[one.part] if one else "black"}
-            style["weight"] = "bold" if one and one.part != "whole" else "normal"
-            texts.append((left, top - 0.07, shortened(one.label, 17) if one else "Photo", style))
-            if len(view.boxes):
-                texts.append((left, top + height + 0.15, _scores(one, view), {"size": 8}))
-        top += height + 0.16 * bool(len(view.boxes))
-
-    top += 0.08
-    for line in _fitted(_footnote(view, len(words)), 7.5, room, None):
-        top += 0.14
-        texts.append((_MARGIN, top, line, {"size": 7.5, "color": GREY}))
-    bottom = top + _MARGIN
+    bottom = sheet.top + _MARGIN
     figure = Figure(figsize=(_WIDTH, bottom))
     figure.set_layout_engine("none")  # Unlike `layout=`, this outlasts the first saving.
-    for x, y, line, style in texts:
+    for x, y, line, style in sheet.texts:
         figure.text(x, bottom - y, line, transform=figure.dpi_scale_trans, **style)
-    photo = view.photo.resize(fit(view.size, _PANEL_SIDE)) if max(view.size) > _PANEL_SIDE else view.photo
-    for x, y, one in places:
-        axes = figure.add_axes(
-            (x / _WIDTH, 1 - (y + height) / bottom, cell / _WIDTH, height / bottom), anchor="W"
-        )
-        draw_scene(axes, overlay(photo, _stretched(one.grid, view)) if one else photo, view.size)
+    for (x, y, width, height), picture in sheet.pictures:
+        place = x / _WIDTH, 1 - (y + height) / bottom, width / _WIDTH, height / bottom
+        draw_scene(axes := figure.add_axes(place, anchor="W"), picture, view.size)
         _draw_boxes(axes, view.boxes)
     return figure
 
 
-def _stretched(grid: np.ndarray, view: LookView) -> np.ndarray:
-    return Grids(grid[None], np.array([view.size])).picture(0, *fit(view.size, _PANEL_SIDE))
+def _add_texts(sheet: _Sheet, view: LookView) -> None:
+    for part, passage in view.passages.items():
+        text = passage.text.strip() + " … (cut off)" * passage.is_cut_off or "(nothing)"
+        points = 13 if len(text) < 150 else 10
+        sheet.top += points / 72
+        sheet.write(_MARGIN, 0, view.headings[part], size=9, color=_COLOURS[part], weight="bold")
+        for line in _fitted(text, points, _ROOM - _INDENT, _MOST_LINES):
+            sheet.write(_MARGIN + _INDENT, 0, line, size=points)
+            sheet.top += points / 72 * 1.35
+        sheet.top -= points / 72 * 0.8
+
+
+def _add_panels(sheet: _Sheet, view: LookView, panels: list[MapView | None]) -> None:
+    """None stands for the bare photo."""
+    columns = math.ceil(len(panels) / math.ceil(len(panels) / _COLUMNS))
+    shape, size = view.size[1] / view.size[0], fit(view.size, _PANEL_SIDE)
+    width = min((_ROOM + _GAP) / columns - _GAP, max(_TALLEST / shape, _NARROWEST))
+    height = min(width * shape, _TALLEST)
+    photo = view.photo.resize(size) if max(view.size) > _PANEL_SIDE else view.photo
+    for first in range(0, len(panels), columns):
+        sheet.top += 0.3
+        for column, one in enumerate(panels[first : first + columns]):
+            left, picture = _MARGIN + column * (width + _GAP), photo
+            if one:
+                picture = overlay(photo, Grids(one.grid[None], np.array([view.size])).picture(0, *size))
+            sheet.pictures.append(((left, sheet.top, width, height), picture))
+            style = {"color": _COLOURS[one.part], "weight": "bold"} if one and one.part in _COLOURS else {}
+            sheet.write(left, -0.07, shortened(one.label, 17) if one else "Photo", size=10, **style)
+            if len(view.boxes):
+                sheet.write(left, height + 0.15, _scores(one, view), size=8)
+        sheet.top += height + 0.16 * bool(len(view.boxes))
 
 
 def _fitted(text: str, points: float, inches: float, most_lines: int | None) -> list[str]:

@@ -1,9 +1,9 @@
 import base64
 import json
-import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,6 +52,10 @@ def air(*arguments):
     return CliRunner().invoke(app, ["look", *map(str, arguments)], catch_exceptions=False).stdout
 
 
+def written():
+    return sorted(path.name for path in Path().iterdir())
+
+
 def dense_scores(picture):
     return [standardise(picture)[y0:y1, x0:x1].mean() for x0, y0, x1, y1 in BOXES]
 
@@ -74,7 +78,7 @@ def test_boxes_score_as_they_do_pixel_by_pixel(family, photo):
     y, x = np.meshgrid(*((np.arange(side) + 0.5) / side - 0.5 for side in (60, 100)), indexing="ij")
     blob = np.exp(-(x**2 + y**2) / (2 * 0.25**2))
     assert scores.get_group("center")["air_e"].tolist() == pytest.approx(dense_scores(blob))
-    assert os.listdir() == [photo] and result.paths == []
+    assert written() == [photo] and result.paths == []
 
 
 def test_boxes_are_on_the_photo_as_a_viewer_shows_it_at_its_full_size(model, tmp_path, monkeypatch):
@@ -135,7 +139,7 @@ def test_mistakes_are_refused_before_the_model_loads(arguments, said, photo, tmp
     monkeypatch.setattr(loading, "as_adapter", None)
     with pytest.raises(AirError, match=said):
         air(*arguments)
-    assert sorted(os.listdir()) == [photo, "taken.html"]
+    assert written() == [photo, "taken.html"]
 
 
 def test_a_mistake_is_told_without_waiting_for_torch(photo):
@@ -200,4 +204,4 @@ def test_the_command_prints_the_answer_and_the_scores(photo, model_folder):
         ["b.svg", "b.html"],
     )
     assert printed["words"][4]["word"] == "cup" and printed["words"][4]["air_e"] == pytest.approx([cup])
-    assert len(os.listdir()) == 5
+    assert len(written()) == 5
