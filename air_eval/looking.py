@@ -161,16 +161,16 @@ def look(
     if is_name := isinstance(model, str | os.PathLike):
         log.info("Loading %s …", model)
     from air_eval.vlm.loading import as_adapter
-    from air_eval.vlm.methods import DEFAULT_METHOD
+    from air_eval.vlm.methods import DEFAULT_METHOD, find_method
     from air_eval.vlm.watch import watch
 
+    find_method(method := method or DEFAULT_METHOD)
     if is_name and resolution is None and str(model).startswith("HuggingFaceTB/SmolVLM"):
         resolution = SMOLVLM_RESOLUTION
     adapter = as_adapter(
         model, resolution=resolution, instruction=instruction, precision=precision, device=device
     )
     log.info("Looking …")
-    method = method or DEFAULT_METHOD
     watched = watch(adapter, picture, question, method=method, max_tokens=max_tokens)
 
     passages = [one.maps for one in (watched.question, watched.reply) if one]

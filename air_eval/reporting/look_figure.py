@@ -22,6 +22,8 @@ from air_eval.reporting.style import (
     text_width,
     wrapped,
 )
+from air_eval.text import lexicon
+from air_eval.text.meanings import entries
 
 DPI = 170
 _WIDTH, _MARGIN, _GAP, _INDENT, _TALLEST, _NARROWEST = 9.0, 0.16, 0.08, 0.95, 2.6, 1.5
@@ -30,11 +32,7 @@ _ROOM = _WIDTH - 2 * _MARGIN
 _COLUMNS, _MOST_WORDS, _MOST_LINES, _MOST_SCORES = 5, 8, 6, 3
 _PANEL_SIDE = 480
 _COLOURS = {"question": COLOURS[0], "reply": COLOURS[1]}
-_FUNCTION_WORDS = frozenset(
-    """a an the this that these those it its he his him she her they their them there i you we what which who
-    whose where when why how is are was were be been being has have had do does did can could of in on at to
-    for from with by as and or but also image photo picture""".split()  # noqa: SIM905
-)
+_FUNCTION_WORDS = set(chain.from_iterable(entries(f"{lexicon.FUNCTION_WORDS}, {lexicon.PHOTO}")))
 
 
 @dataclass
@@ -53,7 +51,7 @@ def telling_words(view: LookView) -> list[MapView]:
     """Distinct words with the highest peaks, in their order. The two texts take turns, since their maps
     need not be on one scale."""
     ranked = []
-    for part in view.passages:
+    for part in view.passages if view.reply_has_own_maps else ["question"]:
         words = [one for one in view.maps if one.part == part]
         words = [one for one in words if one.label.casefold() not in _FUNCTION_WORDS] or words
         best: dict[str, MapView] = {}

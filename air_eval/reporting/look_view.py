@@ -60,12 +60,19 @@ class LookView:
         return maps
 
     @property
+    def reply_has_own_maps(self) -> bool:
+        return not (self.question and len(self.reply.maps) and (self.reply.maps == self.whole).all())
+
+    @property
     def caveat(self) -> str:
         rows, columns = self.whole.shape
-        return (
+        caveat = (
             f"A map has only {columns}×{rows} cells, and runs from its own lowest value (dark) "
             "to its own highest (bright). It shows where attention went, not why the model said what it did."
         )
+        if self.reply_has_own_maps:
+            return caveat
+        return f"{caveat} This model does not look again as it answers: the answer has the question's map."
 
     @property
     def signature(self) -> str:

@@ -78,6 +78,7 @@ def test_boxes_score_as_they_do_pixel_by_pixel(family, photo):
     y, x = np.meshgrid(*((np.arange(side) + 0.5) / side - 0.5 for side in (60, 100)), indexing="ij")
     blob = np.exp(-(x**2 + y**2) / (2 * 0.25**2))
     assert scores.get_group("center")["air_e"].tolist() == pytest.approx(dense_scores(blob))
+    assert ("does not look again" in result.view.caveat) == (family == "blip")
     assert written() == [photo] and result.paths == []
 
 
@@ -126,6 +127,7 @@ def test_only_smolvlm_gets_a_resolution_of_ours(name, given, used, model, monkey
         (["My cup.png", "--box", "0.1,0.1,0.9,0.8"], "within 0–1"),
         (["My cup.png", "--box", "0,0,nan,9"], "NaN"),
         (["My cup.png", "--box", "1,2,3"], "four numbers"),
+        (["My cup.png", "--method", "best"], "no method 'best'"),
         (["My cup.png", "--out", "a.jpg"], "must end in"),
         (["My cup.png", "--out", "taken.png"], "taken.html: exists already"),
         (["My cup.png", "--out", "taken.html/deep/a.png"], "no folder that can be written"),
