@@ -388,3 +388,38 @@ def test_the_command_loads_no_pandas(tmp_path):
         command = [sys.executable, "-X", "importtime", "-m", "air_cli", "score", study.folder, *arguments]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         assert "specificity" in done.stdout and "pandas" not in done.stderr
+
+
+@pytest.mark.parametrize("kind", [bool, np.uint8, np.float16])
+def test_any_number_type(kind):
+    study, questions, maps = world()
+    maps = {i: [None if m is None else 1.0 * (m >= np.median(m)) for m in own] for i, own in maps.items()}
+    arrays = {i: stack.astype(kind) for i, stack in stacked(maps, GRID, slots=5).items()}
+    assert_scores(air_eval.score(study, arrays, frames="steps").scores, expected_scores(questions, maps))
+
+
+def test_a_source_whose_steps_all_lack_a_map_has_no_step_columns(study, tmp_path):
+    air_eval.write_bundle(
+        tmp_path / "m.npz", [air_eval.Attended("123", NOISE[0], steps=[None, 0 * NOISE[0]])]
+    )
+    (record,) = air_eval.score(study, tmp_path / "m.npz").sources
+    assert (record.step_maps, record.metrics, list(study.step_maps("m"))) == (0, (), [])
+    assert record.left_out["steps with no map of their own, so no own_step"] == 2
+    assert study.scores("m")["air_e"].notna().all() and study.step_map_scores("m").empty
+
+
+def test_a_batch_without_any_region():
+    questions = [
+        {
+            "question_id": i,
+            "image": "i",
+            "width": 9,
+            "height": 9,
+            "steps": [{"operation": "find", "regions": own}] * 2,
+        }
+        for i, own in (("none", []), ("some", [{"box": [0, 0, 4, 4]}]))
+    ]
+    study = air_eval.decompose(None, steps=questions)
+    assert (
+        air_eval.score_maps(study, ["none"], NOISE[None, :2], frames="steps")[COLUMNS].isna().all(axis=None)
+    )
