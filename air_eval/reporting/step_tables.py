@@ -14,10 +14,13 @@ from air_eval.reporting.notes import (
     OWN_STEP_MEANING,
     SPECIFICITY_MEANING,
     correlation_notes,
+    origin_notes,
     step_map_notes,
     unanswered_notes,
+    warning_notes,
 )
 from air_eval.reporting.result_tables import (
+    MARKS,
     SIGNIFICANCE,
     SIGNIFICANT,
     ResultTables,
@@ -47,13 +50,12 @@ class StepTables:
     @cached_property
     def mapped(self) -> list[Results]:
         """The sources that have step maps, with two more measures of a step."""
-        has_region = self.layout.summaries.index.has_region
         measured = []
         for source in (source for source in self.sources if "own_step" in source.scores):
             has_own, whole = np.isfinite(source.scores["own_step"]), source.scores["air_e"]
             extra = {
                 "whole": source.as_step_maps(source).scores["own_step"],
-                "has_own": np.where(has_own | (has_region & np.isfinite(whole)), has_own, np.nan),
+                "has_own": np.where(has_own | np.isfinite(whole), has_own, np.nan),
             }
             measured.append(replace(source, scores={**source.scores, **extra}))
         return measured
@@ -64,8 +66,9 @@ class StepTables:
         notes = [
             *(OWN_STEP_MEANING, _WHOLE_MEANING, SPECIFICITY_MEANING),
             "Above 0, a step's map finds the step's regions better than the other steps' maps do.",
-            "With a map is the share of the steps with regions that have a map of their own.",
+            "With a map is the share of the scored steps that have a map of their own.",
             *step_map_notes(mapped),
+            *origin_notes(mapped),
             _OWN,
         ]
         caption = "Each step's own map beside the whole question's, for the sources that have step maps."
@@ -81,33 +84,37 @@ class StepTables:
                 row.low,
                 row.high,
                 bold=bool(row.p < SIGNIFICANCE),
-                details={name: getattr(row, name) for name in ("n", "images", "p", "p_holm")},
+                details={key: getattr(row, key) for key in ("n", "images", "p", "p_holm")},
             )
             for row in table.loc[self.layout.with_total].itertuples()
         ]
-        return source_row(first, cells, f"minus {name or marked(second.name, second.marks)}")
+        # Each side has its own marks, which at the label's end would seem to be the second's.
+        other = name or marked(second.name, second.marks)
+        return Row(marked(first.name, first.marks), cells, part=f"minus {other}")
 
     def differences(self) -> Table:
         mapped = self.mapped
         is_few = len(mapped) <= _MOST_PAIRED
-        pairs = list(combinations(mapped, 2)) if is_few else [(other, mapped[0]) for other in mapped[1:]]
+        pairs = [pair for pair in combinations(mapped, 2) if is_few or pair[0] is mapped[0]]
         centres = [source for source in self.sources if source.baseline == "center"][:1]
-        rows = []
-        for source in mapped:
+        rows, specific = [], []
+        for source in [source for source in mapped if not source.is_baseline] or mapped:
+            others = [second for first, second in pairs if first is source]
             rows.append(self._difference(source, source.as_step_maps(source), "own_step", "its whole map"))
-            rows += [self._difference(source, other.as_step_maps(source), "own_step") for other in centres]
-            rows += [self._difference(*pair, "own_step") for pair in pairs if pair[0] is source]
-        blocks = [
-            Block(_LABELS["own_step"], rows),
-            Block(_LABELS["specificity"], [self._difference(*pair, "specificity") for pair in pairs]),
-        ]
+            references = [centre.as_step_maps(source) for centre in centres]
+            rows += [self._difference(source, other, "own_step") for other in references + others]
+            specific += [self._difference(source, other, "specificity") for other in others]
+        blocks = [Block(_LABELS["own_step"], rows), Block(_LABELS["specificity"], specific)]
         caption = (
             "Paired differences of step maps, on the steps that both sides score. "
             f"Bold marks significant ones (p < {SIGNIFICANCE}, clustered by image)."
         )
         notes = [
+            *warning_notes(mapped),
             "The whole map and center are one map for all of a question's steps.",
             *[f"Of so many sources, each is compared with {mapped[0].name} alone."] * (not is_few),
+            *origin_notes(mapped),
+            *(meaning for mark, meaning in MARKS.items() if any(mark in source.marks for source in mapped)),
         ]
         return self.layout.table("Differences of step maps", caption, self.layout.with_total, blocks, notes)
 
@@ -147,7 +154,6 @@ class StepTables:
         for source in self.mapped:
             pairs = map_scores(source).dropna(subset="air_e")
             pairs = pairs[(pairs["step"] < MOST_STEPS) & (pairs["frame"] < MOST_STEPS)]
-            pairs = pairs[index.has_region[pairs["row"]]]
             rows, step, frame, values = (pairs[key].to_numpy() for key in ("row", "step", "frame", "air_e"))
             cell = pd.Categorical.from_codes(frame.astype(int) * MOST_STEPS + step, range(MOST_STEPS**2))
             images, gains = index.image[index.question[rows]], values - source.scores["air_e"][rows]

@@ -32,10 +32,11 @@ def _is_constant(study: Study) -> np.ndarray:
 def constant_notes(study: Study) -> list[str]:
     """Says so if steps have a score that no attention can change."""
     count, protocol = int(_is_constant(study).sum()), study.manifest.settings.get("protocol")
+    also = " and of own step" * any(record.step_maps for record in study.sources.values())
     note = (
         f"{f'Under the {protocol} protocol ' if protocol else ''}{counted(count, 'step')} with no region "
         f"{'scores a constant. It is' if count == 1 else 'score a constant. They are'} "
-        "in the means of AiR-E, and in those of no other metric."
+        f"in the means of AiR-E{also}, and in those of no other metric."
     )
     return [note] * bool(count)
 

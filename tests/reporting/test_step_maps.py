@@ -86,6 +86,39 @@ def test_differences_are_paired_on_the_steps_that_both_sides_score(world):
             assert found.tolist()[:2] == pytest.approx([gaps.mean(), gaps.count()], abs=1e-5)
 
 
+def test_many_sources_are_compared_with_the_first_and_each_keeps_its_own_marks(tables_of):
+    rng = np.random.default_rng(0)
+    questions = step_world.random_questions(rng)
+    study = air_eval.decompose(None, steps=questions)
+    for name in "ABCDE":
+        arrays = step_world.stacked(step_world.random_maps(rng, questions, SHAPE), SHAPE)
+        info = air_eval.SourceInfo(supervised=name == "A", warnings=("Doubtful.",) * (name == "C"))
+        air_eval.score(study, arrays, name=name, frames="steps", info=info)
+    air_eval.score_baseline(study, "shuffled", source="B")
+    report = tables_of(study)
+    others = ["B", "C (see warning)", "D", "E", "shuffled (baseline)"]
+    found = rows(report, "step-differences", "Specificity").index.tolist()
+    assert found == [f"A (supervised), minus {other}" for other in others]
+    assert b"Warning about C: Doubtful." in report.files["step-maps/step-differences.md"]
+    assert "step-correlations" not in report.tables
+
+
+def test_constants_of_the_released_protocol_count_in_own_step_as_in_air_e_and_the_report_says_so(tables_of):
+    cup = {"name": "cup", "x": 2, "y": 2, "w": 9, "h": 9, "attributes": [], "relations": []}
+    scenes = {"i": {"width": 24, "height": 18, "objects": {"1": cup}}}
+    program = [
+        {"operation": "select", "argument": argument, "dependencies": []} for argument in ("cup (1)", "scene")
+    ]
+    questions = {"q": {"imageId": "i", "question": "Which?", "answer": "cup", "semantic": program}}
+    study = air_eval.decompose(None, questions, scenes, cooccurrence=scenes, protocol="released")
+    air_eval.score(study, {"q": np.random.default_rng(0).random((2, *SHAPE))}, name="A", frames="steps")
+    assert study.scores("A")["air_e"].iloc[1] == 1
+    report = tables_of(study)
+    assert report.tables["step-scores"]["select_n"].tolist() == [2, 2, 0, 2]
+    assert report.tables["maps-against-whole"]["1"].tolist() == [0, 0]
+    assert b"in the means of AiR-E and of own step" in report.files["index.html"]
+
+
 def test_correlations_have_a_point_for_each_question_with_such_a_step(world):
     *_, expected, report = world
     steps = expected["B"].query("operation == 'find'").dropna(subset="own")
