@@ -133,9 +133,10 @@ class ReplyTables:
                 cells += [_auroc_cell(records[predictor]) for predictor in labels.PREDICTORS]
                 rows.append(source_row(source, cells))
             blocks.append(Block(label, rows))
-        caption = "How well a word's attention tells objects that are in the image from hallucinated ones."
+        caption = "AUROC of a word's attention for objects that are in the image against hallucinated ones."
         columns = ["present", "hallucinated", *labels.PREDICTORS.values()]
-        return self.layout.table("Telling hallucinations", caption, columns, blocks, [labels.DETECTION])
+        table = self.layout.table("Telling hallucinations", caption, columns, blocks, [labels.DETECTION])
+        return replace(table, folds=False)
 
     def _left_out(self) -> Table:
         rows = [
