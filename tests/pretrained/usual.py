@@ -18,6 +18,17 @@ def as_answer(tokenizer, tokens):
     return text if len(tokens) < MAX_REPLY_TOKENS else None
 
 
+def over_tokens(attention, gradients, rollout, first_word=0):
+    """From (layers, heads, text tokens, image tokens) and the rollout, which has no heads."""
+    by_token = (
+        attention.movedim(2, 0),
+        (attention * gradients).relu().mean(1).movedim(1, 0),
+        rollout.movedim(1, 0),
+    )
+    means = dict(zip(("heads", "gradient", "rollout"), (rows.mean(0) for rows in by_token)))
+    return means | {"by_token": [rows[first_word:] for rows in by_token]}
+
+
 def blip(adapter, photo, question, right_answer):
     model, tokenizer = adapter.model, adapter.tokenizer
     inputs = adapter.processor(photo, question, return_tensors="pt")
@@ -44,13 +55,11 @@ def blip(adapter, photo, question, right_answer):
             matrix[patches:] = 0
             matrix[patches:, columns] = attention[0].mean(0)
             product = (matrix + identity) / 2 @ product
-        rollout.append(product[patches:, :patches].mean(0))
+        rollout.append(product[patches:, :patches])
     return SimpleNamespace(
         answer=as_answer(tokenizer, answer),
         probability=log_probability(tokenizer.encode(right_answer, add_special_tokens=False)).exp().item(),
-        heads=torch.cat(cross).mean(2),
-        gradient=(torch.cat(cross) * torch.cat(gradients)).relu().mean((1, 2)),
-        rollout=torch.stack(rollout),
+        **over_tokens(torch.cat(cross), torch.cat(gradients), torch.stack(rollout), first_word=1),
     )
 
 
@@ -85,7 +94,7 @@ def decoder(adapter, photo, question, right_answer):
     rollout = []
     for attention in attentions:
         product = (attention[0].mean(0) + identity) / 2 @ product
-        rollout.append(product[rows, columns].mean(0))
+        rollout.append(product[rows, columns])
     spellings = [word + end for word in (right_answer, right_answer.capitalize()) for end in ("", ".")]
     distinct = {tuple(tokenizer.encode(text, add_special_tokens=False)) for text in spellings}
     if len(answer) < MAX_REPLY_TOKENS:
@@ -98,7 +107,27 @@ def decoder(adapter, photo, question, right_answer):
     return SimpleNamespace(
         answer=as_answer(tokenizer, answer),
         probability=probability,
-        heads=torch.cat(attentions)[:, :, rows, columns].mean(2),
-        gradient=(torch.cat(attentions) * torch.cat(gradients)).relu()[:, :, rows, columns].mean((1, 2)),
-        rollout=torch.stack(rollout),
+        **over_tokens(
+            *(torch.cat(layers)[:, :, rows, columns] for layers in (attentions, gradients)),
+            torch.stack(rollout),
+        ),
     )
+
+
+def written(adapter, photo, question, most):
+    """The reply's tokens, and the (tokens + 1, layers, heads, image tokens) attention from before the first."""
+    model = adapter.model
+    model.set_attn_implementation("eager")
+    inputs = adapter.process(photo, question)
+    prompt = inputs["input_ids"][0]
+    output = model.generate(
+        **inputs,
+        max_new_tokens=most + 1,
+        do_sample=False,
+        output_attentions=True,
+        return_dict_in_generate=True,
+    )
+    model.set_attn_implementation("sdpa")
+    columns = (prompt == model.config.image_token_id).nonzero()[:, 0]
+    rows = [torch.cat(layers)[:, :, -1, columns] for layers in output.attentions]
+    return output.sequences[0, len(prompt) : -1].tolist(), torch.stack(rows).numpy()
