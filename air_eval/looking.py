@@ -35,8 +35,10 @@ if TYPE_CHECKING:
     from air_eval.vlm.adapter import Adapter
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
-SMOLVLM_RESOLUTION = 1024
-"""Its own, 2048, takes over three times as long."""
+SMOLVLM_RESOLUTION = 512
+"""One view of the photo. 1024 makes five, and its own 2048 seventeen."""
+DESCRIPTION_TOKENS = 64
+"""Small models ramble on for a minute."""
 LONGEST_SIDE = 4096
 """Larger photos are scaled down before the model sees them."""
 _STILL_DPI = 110
@@ -144,9 +146,9 @@ def look(
         boxes: One box or several, as x0, y0, x1, y1 in pixels of the photo as a viewer shows it.
         out: The figure (.png, .pdf or .svg), the page (.html) or a folder. Without it, nothing is written.
         method: How layers and heads become one map.
-        max_tokens: The longest reply.
+        max_tokens: The longest reply: by default 64 for a description, and 512 for an answer.
         instruction: The text after the question. The default asks for a short answer; "" asks nothing.
-        resolution: As for `load_pretrained`, like `precision` and `device`, but 1024 for SmolVLM.
+        resolution: As for `load_pretrained`, like `precision` and `device`, but 512 for SmolVLM.
     """
     picture = shown_photo(photo)
     source = Path(photo).absolute() if isinstance(photo, str | os.PathLike) else None
@@ -171,6 +173,8 @@ def look(
         model, resolution=resolution, instruction=instruction, precision=precision, device=device
     )
     log.info("Looking …")
+    if max_tokens is None and question is None:
+        max_tokens = DESCRIPTION_TOKENS
     watched = watch(adapter, picture, question, method=method, max_tokens=max_tokens)
 
     passages = [one.maps for one in (watched.question, watched.reply) if one]

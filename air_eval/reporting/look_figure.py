@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
+from air_eval.attention.field import ratio
 from air_eval.attention.grids import Grids
 from air_eval.reporting.look_view import LookView, MapView
 from air_eval.reporting.overlay import REGION_COLOUR, draw_regions, draw_scene, fit, overlay
@@ -29,10 +30,10 @@ DPI = 170
 _WIDTH, _MARGIN, _GAP, _INDENT, _TALLEST, _NARROWEST = 9.0, 0.16, 0.08, 0.95, 2.6, 1.5
 """Inches."""
 _ROOM = _WIDTH - 2 * _MARGIN
-_COLUMNS, _MOST_WORDS, _MOST_LINES, _MOST_SCORES = 5, 8, 6, 3
+_COLUMNS, _MOST_WORDS, _MOST_LINES, _MOST_SCORES = 6, 8, 6, 3
 _PANEL_SIDE = 480
 _COLOURS = {"question": COLOURS[0], "reply": COLOURS[1]}
-_FUNCTION_WORDS = set(chain.from_iterable(entries(f"{lexicon.FUNCTION_WORDS}, {lexicon.PHOTO}")))
+_FUNCTION_WORDS = set(chain.from_iterable(entries(f"{lexicon.FUNCTION_WORDS}, {lexicon.PHOTO}, can, see")))
 
 
 @dataclass
@@ -48,18 +49,29 @@ class _Sheet:
 
 
 def telling_words(view: LookView) -> list[MapView]:
-    """Distinct words with the highest peaks, in their order. The two texts take turns, since their maps
-    need not be on one scale."""
-    ranked = []
-    for part in view.passages if view.reply_has_own_maps else ["question"]:
-        words = [one for one in view.maps if one.part == part]
-        words = [one for one in words if one.label.casefold() not in _FUNCTION_WORDS] or words
-        best: dict[str, MapView] = {}
-        for one in sorted(words, key=lambda one: -np.ptp(one.grid)):
-            best.setdefault(one.label.casefold(), one)
-        ranked.append(best.values())
+    """Some words, in their order. The two texts take turns, since their maps need not be on one scale."""
+    parts = view.passages if view.reply_has_own_maps else ["question"]
+    ranked = [_most_telling([one for one in view.maps if one.part == part]) for part in parts]
     chosen = list(filter(None, chain.from_iterable(zip_longest(*ranked))))[:_MOST_WORDS]
     return sorted(chosen, key=lambda one: (one.part, one.position))
+
+
+def _most_telling(words: list[MapView]) -> list[MapView]:
+    """Distinct words whose maps peak high. One counts for less the more its map is like an earlier choice."""
+    words = [one for one in words if one.label.casefold() not in _FUNCTION_WORDS] or words
+    if not words:
+        return []
+    grids = np.array([one.grid.ravel() for one in words], float)
+    peaks, names = np.ptp(grids, axis=1), np.array([one.label.casefold() for one in words])
+    grids -= grids.mean(axis=1, keepdims=True)
+    grids = ratio(grids, np.linalg.norm(grids, axis=1, keepdims=True), 0)
+    chosen, likeness, is_left = [], np.zeros(len(words)), np.ones(len(words), bool)
+    while is_left.any() and len(chosen) < _MOST_WORDS:
+        best = np.where(is_left, peaks * (1 - likeness), -np.inf).argmax()
+        chosen.append(words[best])
+        likeness = np.maximum(likeness, grids @ grids[best])
+        is_left &= names != names[best]
+    return chosen
 
 
 @paper_style()
@@ -111,7 +123,7 @@ def _add_panels(sheet: _Sheet, view: LookView, panels: list[MapView | None]) -> 
                 picture = overlay(photo, Grids(one.grid[None], np.array([view.size])).picture(0, *size))
             sheet.pictures.append(((left, sheet.top, width, height), picture))
             style = {"color": _COLOURS[one.part], "weight": "bold"} if one and one.part in _COLOURS else {}
-            sheet.write(left, -0.07, shortened(one.label, 17) if one else "Photo", size=10, **style)
+            sheet.write(left, -0.07, shortened(one.label, 17) if one else "Photo", size=9, **style)
             if len(view.boxes):
                 sheet.write(left, height + 0.15, _scores(one, view), size=8)
         sheet.top += height + 0.16 * bool(len(view.boxes))

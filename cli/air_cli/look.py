@@ -53,12 +53,14 @@ def look(
             help='The text after the question. The default asks for a short answer; "" asks nothing.'
         ),
     ] = None,
-    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, help="The longest reply.", show_default="512; 64 for a description")
+    ] = None,
     method: Annotated[str | None, typer.Option(help="How layers and heads become one map.")] = None,
     resolution: Annotated[
         int | None,
         typer.Option(
-            min=1, help="Pixels. More give finer maps, and take longer.", show_default="1024 for SmolVLM"
+            min=1, help="Pixels. More give finer maps, and take longer.", show_default="512 for SmolVLM"
         ),
     ] = None,
     precision: Annotated[str | None, typer.Option(help="float32 (default), bfloat16 or mixed.")] = None,

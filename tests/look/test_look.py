@@ -96,8 +96,9 @@ def test_boxes_are_on_the_photo_as_a_viewer_shows_it_at_its_full_size(model, tmp
     assert scaled.view.maps[0].scores == pytest.approx(dense_scores(stretch(scaled.whole, 100, 60)), abs=1e-5)
 
 
-def test_without_a_question_it_describes(model):
-    result = air_eval.look(PIXELS, " ", model=model, max_tokens=4, boxes=BOXES[0])
+def test_without_a_question_it_describes(model, monkeypatch):
+    monkeypatch.setattr(looking, "DESCRIPTION_TOKENS", 4)
+    result = air_eval.look(PIXELS, " ", model=model, boxes=BOXES[0])
     assert result.question is None and 0 < len(result.reply.words) <= 4
     assert set(result.scores["part"]) == {"center", "whole", "reply"}
     with pytest.raises(AirError, match="question"):
@@ -106,7 +107,11 @@ def test_without_a_question_it_describes(model):
 
 @pytest.mark.parametrize(
     ("name", "given", "used"),
-    [(looking.DEFAULT_MODEL, None, 1024), (looking.DEFAULT_MODEL, 512, 512), ("Salesforce/blip", None, None)],
+    [
+        (looking.DEFAULT_MODEL, None, 512),
+        (looking.DEFAULT_MODEL, 1024, 1024),
+        ("Salesforce/blip", None, None),
+    ],
 )
 def test_only_smolvlm_gets_a_resolution_of_ours(name, given, used, model, monkeypatch):
     asked = []

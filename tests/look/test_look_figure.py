@@ -28,9 +28,12 @@ def test_each_panel_has_the_map_and_the_score_of_the_word_above_it():
 
 def test_the_words_shown_are_distinct_peak_highest_and_come_from_both_texts():
     shown = looked("Is the cat on the mat?", "The one two three Two four five six seven eight")
-    shown.reply.maps[:] *= 100 * np.array([99, 1, 2, 9, 8, 7, 1, 6, 5, 4])[:, None, None]
+    shown.reply.maps[:] *= 100 * np.array([99, 2, 2, 9, 8, 7, 1, 6, 5, 4])[:, None, None]
     labels = [one.label for one in telling_words(shown.view)]
     assert labels == ["cat", "mat", "three", "Two", "four", "six", "seven", "eight"]
+    shown.reply.maps[7] = shown.reply.maps[3] * 0.99
+    labels = [one.label for one in telling_words(shown.view)]
+    assert labels == ["cat", "mat", "one", "three", "Two", "four", "seven", "eight"]
 
 
 @pytest.mark.parametrize(
