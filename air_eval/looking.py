@@ -144,7 +144,7 @@ def look(
         question: Without one, the model describes the photo.
         model: A Hugging Face name, a folder, or a model from `load_pretrained` or `adapt`.
         boxes: One box or several, as x0, y0, x1, y1 in pixels of the photo as a viewer shows it.
-        out: The figure (.png, .pdf or .svg), the page (.html) or a folder. Without it, nothing is written.
+        out: The figure (.png, .jpg, .pdf, .svg), the page (.html) or a folder. By default none is written.
         method: How layers and heads become one map.
         max_tokens: The longest reply: by default 64 for a description, and 512 for an answer.
         instruction: The text after the question. The default asks for a short answer; "" asks nothing.
@@ -181,6 +181,8 @@ def look(
     grids = np.concatenate([watched.whole[None], *passages])
     centre = Maps(["center"], np.ones((1, 1, 1)), centre_sigma=CENTRE_SIGMA)
     settings = adapter.settings | {"method": method}
+    if question is None and not adapter.has_own_instruction:
+        settings.pop("instruction", None)  # A description is not asked to be one word.
     if (folder := Path(adapter.model.name_or_path)).name and folder.is_dir():
         settings["model"] = folder.name
     view = LookView(

@@ -30,7 +30,7 @@ DPI = 170
 _WIDTH, _MARGIN, _GAP, _INDENT, _TALLEST, _NARROWEST = 9.0, 0.16, 0.08, 0.95, 2.6, 1.5
 """Inches."""
 _ROOM = _WIDTH - 2 * _MARGIN
-_COLUMNS, _MOST_WORDS, _MOST_LINES, _MOST_SCORES = 6, 8, 6, 3
+_COLUMNS, _MOST_WORDS, _MOST_LINES, _MOST_SCORES = 6, 8, 6, 2
 _PANEL_SIDE = 480
 _COLOURS = {"question": COLOURS[0], "reply": COLOURS[1]}
 _FUNCTION_WORDS = set(chain.from_iterable(entries(f"{lexicon.FUNCTION_WORDS}, {lexicon.PHOTO}, can, see")))
@@ -65,7 +65,8 @@ def _most_telling(words: list[MapView]) -> list[MapView]:
     peaks, names = np.ptp(grids, axis=1), np.array([one.label.casefold() for one in words])
     grids -= grids.mean(axis=1, keepdims=True)
     grids = ratio(grids, np.linalg.norm(grids, axis=1, keepdims=True), 0)
-    chosen, likeness, is_left = [], np.zeros(len(words)), np.ones(len(words), bool)
+    chosen: list[MapView] = []
+    likeness, is_left = np.zeros(len(words)), np.ones(len(words), bool)
     while is_left.any() and len(chosen) < _MOST_WORDS:
         best = np.where(is_left, peaks * (1 - likeness), -np.inf).argmax()
         chosen.append(words[best])

@@ -8,7 +8,7 @@ from air_eval.errors import AirError
 from air_eval.formats.files import PathLike, require_free
 from air_eval.reporting.escape import file_stem
 
-_FIGURES = (".png", ".pdf", ".svg")
+_FIGURES = (".png", ".jpg", ".pdf", ".svg")
 
 
 def look_paths(out: PathLike, photo: Path | None, question: str | None, replace: bool) -> tuple[Path, Path]:

@@ -43,7 +43,7 @@ def look(
     out: Annotated[
         Path,
         typer.Option(
-            help="The figure (.png, .pdf or .svg) or the page (.html), or a folder. Both are written.",
+            help="The figure (.png, .jpg, .pdf, .svg) or the page (.html), or a folder. Both are written.",
             show_default="a new name in this folder",
         ),
     ] = Path(),
@@ -68,7 +68,7 @@ def look(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite the figure and the page.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Ask a model about a photo, and see where it looks at each word."""
+    """See where a model looks on your photo, word by word."""
     boxes = [_corners(text) for text in box or ()]
     from air_eval import looking
 

@@ -100,7 +100,7 @@ def test_without_a_question_it_describes(model, monkeypatch):
     monkeypatch.setattr(looking, "DESCRIPTION_TOKENS", 4)
     result = air_eval.look(PIXELS, " ", model=model, boxes=BOXES[0])
     assert result.question is None and 0 < len(result.reply.words) <= 4
-    assert set(result.scores["part"]) == {"center", "whole", "reply"}
+    assert set(result.scores["part"]) == {"center", "whole", "reply"} and "instruction" not in result.settings
     with pytest.raises(AirError, match="question"):
         air_eval.look(PIXELS, model=air_eval.adapt(*tiny.build("blip")))
 
@@ -133,7 +133,7 @@ def test_only_smolvlm_gets_a_resolution_of_ours(name, given, used, model, monkey
         (["My cup.png", "--box", "0,0,nan,9"], "NaN"),
         (["My cup.png", "--box", "1,2,3"], "four numbers"),
         (["My cup.png", "--method", "best"], "no method 'best'"),
-        (["My cup.png", "--out", "a.jpg"], "must end in"),
+        (["My cup.png", "--out", "a.gif"], "must end in"),
         (["My cup.png", "--out", "taken.png"], "taken.html: exists already"),
         (["My cup.png", "--out", "taken.html/deep/a.png"], "no folder that can be written"),
         (["My cup.png", "--out", "My cup.png", "--replace"], "is the photo itself"),
@@ -180,6 +180,7 @@ def test_another_look_gets_another_name_unless_it_is_to_replace(photo, tmp_path)
     )
     assert save("Who?", "Me", out="new/v1.2.PDF") == ["v1.2.PDF", "v1.2.html"]
     assert (tmp_path / "new/v1.2.PDF").read_bytes().startswith(b"%PDF")
+    assert (tmp_path / save("Who?", "Me", out="a.jpg")[0]).read_bytes().startswith(b"\xff\xd8")
 
 
 def test_the_files_hold_no_metadata_and_no_paths(model_folder, tmp_path, monkeypatch):
