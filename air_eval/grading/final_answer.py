@@ -6,10 +6,10 @@ THOUGHT_OPENS, THOUGHT_CLOSES = re.compile("<think(?:ing)?>"), re.compile("</thi
 _MARKS = [
     re.compile(r"(?s)<answer>(.*?)(?:</answer>|$)"),
     re.compile(r"\\boxed\{(?:\\text\w*\{)?((?:[^{}]|\{[^{}]*\})*)\}"),
-    # An answer ends with its line or its sentence, but not at the point of "St. Louis" or "U.S. flag".
+    # An answer ends with its line or its sentence, but not at a point of "St. Louis" or "U.S. flag".
     re.compile(
         r"\b(?i:answer(?: is\b[*_ ]*:?|[*_ ]*:))[\s*_]*(.+?)"
-        r"(?:(?<!\b[A-Z])(?<!\b[A-Z][a-z])\. |(?<=\bNo)\. |\n|$)"
+        r"(?:(?<!\.[A-Z])(?<!\b(?:St|Mr|Ms|Dr|Mt))\. |\n|$)"
     ),
 ]
 _AROUND = ' \t\r\n*_`"“”'

@@ -30,8 +30,7 @@ from air_eval.vlm.mapping import Kept, Mapper
 from air_eval.vlm.methods import DEFAULT_METHOD, Method, find_method
 from air_eval.vlm.photos import Photo, gather_photos, with_regions
 from air_eval.vlm.reading import Reading
-from air_eval.vlm.replies import MAX_TOKENS, count_unanswered
-from air_eval.vlm.trace import require_writable
+from air_eval.vlm.replies import count_unanswered, most_tokens
 
 REASON_FIRST = (
     'First describe what you see that bears on the question, step by step. Then write "Answer:" and a single '
@@ -126,7 +125,8 @@ def attend_pretrained(
 
     Args:
         model: A Hugging Face name, a folder, or what `load_pretrained` or `adapt` returned.
-        method: How layers and heads become one map: a key of `METHODS`, or `heads`.
+        method: How layers and heads become one map: `contrast`, `relative`, `mean` or `heads`; for short
+            answers also `gradient` and `rollout`, and with `generate` also `lens`.
         heads: How many heads the method `heads` takes.
         layers: Also keep each layer's map, as a frame.
         step_maps: Also keep a map for each step, from the words that name it.
@@ -139,10 +139,9 @@ def attend_pretrained(
         replace: Overwrite `out`, and drop an unfinished run that had other options.
     """
     out = bundle_path(out, replace)
-    chosen = None if method == SUPERVISED else find_method(method, SUPERVISED)
+    chosen = None if method == SUPERVISED else find_method(method, SUPERVISED, for_replies=generate)
     if generate:
-        max_tokens = MAX_TOKENS if max_tokens is None else max_tokens
-        require_writable(chosen.extras if chosen else (), max_tokens)
+        max_tokens = most_tokens(max_tokens)
     elif max_tokens is not None:
         raise AirError("`max_tokens=` bounds what `generate=True` writes. Give both, or neither.")
     if heads is not None and method != SUPERVISED:

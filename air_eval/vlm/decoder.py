@@ -34,6 +34,8 @@ class ImagePrompt(NamedTuple):
     image_columns: Tensor
     next_position: int
     tokens: list[int]
+    image_states: Tensor
+    """The last layer's."""
 
 
 class Prompts(NamedTuple):
@@ -158,9 +160,9 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
             )
         prefix = Prefix()
         with running(self.language_model, prefix), self._image_features_in_their_precision():
-            self.model.model(**inputs, use_cache=False)
+            states = self.model.model(**inputs, use_cache=False).last_hidden_state[0, columns]
         tokens = inputs["input_ids"][0].tolist()
-        return Encoded(layout, ImagePrompt(prefix, columns, self._next_position(length), tokens))
+        return Encoded(layout, ImagePrompt(prefix, columns, self._next_position(length), tokens, states))
 
     @contextmanager
     def _image_features_in_their_precision(self) -> Iterator[None]:

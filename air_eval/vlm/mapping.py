@@ -8,11 +8,12 @@ import torch
 
 from air_eval.formats.bundle import Attended
 from air_eval.text.alignment import StepName, mentioning_words, naming_words
+from air_eval.text.passage import Passage
 from air_eval.text.words import word_spans
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.decoder import Decoder
 from air_eval.vlm.methods import Method
-from air_eval.vlm.passages import as_passage
+from air_eval.vlm.passages import as_passage, placing
 from air_eval.vlm.photos import Photo
 from air_eval.vlm.reading import Looks, Reading, Writing
 from air_eval.vlm.recorder import Parts
@@ -62,7 +63,8 @@ class Mapper:
             writings = self.adapter.write(image, photo.questions[rows], method, max_tokens)
             for question_id, writing in zip(photo.question_ids[rows], writings):
                 said = self.adapter.conclusion(writing)
-                kept.append((self._of_writing(question_id, writing, said.answer), said.no_answer))
+                reply = as_passage(writing, self.adapter.tokenizer, placing(self.adapter, image, method))
+                kept.append((self._of_writing(question_id, writing, reply, said.answer), said.no_answer))
         return kept
 
     def _of_readings(self, photo: Photo, method: Method, readings: list[Reading]) -> Kept:
@@ -82,8 +84,8 @@ class Mapper:
             kept.append((record, reading.no_answer))
         return kept
 
-    def _of_writing(self, question_id: str, writing: Writing, answer: str | None) -> Attended:
-        reply, to_photo = as_passage(writing, self.adapter.tokenizer), writing.layout.to_photo
+    def _of_writing(self, question_id: str, writing: Writing, reply: Passage, answer: str | None) -> Attended:
+        to_photo = writing.layout.to_photo
         mentions = mentioning_words(reply.text, self.steps.get(question_id, []))
         steps = [reply.maps[rows].mean(axis=0) if rows else None for rows in mentions]
         return Attended(

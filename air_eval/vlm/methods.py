@@ -1,7 +1,7 @@
 """Ways to make one map of all layers and heads without seeing any region."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ class Method:
     extras: tuple[Extra, ...]
     combine: Callable[[Looks], tuple[Tensor, Tensor]]
     """To (..., tokens) for all layers together, and (..., layers, tokens)."""
+    has_lens: bool = False
+    """Each word's map then goes through `lens.through_lens`."""
 
     def of_all_layers(self, looks: Looks) -> Tensor:
         return self.combine(looks)[0]
@@ -58,10 +60,23 @@ METHODS = {
     "contrast": Method(("generic",), _contrast),
 }
 DEFAULT_METHOD = "contrast"
+LENS = "lens"
+_FOR_REPLIES = {LENS: replace(METHODS["contrast"], has_lens=True)}
+_NEEDS_THE_WHOLE_TEXT = ("gradient", "rollout")
 
 
-def find_method(name: str, *others: str) -> Method:
+def find_method(name: str, *others: str, for_replies: bool = False) -> Method:
     """`others` are further names that the caller offers."""
-    if name not in METHODS:
-        raise AirError(f"There is no method {name!r}. Choose from: {', '.join([*METHODS, *others])}.")
-    return METHODS[name]
+    offered = METHODS
+    if for_replies:
+        offered = {
+            key: one for key, one in METHODS.items() if key not in _NEEDS_THE_WHOLE_TEXT
+        } | _FOR_REPLIES
+    if name in offered:
+        return offered[name]
+    fault = f"There is no method {name!r}."
+    if name in _NEEDS_THE_WHOLE_TEXT:
+        fault = f"The method {name} needs the whole text at once, and cannot map words as they are written."
+    elif name in _FOR_REPLIES:
+        fault = f"The method {name} is only for the words that a chat model generates."
+    raise AirError(f"{fault} Choose from: {', '.join([*offered, *others])}.")

@@ -1,16 +1,22 @@
 """From the rows of a reply's tokens to the maps of its words."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from air_eval.text.passage import Passage
 from air_eval.text.words import word_spans
+from air_eval.vlm.adapter import Encoded
+from air_eval.vlm.decoder import Decoder, ImagePrompt
+from air_eval.vlm.lens import through_lens
+from air_eval.vlm.methods import Method
 from air_eval.vlm.reading import Writing
 
-_TAG = re.compile(r"</?(think(ing)?|answer)>")
+Placing = Callable[[list[str], np.ndarray], np.ndarray]
+"""From words and their (words, image tokens) to (words, H, W) on the photo."""
+
 _PART_OF_A_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 _CONTEXT = 32
 """How many tokens are decoded together before starting afresh, which keeps the time linear."""
@@ -33,10 +39,16 @@ def decoded(tokens: Sequence[int], tokenizer: Any) -> str:
     return tokenizer.backend_tokenizer.decode(list(tokens), skip_special_tokens=True)
 
 
-def as_passage(writing: Writing, tokenizer: Any) -> Passage:
+def placing(adapter: Decoder, image: Encoded[ImagePrompt], method: Method) -> Placing:
+    if method.has_lens:
+        return partial(through_lens, adapter, image)
+    return lambda _, maps: image.layout.to_photo(maps)
+
+
+def as_passage(writing: Writing, tokenizer: Any, place: Placing) -> Passage:
     """A word's map is the mean of the rows that write its tokens and the row that reads its last one."""
     text, tokens = decoded(writing.tokens, tokenizer), token_spans(writing.tokens, tokenizer)
-    words = word_spans(_TAG.sub(lambda tag: " " * len(tag[0]), text))
+    words = word_spans(text)
     firsts = np.searchsorted(np.maximum.accumulate(tokens[:, 1]), words[:, 0], side="right")
     stops = np.searchsorted(tokens[:, 0], words[:, 1]) + 1
 
@@ -44,5 +56,5 @@ def as_passage(writing: Writing, tokenizer: Any) -> Passage:
         means = [rows[first:stop].mean(axis=0) for first, stop in zip(firsts, stops)]
         return np.array(means, np.float32).reshape(len(words), *rows.shape[1:])
 
-    maps = writing.layout.to_photo(by_word(writing.rows))
+    maps = place([text[start:end] for start, end in words], by_word(writing.rows))
     return Passage(text, words, maps, by_word(writing.on_image), writing.is_cut_off)

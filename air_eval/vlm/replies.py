@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from air_eval.errors import log
+from air_eval.errors import AirError, log
 from air_eval.grading.final_answer import THOUGHT_CLOSES, THOUGHT_OPENS, after_thought, marked_answer
 from air_eval.grading.rules import Right, Rule, accepted, compare_answers, normalise_answer
 from air_eval.sources.source import list_reasons
@@ -22,6 +22,8 @@ MAX_TOKENS = 512
 """Of a reply that may be long."""
 UNFINISHED = "cut off at the most tokens"
 UNMARKED = "no final answer"
+_IN_A_SENTENCE = re.compile(r"\b(is|are|was|were|has|have)\b")
+"""A sentence such as "The cup is red" would be graded as wrong whatever it says."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ class Reply:
     """The tokens before the answer's words: blanks, and a finished thought."""
     tail: list[int] = field(default_factory=list)
     """Those after them: blanks and a full stop."""
+
+
+def most_tokens(max_tokens: int | None) -> int:
+    if max_tokens is not None and max_tokens < 1:
+        raise AirError(f"`max_tokens=` must be at least 1, not {max_tokens}.")
+    return max_tokens or MAX_TOKENS
 
 
 def opens_thought(prompt: str) -> bool:
@@ -66,7 +74,7 @@ def parse_reply(tokens: list[int], tokenizer: Any, in_thought: bool = False) -> 
 
 
 def parse_reasoning(tokens: list[int], is_cut_off: bool, tokenizer: Any, in_thought: bool) -> Reply:
-    """The answer that a long reply marks as such or, if it is short after any thought, all of it."""
+    """The answer that a long reply marks as such or, if it is a phrase after any thought, all of it."""
     if is_cut_off:
         return Reply(tokens, no_answer=UNFINISHED)
     text = tokenizer.decode(tokens)
@@ -77,7 +85,8 @@ def parse_reasoning(tokens: list[int], is_cut_off: bool, tokenizer: Any, in_thou
     for special in {str(token) for token in tokenizer.added_tokens_decoder.values() if token.special}:
         said = said if special in ("<answer>", "</answer>") else said.replace(special, "")
     answer = marked_answer(said)
-    if answer is None and len(tokenizer.encode(said.strip(), add_special_tokens=False)) <= MAX_ANSWER_TOKENS:
+    is_short = len(tokenizer.encode(said.strip(), add_special_tokens=False)) <= MAX_ANSWER_TOKENS
+    if answer is None and is_short and not _IN_A_SENTENCE.search(said):
         answer = said
     return Reply(tokens, no_answer=UNMARKED) if answer is None else Reply(tokens, normalise_answer(answer))
 

@@ -1,28 +1,12 @@
 """The maps of a batch of replies, gathered token by token."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from air_eval.errors import AirError
-from air_eval.vlm.methods import METHODS, Method
+from air_eval.vlm.methods import Method
 from air_eval.vlm.reading import Looks, Writing, finite_array
-from air_eval.vlm.recorder import Extra
-
-_NEEDS_THE_WHOLE_TEXT = {"gradient", "rollout"}
-
-
-def require_writable(extras: Collection[Extra], max_tokens: int) -> None:
-    if max_tokens < 1:
-        raise AirError(f"`max_tokens=` must be at least 1, not {max_tokens}.")
-    if unfit := _NEEDS_THE_WHOLE_TEXT.intersection(extras):
-        others = [name for name, one in METHODS.items() if _NEEDS_THE_WHOLE_TEXT.isdisjoint(one.extras)]
-        raise AirError(
-            f"The method {unfit.pop()} needs the attention of every token to every other, so it cannot map "
-            f"the words of a reply as they are written. Choose from: {', '.join(others)}."
-        )
 
 
 class Trace:

@@ -11,9 +11,8 @@ from air_eval.text.words import word_spans
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.decoder import Decoder
 from air_eval.vlm.methods import DEFAULT_METHOD, Method, find_method
-from air_eval.vlm.passages import as_passage
-from air_eval.vlm.replies import MAX_TOKENS
-from air_eval.vlm.trace import require_writable
+from air_eval.vlm.passages import as_passage, placing
+from air_eval.vlm.replies import most_tokens
 
 DESCRIBE = "Describe this image."
 
@@ -36,20 +35,18 @@ def watch(
     max_tokens: int | None = None,
 ) -> Watched:
     """With no question, the model describes the picture."""
-    chosen = find_method(method)
     if not isinstance(adapter, Decoder):
-        return _watch_question(adapter, picture, question, chosen)
+        return _watch_question(adapter, picture, question, find_method(method))
+    chosen, most = find_method(method, for_replies=True), most_tokens(max_tokens)
     if question is None:
         adapter = adapter.for_writing("")
-    spans = word_spans(question or "")
-    most = MAX_TOKENS if max_tokens is None else max_tokens
-    require_writable(chosen.extras, most)
-    parts = [list(spans[:, None])]
-    (writing,) = adapter.write(adapter.encode(picture), [question or DESCRIBE], chosen, most, parts)
-    reply, to_photo = as_passage(writing, adapter.tokenizer), writing.layout.to_photo
+    image, spans = adapter.encode(picture), word_spans(question or "")
+    (writing,) = adapter.write(image, [question or DESCRIBE], chosen, most, [list(spans[:, None])])
+    place, to_photo = placing(adapter, image, chosen), image.layout.to_photo
+    reply = as_passage(writing, adapter.tokenizer, place)
     if question is None:
         return Watched(None, reply, to_photo(writing.rows.mean(axis=0)), None)
-    asked = Passage(question, spans, to_photo(writing.parts))
+    asked = Passage(question, spans, place([question[start:end] for start, end in spans], writing.parts))
     return Watched(asked, reply, to_photo(writing.question), adapter.conclusion(writing).answer)
 
 

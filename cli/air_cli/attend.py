@@ -59,7 +59,10 @@ def attend(
     out: Annotated[Path, typer.Option(help="The .npz file to write, for `air score`.")],
     method: Annotated[
         str | None,
-        typer.Option(help=f"{UNSUPERVISED}, or heads, which sees the regions.", rich_help_panel=PRETRAINED),
+        typer.Option(
+            help=f"{UNSUPERVISED}, lens (with --generate), or heads, which sees the regions.",
+            rich_help_panel=PRETRAINED,
+        ),
     ] = None,
     heads: Annotated[
         int | None,

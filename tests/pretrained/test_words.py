@@ -7,6 +7,7 @@ import transformers as hf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
+from scipy.ndimage import gaussian_filter
 from scipy.special import kl_div
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
@@ -169,11 +170,13 @@ def test_a_words_rows_are_those_that_the_tokenizers_own_offsets_give(pieces):
     assert token_spans(tokens, tokenizer).tolist() == list(map(list, offsets))
     count = len(tokens) + 1
     layout, rows = Layout((View(token_grid(1, count)),), count), np.eye(count, dtype=np.float32)
-    passage = as_passage(Writing(layout, tokens, False, rows, rows[0], rows, rows[0], rows), tokenizer)
+    passage = as_passage(
+        Writing(layout, tokens, False, rows, rows[0], rows, rows[0], rows), tokenizer, lambda _, maps: maps
+    )
     assert passage.text == text
     for (start, end), own in zip(passage.spans, passage.maps, strict=True):
         within = [row for row, (first, stop) in enumerate(offsets) if first < end and stop > start]
-        assert np.flatnonzero(own > 1e-6).tolist() == [*within, within[-1] + 1]
+        assert np.flatnonzero(own).tolist() == [*within, within[-1] + 1]
 
 
 def test_watching_without_a_question_describes_the_photo_and_blip_cannot():
@@ -188,3 +191,17 @@ def test_watching_without_a_question_describes_the_photo_and_blip_cannot():
         watch(adapt(*tiny.build("blip")), PHOTO, None)
     with pytest.raises(AirError, match="as they are written"):
         watch(adapter, PHOTO, None, method="rollout")
+
+
+@pytest.mark.parametrize("name", ["idefics3-tiles", "qwen3-vl"])
+def test_the_lens_weights_a_word_by_the_models_own_logits_at_the_images_tokens(name):
+    adapter = adapt(*tiny.build(name))
+    lensed, image = watch(adapter, PHOTO, QUESTIONS[2], method="lens", max_tokens=3), adapter.encode(PHOTO)
+    parts = [list(word_spans(QUESTIONS[2])[:, None])]
+    plain = adapter.write(image, QUESTIONS[2:], METHODS["contrast"], 3, parts)[0]
+    with torch.no_grad():
+        logits = adapter.model(**adapter.process(PHOTO, QUESTIONS[2])).logits[0, image.seen.image_columns]
+    weights = logits.softmax(dim=-1)[:, tiny.VOCABULARY["cup"]].numpy() ** (1 / 6)
+    expected = image.layout.to_photo(plain.parts[1] * weights / weights.mean())
+    assert_close(lensed.question.maps[1], gaussian_filter(expected, 0.6, mode="nearest"))
+    assert_close(lensed.whole, image.layout.to_photo(plain.question))

@@ -115,7 +115,7 @@ def decoder(adapter, photo, question, right_answer):
 
 
 def written(adapter, photo, question, most):
-    """The reply's tokens, and the (tokens + 1, layers, heads, image tokens) attention from before the first."""
+    """The reply's tokens, and the (tokens + 1, layers, heads, image tokens) attention."""
     model = adapter.model
     model.set_attn_implementation("eager")
     inputs = adapter.process(photo, question)
