@@ -41,7 +41,7 @@ def replies(study: StudyLike, *, sources: Sequence[str] | None = None, seed: int
     if silent or not names:
         raise AirError(
             f"{silent[0] if silent else 'The study'} has no replies. Score a file that `air_eval.attend()` "
-            "wrote of generated text."
+            "wrote with `generate=True`."
         )
     index = load_index(study)
     loaded = [load_source(study, index, name) for name in names]
