@@ -11,7 +11,8 @@ _BEFORE_AN_ADJECTIVE = ("is", "are", "was", "were", "in", "bright", "dark", "lig
 _AFTER_A_FRUIT = ("slice", "slices", "half", "halves", "sits", "lies", "rests", "placed", "next", "near")
 _DENIALS = ("no", "not", "without", "neither", "nor", "isnt", "arent", "dont", "doesnt", "cannot", "cant")
 _AFTER_A_DENIAL = ("a", "an", "any", "other", "or", "visible", "see", "show", "contain", "have", "wearing")
-_REACH_OF_DENIAL = 6
+_AFTER_A_LISTED_THING = ("or", "nor", "in", "visible", "present")
+_REACH_OF_DENIAL = 12
 
 
 class Mention(NamedTuple):
@@ -80,16 +81,20 @@ def describes_another(terms: Sequence[Term], at: int) -> bool:
 
 
 def _is_denied(terms: Sequence[Term], at: int) -> bool:
-    """As in `no people`, `without a hat`, `not any other cars` and `no cats or dogs`."""
+    """As in `no people`, `without a hat` and `not any text, cars or dogs`."""
     known = english()
+    may_be_listed = not terms[at].runs_on or terms[at + 1].meaning in _AFTER_A_LISTED_THING
+    is_earlier_item = False
     for before in range(at - 1, max(at - _REACH_OF_DENIAL, 0) - 1, -1):
-        word = terms[before].meaning
-        if not terms[before].runs_on:
+        term = terms[before]
+        if term.sentence != terms[at].sentence or not (term.runs_on or may_be_listed):
             break
-        if word in _DENIALS:
-            return True
-        is_alternative = terms[before + 1].meaning in ("or", "nor") and word in known.things
-        if not (is_alternative or word in _AFTER_A_DENIAL or word in known.qualities):
+        if term.meaning in _DENIALS:
+            return term.runs_on
+        is_earlier_item |= not term.runs_on or term.meaning == "or"
+        may_be_listed &= term.meaning not in ("a", "an")
+        is_listed = is_earlier_item and term.meaning not in known.function_words
+        if not (is_listed or term.meaning in _AFTER_A_DENIAL or term.meaning in known.qualities):
             break
     return False
 

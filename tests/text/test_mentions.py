@@ -21,6 +21,7 @@ CAPTIONS = {
     "a verb follows": "The man[0] drinks.",
     "other endings": "He tied his ties[9], bearing the busing.",
     "denied": "There are no people or dogs, and not a bus, but a couch[5] without a bear. No, a dog[1].",
+    "denied in a list": "It has no people, text, dogs, or buses. With no sun, bears[3] nap. No, dogs[1].",
     "markdown": "- **Dog[1]**: a *teddy[4]* bear[4]",
 }
 
