@@ -127,12 +127,15 @@ class ReplyStatistics:
         return table.join(change[list(names)].rename(columns=names))
 
     def outcomes(self) -> pd.DataFrame:
-        """Right answers against wrong ones, a point a reply. One that was cut off has no final answer."""
+        """Right answers against wrong ones, a point a reply. One that was cut off has no final answer.
+
+        Plain evidence is not compared: even noise has more of it on questions with more regions.
+        """
         index, right = self.index, self.right[self._questions]
         counted = np.isfinite(right) & ~self.replies["is_cut_off"].to_numpy()
         measures: Mapping[str, np.ndarray] = {
             "mentioned": group_means(self._is_mentioned, index.question, index.n_questions)[self._questions],
-            **{measure: self.words.means(measure) for measure in ("evidence", "on_image")},
+            **{measure: self.words.means(measure) for measure in ("above_shuffled", "on_image")},
             "words": self.replies["words"].to_numpy(),
         }
         images = index.image[self._questions[counted]]
@@ -154,7 +157,7 @@ class ReplyStatistics:
             ("positions", "replies with no words"): (lengths == 0).sum(),
             ("positions", "replies whose question has no region"): (~has_region & (lengths > 0)).sum(),
             ("positions", "words with an all-zero map"): (lengths - scored)[has_region].sum(),
-            ("positions", "words with no question on another image, so no shuffled score"): (
+            ("positions", "words with no map from another image, so no shuffled score"): (
                 scored - self.words.counts("above_shuffled")
             ).sum(),
             ("positions", "words with no share on the image"): (

@@ -14,7 +14,7 @@ from air_eval.reporting.style import COLOURS, GREY, MARKERS, PAGE_WIDTH, paper_s
 from air_eval.reporting.table import marked
 
 _SCALES = {"fifth": "Fifth of the reply (those that ended)", "word": "Word number (all replies)"}
-_KEY = "Bars are 95% intervals; hollow points have none. Dashed: shuffled, on another image's evidence."
+_KEY = "Bars are 95% intervals; hollow points have none. Dashed: shuffled, with another image's maps."
 
 
 @paper_style()

@@ -5,7 +5,7 @@ from air_eval.analysis.bootstrap import MIN_IMAGES
 MEASURES = {
     "evidence": "AiR-E on the evidence",
     "shuffled": "Shuffled",
-    "above_shuffled": "Above shuffled",
+    "above_shuffled": "Evidence above shuffled",
     "on_image": "Share on the image",
     "mentioned": "Share of steps mentioned",
     "words": "Words",
@@ -21,7 +21,7 @@ PAIRS = {"all": "All pairs", "nearby": "Nearby pairs"}
 
 EVIDENCE = (
     "A word's AiR-E on the evidence is that of the best of its question's steps. The best of several is "
-    "above 0 by chance, as shuffled shows: it is of the same map on a question about another image."
+    "above 0 by chance, as shuffled shows: it has the maps of a reply about another image."
 )
 MENTIONED = "n counts steps. A step with no name of its own is left out."
 POSITIONS = {
@@ -30,7 +30,8 @@ POSITIONS = {
 }
 OUTCOMES = (
     "Each reply that ended counts once. p is clustered by image, and there is none unless each kind of "
-    f"answer is on {MIN_IMAGES} images. Wrong answers may be to harder questions, so this shows no cause."
+    f"answer is on {MIN_IMAGES} images. Shuffled, the score of another image's maps, is taken off, since "
+    "more regions score more by chance. Wrong answers may be to harder questions, so this shows no cause."
 )
 HALLUCINATION = (
     "An object is hallucinated if the image has no annotation of it. CHAIRs is the share of replies with "

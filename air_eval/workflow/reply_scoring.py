@@ -1,7 +1,8 @@
 """From the replies of a bundle to the tables that a study keeps of them, a block at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -15,7 +16,7 @@ from air_eval.errors import AirError
 from air_eval.formats import files
 from air_eval.parallel import in_parallel
 from air_eval.progress import track
-from air_eval.ragged import offsets_of, owners_of, ranges, reduce_rows
+from air_eval.ragged import offsets_of, ranges, reduce_rows
 from air_eval.sources.source import Source
 from air_eval.steps.plan import lengths
 from air_eval.study.reply_files import MENTIONS, OBJECTS, REPLIES, VOCABULARY, WORDS
@@ -26,17 +27,19 @@ from air_eval.text.passage import Passage
 from air_eval.text.vocabulary import Vocabulary
 from air_eval.text.words import word_spans
 
+Block = dict[str, Passage]
+"""Some replies, by question id."""
 OF_A_MAP = ("on_image", "concentration", "strength")
 """The measures of a word that know nothing of the question's regions."""
 
 
 def reply_tables(study: Study, source: Source) -> Iterator[tuple[str, pa.Table]]:
     """The parts of each table, with its key."""
-    scorer, blocks = _ReplyScorer(study, np.sort(source.reply_questions)), source.replies
+    scorer, blocks = _ReplyScorer(study, source.reply_questions), source.replies
 
     def score(number: int) -> dict[str, pa.Table]:
         with files.naming(source.origin):
-            return scorer.tables(blocks[number]())
+            return scorer.tables(blocks[number](), blocks[number - 1])
 
     for tables in track(in_parallel(score, range(len(blocks))), "Scoring words", len(blocks)):
         yield from tables.items()
@@ -45,23 +48,19 @@ def reply_tables(study: Study, source: Source) -> Iterator[tuple[str, pa.Table]]
 
 
 class _ReplyScorer:
-    def __init__(self, study: Study, questions: np.ndarray) -> None:
-        self._study, images = study, study.catalog.images
-        self.vocabulary = Vocabulary(study.manifest.conventions.vocabulary)
-        ids = [study.catalog.ids[question] for question in questions.tolist()]
-        self._steps = dict(zip(questions.tolist(), step_names(study, ids)))
-        questions = questions[study.plan.region_counts[questions] > 0]
-        self._partners = np.arange(len(images))
-        self._partners[questions] = questions[partners_elsewhere(images[questions], np.random.default_rng(0))]
+    def __init__(self, study: Study, questions: Sequence[int]) -> None:
+        self._study, self.vocabulary = study, Vocabulary(study.manifest.conventions.vocabulary)
+        ids = [study.catalog.ids[question] for question in questions]
+        self._steps = dict(zip(questions, step_names(study, ids)))
 
-    def tables(self, replies: Mapping[str, Passage]) -> dict[str, pa.Table]:
+    def tables(self, replies: Block, neighbours: Callable[[], Block]) -> dict[str, pa.Table]:
         ids, passages = list(replies), list(replies.values())
         for question_id, passage in replies.items():
             _check(question_id, passage)
         questions = self._study.codes(ids).astype(np.int32)
         steps = [self._steps[question] for question in questions.tolist()]
         counts = lengths([passage.spans for passage in passages])
-        measures = self._measures(ids, passages, questions, counts)
+        measures = self._measures(replies, self._donors(replies, neighbours), questions, counts)
         mentions = [mentioning_words(passage.text, own) for passage, own in zip(passages, steps)]
         tables = {
             REPLIES: {
@@ -79,33 +78,59 @@ class _ReplyScorer:
             tables[OBJECTS] = _object_columns(self.vocabulary, questions, steps, passages, measures)
         return {key: as_table(columns) for key, columns in tables.items()}
 
+    def _donors(self, replies: Block, neighbours: Callable[[], Block]) -> list[tuple[str, Passage] | None]:
+        """For each reply, one about another image: from its own block, unless that is all about one."""
+
+        def with_words(block: Block) -> tuple[list[str], np.ndarray]:
+            ids = [question_id for question_id, reply in block.items() if len(reply.spans)]
+            return ids, self._study.catalog.images[self._study.codes(ids)]
+
+        pool = replies if len(set(with_words(replies)[1])) > 1 else replies | neighbours()
+        (ids, images), rng, donors = with_words(pool), np.random.default_rng(0), {}
+        for own, other in enumerate(partners_elsewhere(images, rng)):
+            choice = [other] if images[other] != images[own] else np.flatnonzero(images != images[own])
+            if len(choice):
+                donor = ids[rng.choice(choice)]
+                donors[ids[own]] = donor, pool[donor]
+        return list(map(donors.get, replies))
+
     def _measures(
-        self, ids: list[str], passages: list[Passage], questions: np.ndarray, counts: np.ndarray
+        self,
+        replies: Block,
+        donors: list[tuple[str, Passage] | None],
+        questions: np.ndarray,
+        counts: np.ndarray,
     ) -> dict[str, np.ndarray]:
         """A value a word, by column."""
-        study, starts, owners = self._study, offsets_of(counts), owners_of(counts)
-        names = ("evidence", "shuffled", *OF_A_MAP)
-        measures = dict(zip(names, np.full((len(names), starts[-1]), np.nan, np.float32)))
-        alike = defaultdict(list)
-        for row, passage in enumerate(passages):
-            if counts[row]:
-                alike[passage.maps.shape[1:]].append(row)
-            if passage.on_image is not None:
-                measures["on_image"][starts[row] : starts[row + 1]] = passage.on_image
-        is_flat = study.manifest.conventions.zero_map_is_flat
-        for rows in alike.values():
-            words = ranges(starts[rows], counts[rows])
-            grids = np.concatenate([passages[row].maps for row in rows])
-            maps, own = Maps([ids[row] for row in owners[words].tolist()], grids), questions[owners[words]]
-            for name, asked in {"evidence": own, "shuffled": self._partners[own]}.items():
-                measures[name][words] = evidence(
-                    maps, asked, study.plan, study.catalog.sizes, empty_is_flat=is_flat
-                )
-            stayed = study.catalog.images[self._partners[own]] == study.catalog.images[own]
-            measures["shuffled"][words[stayed]] = np.nan
-            measures["concentration"][words] = concentration(grids)
-            measures["strength"][words] = np.maximum(grids, 0).sum(axis=(1, 2), dtype=np.float64)
+        study, names = self._study, ("evidence", "shuffled", *OF_A_MAP)
+        measures = dict(zip(names, np.full((len(names), counts.sum()), np.nan, np.float32)))
+        asked, is_flat = np.repeat(questions, counts), study.manifest.conventions.zero_map_is_flat
+        on_evidence = partial(evidence, plan=study.plan, sizes=study.catalog.sizes, empty_is_flat=is_flat)
+        for words, maps in _by_grid(list(replies.items()), counts):
+            measures["evidence"][words] = on_evidence(maps, asked[words])
+            measures["concentration"][words] = concentration(maps.values)
+            measures["strength"][words] = np.maximum(maps.values, 0).sum(axis=(1, 2), dtype=np.float64)
+        for words, maps in _by_grid(donors, counts):
+            measures["shuffled"][words] = on_evidence(maps, asked[words])
+        for reply, start in zip(replies.values(), offsets_of(counts).tolist()):
+            if reply.on_image is not None:
+                measures["on_image"][start : start + len(reply.spans)] = reply.on_image
         return measures
+
+
+def _by_grid(
+    replies: Sequence[tuple[str, Passage] | None], counts: np.ndarray
+) -> Iterator[tuple[np.ndarray, Maps]]:
+    """So many maps, evenly spaced, from each reply: those of one shape, with their rows among all."""
+    alike = defaultdict(list)
+    for row, (reply, count) in enumerate(zip(replies, counts.tolist())):
+        if reply and count:
+            question_id, grids = reply[0], reply[1].maps
+            places = (2 * np.arange(count) + 1) * len(grids) // (2 * count)
+            alike[grids.shape[1:]].append((row, [question_id] * count, grids[places]))
+    for rows, ids, values in (map(list, zip(*own)) for own in alike.values()):
+        words = ranges(offsets_of(counts)[rows], counts[rows])
+        yield words, Maps(list(chain.from_iterable(ids)), np.concatenate(values))
 
 
 def _check(question_id: str, reply: Passage) -> None:

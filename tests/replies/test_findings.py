@@ -59,10 +59,10 @@ def test_each_reply_counts_once_at_each_position(study, written, found, measure)
 
 
 def test_right_and_wrong_are_of_the_replies_that_ended(study, written, found):
-    evidence = study.words("Writer").groupby("question")["evidence"].mean()
+    evidence = study.words("Writer").eval("above = evidence - shuffled").groupby("question")["above"].mean()
     measures = {
         "mentioned": lambda i: np.mean(mentioned(written, i)),
-        "evidence": lambda i: evidence.get(int(i[1:]), np.nan),
+        "above_shuffled": lambda i: evidence.get(int(i[1:]), np.nan),
         "words": lambda i: len(written.replies[i].spans),
     }
     for measure, value in measures.items():
@@ -100,7 +100,7 @@ def test_chair_counts_every_mention_and_auroc_the_first(study, written, found):
         assert table.loc[predictor, "auroc"] == pytest.approx(area)
 
 
-def test_all_that_is_left_out_is_counted(found, written):
+def test_all_that_is_left_out_is_counted(study, found, written):
     replies = written.replies.values()
     cut_off = sum(reply.is_cut_off for reply in replies)
     repeats = sum(len(things) - len(dict(things)) for things in written.things.values())
@@ -113,11 +113,12 @@ def test_all_that_is_left_out_is_counted(found, written):
         for i, things in written.things.items()
         for rows in dict(reversed(things)).values()
     )
+    unpaired = len(study.words("Writer").query("evidence.notna() and shuffled.isna()"))
     short = sum(0 < len(reply.spans) < 5 and not reply.is_cut_off for reply in replies)
     assert found.left_out.groupby("table")["count"].agg(list).to_dict() == {
         "all": [1],
         "mentioned": [nameless],
-        "positions": [1, empty, len(written.replies["q7"].spans), cut_off, short],
+        "positions": [1, empty, unpaired, len(written.replies["q7"].spans), cut_off, short],
         "outcomes": [cut_off],
         "detection": [repeats, len(dict(written.things["q7"])), unfocused],
     }
@@ -136,6 +137,20 @@ def test_long_replies_that_look_elsewhere_throughout_make_no_trend(tmp_path):
     assert rows.loc["21–40", "mean"] < rows.loc["1–5", "mean"] - 0.5
     assert rows["change"].dropna().tolist() == pytest.approx([0] * 7, abs=1e-9)
     assert found.outcomes.empty and found.hallucination.empty and found.detection.empty
+
+
+def test_noise_is_no_better_where_right_answers_have_more_regions(tmp_path):
+    rng, questions = np.random.default_rng(0), one_box(60, answer="yes")
+    for question in questions[:30]:
+        question["steps"] = [{"operation": "find", "regions": [{"box": [x, 0, x + 2, 2]}]} for x in range(6)]
+    study = air_eval.decompose(None, steps=questions)
+    replies = {f"q{n}": passage("so " * 9, rng.random((9, 4, 4))) for n in range(60)}
+    answers = {f"q{n}": "yes" if n < 30 else "no" for n in range(60)}
+    air_eval.score(study, write(tmp_path / "m.npz", replies, answers))
+    table = air_eval.replies(study).outcomes.set_index("measure")
+    plain = study.words("m").groupby("question")["evidence"].mean()
+    assert plain.iloc[:30].mean() > plain.iloc[30:].mean() + 0.5
+    assert -0.2 < table.loc["above_shuffled", "low"] < 0 < table.loc["above_shuffled", "high"] < 0.2
 
 
 def test_nearby_pairs_unmask_a_predictor_that_only_follows_position(tmp_path):

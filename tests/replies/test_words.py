@@ -36,19 +36,22 @@ def test_each_word_is_measured_as_on_a_dense_picture(study, written):
             np.testing.assert_allclose(own[column], values, atol=1e-5)
 
 
-def test_shuffled_is_on_one_question_of_another_image_that_has_a_reply(written, tmp_path):
-    study = air_eval.decompose(None, steps=written.questions)
-    codes = [10, 11, 12, 13, 20, 31]
+@pytest.mark.parametrize("block_bytes", [1, 10**6], ids=["a reply a block", "one block a grid"])
+def test_shuffled_has_the_maps_of_a_reply_about_another_image(written, tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr("air_eval.formats.bundle.BATCH_BYTES", block_bytes)
+    study, codes = air_eval.decompose(None, steps=written.questions), [10, 13, 20, 11, 12, 31]
     replies = {f"q{code}": written.replies[f"q{code}"] for code in codes}
     air_eval.score(study, write(tmp_path / "Few.npz", replies))
-    partners = {}
+    donors = {}
     for code, own in study.words("Few").groupby("question"):
         for other in codes:
-            scores = [best_step(written.questions[other], grid) for grid in replies[f"q{code}"].maps]
+            maps = replies[f"q{other}"].maps
+            places = [int((word + 0.5) * len(maps) / len(own)) for word in range(len(own))]
+            scores = [best_step(written.questions[code], grid) for grid in maps[places]]
             if np.allclose(own["shuffled"], scores, atol=1e-5, equal_nan=True):
-                partners[code] = other
-    assert sorted(partners.values()) == codes
-    assert all(code // 2 != other // 2 for code, other in partners.items())
+                donors[code] = other
+    assert sorted(donors.values()) == sorted(codes)
+    assert all(code // 2 != other // 2 for code, other in donors.items())
 
 
 def test_texts_mentions_and_objects_are_those_that_were_planted(study, written):
