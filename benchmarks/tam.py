@@ -12,7 +12,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -177,9 +176,10 @@ def main() -> None:
         ["AiR-E", "minus TAM's", "times TAM's", "Obj-IoU", "Obj-IoU minus TAM's", "Func-IoU", "F1-IoU"],
         blocks,
         notes=[
-            f'The first {MAX_TOKENS} tokens of the reply to "Describe this image." The 95% intervals resample photos.',
-            "IoU is in percent, on the words that TAM's own code picks. For it, our maps of a reply are scaled "
-            "together to 0–255.",
+            f'The first {MAX_TOKENS} tokens of the reply to "Describe this image."',
+            "The 95% intervals resample photos.",
+            "IoU is in percent, on the words that TAM's own code picks. For it, our maps of a reply are "
+            "scaled together to 0–255.",
             describe(adapter.settings),
         ],
         digits=2,

@@ -14,7 +14,7 @@ from air_eval.vlm.methods import DEFAULT_METHOD, Method, find_method
 from air_eval.vlm.passages import as_passage, placing
 from air_eval.vlm.replies import most_tokens
 
-DESCRIBE = "Describe this image."
+DESCRIBE = "Write a short caption for this image."
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from air_eval.vlm.loading import adapt
 from air_eval.vlm.methods import METHODS
 from air_eval.vlm.passages import as_passage, token_spans
 from air_eval.vlm.reading import Writing
-from air_eval.vlm.watch import watch
+from air_eval.vlm.watch import DESCRIBE, watch
 from tests.pretrained import tiny, usual
 from tests.pretrained.test_geometry import overlap, with_local_vision
 from tests.pretrained.test_reading import ANSWERS, EXTRAS, PHOTO, QUESTIONS
@@ -182,9 +182,7 @@ def test_a_words_rows_are_those_that_the_tokenizers_own_offsets_give(pieces):
 def test_watching_without_a_question_describes_the_photo_and_blip_cannot():
     adapter = adapt(*tiny.build("idefics3-tiles"))
     watched = watch(adapter, PHOTO, None, max_tokens=8)
-    tokens = usual.written(
-        adapt(*tiny.build("idefics3-tiles"), instruction=""), PHOTO, "Describe this image.", 8
-    )[0]
+    tokens = usual.written(adapt(*tiny.build("idefics3-tiles"), instruction=""), PHOTO, DESCRIBE, 8)[0]
     assert watched.reply.text == adapter.tokenizer.decode(tokens, skip_special_tokens=True)
     assert (watched.question, watched.answer, adapter.may_think) == (None, None, False)
     with pytest.raises(AirError, match="cannot describe"):
