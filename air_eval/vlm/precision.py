@@ -16,6 +16,9 @@ def float32_projections(projections: Iterable[nn.Module]) -> Iterator[None]:
     """Have these projections compute and return float32."""
     with ExitStack() as hooks:
         for projection in projections:
+            # Hooks are set anew for each generated token, which would slow a small model by a tenth.
+            if type(projection) is nn.Linear and projection.weight.dtype == torch.float32:
+                continue
             # A LoRA holds its linear layers inside. A quantised subclass has no plain weights.
             for part in projection.modules():
                 if type(part) is nn.Linear:

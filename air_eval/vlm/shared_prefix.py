@@ -64,6 +64,7 @@ class Continuation:
     observe: Callable[[Tensor], None] | None = None
     """Is shown each layer's (batch, heads, new tokens, prefix + tokens) probabilities."""
     layers: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    _hidden: Tensor | None = None
 
     def extended(self, is_token: Tensor, rows: list[int]) -> "Continuation":
         """A branch in which these rows are about to get more tokens."""
@@ -76,20 +77,26 @@ class Continuation:
         if self.earlier:
             key, value = (torch.cat(pair, dim=2) for pair in zip(self.earlier.pop(0), (key, value)))
         self.layers.append((key, value))
-        new, length = query.shape[2], key.shape[2]
-        allowed = self.is_token[:, None].expand(-1, new, -1).tril(length - new)[:, None, None]
-        # b: batch, k: key heads, g: the query heads that share one, t: new tokens, n: keys, d: width
-        grouped = query.unflatten(1, (key.shape[1], -1))
-        to_prefix = torch.einsum("bkgtd,knd->bkgtn", grouped, self.prefix.keys[layer])
-        to_text = torch.einsum("bkgtd,bknd->bkgtn", grouped, key).where(allowed, -torch.inf)
-        scores = torch.cat([to_prefix, to_text], dim=-1).flatten(1, 2) * scale
-        attention = scores.softmax(dim=-1)
+        (batch, heads, new, width), groups = query.shape, key.shape[1]
+        if self._hidden is None:
+            allowed = self.is_token[:, None].expand(-1, new, -1).tril(key.shape[2] - new)
+            self._hidden = ~allowed.repeat(1, heads // groups, 1)[:, None]
+        # The query heads that share a key head become rows of one matrix.
+        rows = query.reshape(batch, groups, -1, width) * scale
+        to_text = (rows @ key.mT).masked_fill_(self._hidden, -torch.inf)
+        scores = torch.cat([_times_shared(rows, self.prefix.keys[layer].mT), to_text], dim=-1)
+        attention = scores.view(batch, heads, new, -1).softmax(dim=-1)
         if self.observe:
             self.observe(attention)
-        weights = attention.unflatten(1, grouped.shape[1:3])
-        on_prefix, on_text = weights.split([len(self.prefix), length], dim=-1)
-        mixed = torch.einsum("bkgtn,knd->bkgtd", on_prefix, self.prefix.values[layer])
-        return (mixed + torch.einsum("bkgtn,bknd->bkgtd", on_text, value)).flatten(1, 2)
+        on_prefix, on_text = attention.view_as(scores).split_with_sizes([len(self.prefix), key.shape[2]], -1)
+        return (on_text @ value + _times_shared(on_prefix, self.prefix.values[layer])).view(query.shape)
+
+
+def _times_shared(rows: Tensor, shared: Tensor) -> Tensor:
+    """(batch, heads, m, n) @ (heads, n, p). Broadcasting would copy `shared`, and einsum is slow to start."""
+    batch, heads, count, width = rows.shape
+    product = rows.transpose(0, 1).reshape(heads, -1, width).bmm(shared)
+    return product.view(heads, batch, count, -1).transpose(0, 1)
 
 
 _running: ContextVar[Prefix | Continuation] = ContextVar("running")
