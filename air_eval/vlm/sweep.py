@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from air_eval.analysis.bootstrap import MIN_IMAGES
-from air_eval.analysis.statistics import ALL, mean_intervals
+from air_eval.analysis.heads import rank_heads
 from air_eval.formats.files import PathLike
 from air_eval.formats.journal import open_journal
 from air_eval.progress import track
+from air_eval.reporting.heads import best_heads_table, heads_figure
 from air_eval.reporting.style import figure_files
-from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
 from air_eval.runtime.outputs import refuse_existing
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter
-from air_eval.vlm.figures import sweep_figure
 from air_eval.vlm.loading import as_adapter
 from air_eval.vlm.outputs import count_steps, describe, write_into
 from air_eval.vlm.photos import Photo, gather_photos, step_scores
@@ -46,39 +44,19 @@ class Sweep:
     signature: str
 
     def files(self) -> dict[str, bytes]:
-        rows = [
-            Row(
-                best.operation,
-                [*map(Cell, (best.n, best.images, best.layer, best.head, best.air_e)), Cell(*held_out)],
-            )
-            for best, held_out in zip(
-                self.best.itertuples(), self.best[["held_out", "low", "high"]].to_numpy()
-            )
+        notes = [
+            f"Questions left out: {list_reasons(self.left_out)}.",
+            f"Steps of the others with no region or no attention: {self.steps_left_out:,}.",
+            describe(self.settings),
         ]
-        table = Table(
-            f"The head with the highest mean AiR-E for each operation, over {self.scored}. "
-            "Layers and heads count from 0.",
-            "Operation",
-            ["Steps", "Photos", "Layer", "Head", "AiR-E", "Held out"],
-            [Block("", rows)],
-            notes=[
-                "Picking the best head inflates its AiR-E. Held out, each photo is scored with the head that "
-                "is best on the others; its 95% interval resamples photos. "
-                f"Under {MIN_IMAGES} photos there is no interval, and the best head may be chance.",
-                f"Questions left out: {list_reasons(self.left_out)}.",
-                f"Steps of the others with no region or no attention: {self.steps_left_out:,}.",
-                describe(self.settings),
-            ],
-            signature=self.signature,
-            digits=2,
-        )
+        table = best_heads_table(self.best, self.scored, notes, self.signature)
         texts = {
             "sweep.csv": frame_to_csv(self.heads),
             "sweep-best.csv": frame_to_csv(self.best),
             "sweep-best.md": to_markdown(table, intervals=True),
             "sweep-best.tex": to_latex(table, intervals=True),
         }
-        figure = sweep_figure(self.heads, self.best, self.settings["model"])
+        figure = heads_figure(self.heads, self.best, self.settings["model"])
         return {name: text.encode() for name, text in texts.items()} | figure_files("sweep", figure)
 
 
@@ -131,26 +109,6 @@ def summarise(
     """The first four fields of `Sweep`, from each photo's `head_scores`."""
     scores = np.concatenate(list(by_photo), axis=-1)
     steps = study.steps.set_index("question_id").loc[[one for photo in photos for one in photo.question_ids]]
-    images, operations = steps["image_id"].to_numpy(), steps["operation"].array
-    tables = {
-        head: mean_intervals(scores[head], images, operations, total=True).rename_axis("operation")
-        for head in np.ndindex(scores.shape[:2])
-    }
-    heads = pd.concat(tables, names=["layer", "head"]).rename(columns={"mean": "air_e"}).reset_index()
-    heads = heads[heads["n"] > 0].reset_index(drop=True)
-    # A head whose attention has underflowed to 0 has fewer steps, and must not win on a lucky few.
-    totals = (heads["air_e"] * heads["n"]).groupby(heads["operation"], sort=False)
-    best = heads.loc[totals.idxmax()].reset_index(drop=True)
-    flat = scores.reshape(-1, len(steps))
-    members = [np.asarray(operations == name) | (name == ALL) for name in best["operation"]]
-    held_out = pd.concat([_held_out(flat[:, kept], images[kept]) for kept in members], ignore_index=True)
-    best = best[["operation", "n", "images", "layer", "head", "air_e"]].join(held_out)
-    scored = steps[np.isfinite(flat).any(axis=0)].reset_index()
+    heads, best = rank_heads(scores, steps["image_id"].to_numpy(), steps["operation"].array)
+    scored = steps[np.isfinite(scores).any(axis=(0, 1))].reset_index()
     return heads, best, count_steps(scored), len(steps) - len(scored)
-
-
-def _held_out(scores: np.ndarray, images: np.ndarray) -> pd.DataFrame:
-    by_image = pd.DataFrame(scores.T).groupby(images).sum(min_count=1).dropna(how="all").fillna(0)
-    chosen = (by_image.sum() - by_image).idxmax(axis=1).reindex(images, fill_value=0).to_numpy()
-    values = scores[chosen, np.arange(len(images))] if len(by_image) > 1 else np.full(len(images), np.nan)
-    return mean_intervals(values, images)[["mean", "low", "high"]].rename(columns={"mean": "held_out"})

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from air_eval.errors import AirError
 from air_eval.formats.photos import read_photo
+from air_eval.reporting.heads import heads_figure
 from air_eval.vlm import causal, sweep
-from air_eval.vlm.figures import sweep_figure
 from air_eval.vlm.hiding import elsewhere
 from air_eval.vlm.loading import adapt
 from air_eval.vlm.photos import gather_photos
@@ -119,7 +119,7 @@ def test_under_five_photos_nothing_is_marked_or_tested(limit, enough, study):
         sweep.sweep_heads(adapter, study, limit=limit),
     )
     assert (check.summary[["p", "low", "r"]].notna() == enough).all(axis=None)
-    assert any(axes.lines for axes in sweep_figure(swept.heads, swept.best, "blip").axes) == enough
+    assert any(axes.lines for axes in heads_figure(swept.heads, swept.best, "blip").axes) == enough
     for text in (check.files()["causal.md"].decode(), swept.files()["sweep-best.md"].decode()):
         assert f"over {2 * limit} steps of {limit} questions on {limit} photos" in text
         assert f"| all | {2 * limit} | {limit} |" in text

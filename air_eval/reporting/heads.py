@@ -1,7 +1,8 @@
-"""The heat map of a sweep over layers and heads."""
+"""The heat map of a model's layers and heads, and the table of its best ones."""
 
 import math
 import textwrap
+from collections.abc import Sequence
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -9,14 +10,44 @@ from matplotlib.ticker import MaxNLocator
 
 from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.reporting.style import PAGE_WIDTH, paper_style, shortened
+from air_eval.reporting.table import Block, Cell, Row, Table
 
 PANELS_IN_A_ROW = 5
 TITLE_LETTERS = 90
 """How many fit across a row of panels."""
 
 
+def best_heads_table(best: pd.DataFrame, scored: str, notes: Sequence[str], signature: str) -> Table:
+    """`scored` says what the means are over."""
+    rows = [
+        Row(
+            own.operation,
+            [
+                *map(Cell, (own.n, own.images, own.layer, own.head, own.air_e)),
+                Cell(own.held_out, own.low, own.high),
+            ],
+        )
+        for own in best.itertuples()
+    ]
+    return Table(
+        f"The head with the highest mean AiR-E for each operation, over {scored}. "
+        "Layers and heads count from 0.",
+        "Operation",
+        ["Steps", "Photos", "Layer", "Head", "AiR-E", "Held out"],
+        [Block("", rows)],
+        notes=[
+            "Picking the best head inflates its AiR-E. Held out, each photo is scored with the head that "
+            "is best on the others; its 95% interval resamples photos. "
+            f"Under {MIN_IMAGES} photos there is no interval, and the best head may be chance.",
+            *notes,
+        ],
+        signature=signature,
+        digits=2,
+    )
+
+
 @paper_style()
-def sweep_figure(heads: pd.DataFrame, best_heads: pd.DataFrame, model: str) -> Figure:
+def heads_figure(heads: pd.DataFrame, best_heads: pd.DataFrame, model: str) -> Figure:
     """One layer × head panel per operation, on one colour scale, with the best head marked."""
     panels = list(heads.groupby("operation", sort=False))
     rows = math.ceil(len(panels) / PANELS_IN_A_ROW)
@@ -35,7 +66,7 @@ def sweep_figure(heads: pd.DataFrame, best_heads: pd.DataFrame, model: str) -> F
         title = f"{shortened(str(operation), 30)} (n = {best['n']:,.0f})"
         axes.set_title(textwrap.fill(title, TITLE_LETTERS // columns))
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, integer=True))
+            axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     beyond = "both" if heads["air_e"].abs().max() > reach else "neither"
     figure.colorbar(picture, ax=figure.axes, label="Mean AiR-E of n steps", extend=beyond, aspect=30)
     figure.suptitle(f"{shortened(model, 60)}: every head, the best marked given {MIN_IMAGES} photos or more")
