@@ -1,0 +1,86 @@
+"""What a model's weights are and where they lie, also if they are quantised, offloaded or adapted."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from air_eval.reporting.escape import without_folders
+
+ADAPTER_NAME = "air_adapter_name"
+"""The attribute in which a model keeps where its PEFT adapter came from."""
+_SAMPLE = 256
+"""How many of a tensor's values go into a digest."""
+
+
+def input_device(model: Any) -> torch.device:
+    """The first accelerator that holds a part of the model, or else the CPU."""
+    devices = (weight.device for weight in model.parameters())
+    return next((one for one in devices if one.type not in ("cpu", "meta")), torch.device("cpu"))
+
+
+def describe_weights(model: Any) -> dict[str, str]:
+    """`weights` is a digest of a sample of every parameter."""
+    quantisation = describe_quantisation(getattr(model.config, "quantization_config", None))
+    tensors: Iterable[Tensor] = _parameters(model)
+    if quantisation:  # GPTQ and AWQ keep their weights in buffers.
+        tensors = (one for part in (tensors, model.buffers()) for one in part if not one.is_meta)
+    described = {
+        "model": without_folders(model.name_or_path) or type(model).__name__,
+        "adapter": _describe_adapter(model),
+        "weights": sample_digest(tensors),
+        "quantisation": quantisation,
+    }
+    return {name: value for name, value in described.items() if value}
+
+
+def describe_quantisation(config: Any) -> str:
+    """Of a model's `quantization_config`, as an object or as its config.json has it."""
+    if config is None:
+        return ""
+    fields = config if isinstance(config, dict) else config.to_dict()
+    if fields.get("load_in_4bit"):
+        return f"bitsandbytes 4bit {fields.get('bnb_4bit_quant_type', 'fp4')}"
+    if fields.get("load_in_8bit"):
+        return "bitsandbytes 8bit"
+    method = fields.get("quant_method")
+    return str(getattr(method, "value", method))
+
+
+def sample_digest(tensors: Iterable[Tensor]) -> str:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        values = tensor.data if type(tensor.data) is Tensor else tensor.dequantize()
+        digest.update(values.flatten()[:: values.numel() // _SAMPLE + 1].float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:12]
+
+
+def _parameters(model: Any) -> Iterator[Tensor]:
+    is_offloaded = any(weight.is_meta for weight in model.parameters())
+    for name, weight in model.named_parameters():
+        if is_offloaded and name in model.all_tied_weights_keys:
+            continue  # Offloading unties them, and they would count twice.
+        if not weight.is_meta:
+            yield weight
+            continue
+        from accelerate.utils import align_module_device
+
+        owner, _, own_name = name.rpartition(".")
+        with align_module_device(module := model.get_submodule(owner)):
+            yield getattr(module, own_name)
+
+
+def _describe_adapter(model: Any) -> str:
+    """Its name, and a digest of what no weight shows: which adapters are on, and how strongly."""
+    if not getattr(model, "peft_config", None):
+        return ""
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    layers = [module for module in model.modules() if isinstance(module, BaseTunerLayer)]
+    if not layers:  # It was merged and unloaded.
+        return ""
+    states = [(one.active_adapters, one.disable_adapters, getattr(one, "scaling", None)) for one in layers]
+    name = without_folders(getattr(model, ADAPTER_NAME, "")) or "+".join(layers[0].active_adapters)
+    return f"{name} {hashlib.sha256(repr(states).encode()).hexdigest()[:6]}"
