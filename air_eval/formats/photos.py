@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from air_eval.errors import AirError
 from air_eval.formats.files import PathLike, is_stray, reading
+from air_eval.formats.rgb import in_rgb
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
@@ -114,10 +115,10 @@ def _orientation(image: Image.Image) -> int:
 
 
 def read_photo(path: PathLike, *, turn: bool = False) -> Image.Image:
-    """The pixels in RGB: as stored, as most data sets' boxes have them, or as a viewer shows them."""
+    """A viewer's colours in RGB, placed as stored, as most data sets' boxes are, or turned as it does."""
     with open_photo(path) as image:
         shown = ImageOps.exif_transpose(image) if turn and _orientation(image) != 1 else image
-        return shown.convert("RGB")
+        return in_rgb(shown)
 
 
 @contextmanager

@@ -2,62 +2,26 @@
 
 import os
 import warnings
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from air_eval.errors import AirError
 from air_eval.formats.files import PathLike
-from air_eval.formats.photos import has_turn, open_photo
+from air_eval.formats.photos import read_photo
+from air_eval.formats.rgb import in_rgb, picture_of
 
 PhotoLike = PathLike | Image.Image | np.ndarray
-_CHANNELS = (1, 3, 4)
 
 
 def shown_photo(photo: PhotoLike) -> Image.Image:
     """A new RGB image that holds pixels and no metadata."""
     if isinstance(photo, str | os.PathLike):
         # Telephones take photos that Pillow warns of. It still refuses those of twice the size.
-        quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
-        with quiet, open_photo(photo) as image:
-            shown = in_rgb(ImageOps.exif_transpose(image) if has_turn(photo) else image)  # type: ignore[arg-type]
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            shown = read_photo(photo, turn=True)
     else:
-        shown = in_rgb(ImageOps.exif_transpose(photo) if isinstance(photo, Image.Image) else _of_array(photo))
+        shown = in_rgb(
+            ImageOps.exif_transpose(photo) if isinstance(photo, Image.Image) else picture_of(photo)
+        )
     shown.info.clear()
     return shown
-
-
-def in_rgb(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep greys to white, and uncovers what transparent pixels hide."""
-    if image.mode.startswith(("I", "F")):
-        image = _of_array(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
-def _of_array(photo: Any) -> Image.Image:
-    pixels = np.atleast_3d(given := np.asarray(photo))
-    if pixels.shape[-1] not in _CHANNELS and given.ndim == 3:
-        pixels = np.moveaxis(pixels, 0, -1)
-    if given.dtype.kind not in "buif":
-        raise AirError(f"A photo is a path, a PIL image or an array of numbers, not {type(photo).__name__}.")
-    if given.ndim not in (2, 3) or pixels.shape[-1] not in _CHANNELS or not given.size:
-        raise AirError(f"The photo has the shape {given.shape}. Give (height, width), or 3 or 4 channels.")
-    if pixels.dtype != np.uint8:
-        pixels = np.rint(pixels.astype(np.float32) * (255 / _white(pixels))).clip(0, 255).astype(np.uint8)
-    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-
-
-def _white(pixels: np.ndarray) -> int:
-    kind, low, high = pixels.dtype.kind, float(pixels.min()), float(pixels.max())
-    if kind in "iu" and low >= 0 and high <= 65535:
-        return 65535 if high > 255 or (kind, pixels.itemsize) == ("u", 2) else 255
-    # Resizing leaves floats a little beyond their range.
-    white = 1 if high < 10 else 255
-    if kind in "bf" and low >= -0.1 * white and high <= 1.1 * white:
-        return white
-    raise AirError(
-        f"The photo's values run from {low:g} to {high:g}. Give 0–1 or 0–255, before any normalisation."
-    )
