@@ -12,7 +12,7 @@ import numpy as np
 from air_eval.attention.field import Field, highest_points, ratio, rescaled
 from air_eval.attention.rounding import levelled
 from air_eval.attention.shapes import Shapes
-from air_eval.attention.stencils import stencils_of
+from air_eval.attention.stencils import distinct_sides, stencils_of
 from air_eval.ragged import in_parts, offsets_of, owners_of
 
 _CACHED_BYTES = 1 << 19
@@ -25,13 +25,15 @@ class Axis:
 
     The pixels between two cell centres form a run, in which the next cell's weight grows linearly. So
     every sum over pixels is an arithmetic series per run. Arrays here are (runs or cells, items).
+    The cells may span longer `canvases`, of which only the middle `pixels` count.
     """
 
-    def __init__(self, cells: int, pixels: np.ndarray) -> None:
-        lengths, self._length_of = np.unique(pixels.astype(np.int64), return_inverse=True)
+    def __init__(self, cells: int, pixels: np.ndarray, canvases: np.ndarray) -> None:
+        (pixels, lengths), self._length_of = distinct_sides(pixels, canvases)
+        margins = (lengths - pixels) // 2
         self._runs = np.arange(-1, cells + 1)[:, None]
         starts = -((cells - (2 * self._runs + 1) * lengths) // (2 * cells))
-        self._starts = np.clip(starts, 0, lengths).astype(np.float64)
+        self._starts = np.clip(starts, margins, margins + pixels).astype(np.float64)
         self._pitch = cells / lengths
 
         counts, fractions = self._run_means(self._starts, self._pitch)
@@ -46,7 +48,7 @@ class Axis:
         """Per map, RᵀR's entry between each cell and the next; 0 for the last cell."""
 
     def sums(self, owners: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        """(intervals, cells): the rows of R summed over the pixels from `first` to before `stop`."""
+        """(intervals, cells): the rows of R summed over the canvas's pixels from `first` to before `stop`."""
         lengths = self._length_of[owners]
         starts = self._starts.take(lengths, axis=1)
         np.maximum(starts, first.astype(np.float64), out=starts)
@@ -72,16 +74,17 @@ class Axis:
 
 
 class Grids(Field):
-    """(n, H, W) grids."""
+    """(n, H, W) grids, each stretched over its image or over a larger canvas with the image in its middle."""
 
-    def __init__(self, values: np.ndarray, sizes: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, sizes: np.ndarray, canvases: np.ndarray | None = None) -> None:
         self.values = values = levelled(values)
-        self.sizes = sizes
+        self.sizes, self._canvases = sizes, sizes if canvases is None else canvases
+        self._margins = (self._canvases - sizes) // 2
         flat = values.reshape(len(values), -1)
         low, high = flat.min(axis=1).astype(np.float64), flat.max(axis=1).astype(np.float64)
         self.is_signed = low < 0
         self.is_empty = (low == 0) & (high == 0)
-        self._x, self._y = Axis(values.shape[2], sizes[:, 0]), Axis(values.shape[1], sizes[:, 1])
+        self._x, self._y = (Axis(values.shape[2 - i], sizes[:, i], self._canvases[:, i]) for i in (0, 1))
         self._scaled = rescaled(values, np.maximum(high, -low))
         # Single precision halves the work on large maps. It is enough unless the variance cancels.
         if flat.shape[1] < 1024 or self._scaled.itemsize > 4 or not self._standardise(np.float32):
@@ -134,9 +137,14 @@ class Grids(Field):
     def _centre(self, some: slice, cells: np.ndarray) -> None:
         cells.reshape(len(cells), -1)[...] -= self._centres[some, None]
 
+    def _on_canvases(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        if self._canvases is self.sizes:
+            return boxes
+        return boxes + np.repeat(np.tile(self._margins, 2), counts, axis=0)
+
     def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         owners, offsets = owners_of(counts), offsets_of(counts)
-        x0, y0, x1, y1 = boxes.T
+        x0, y0, x1, y1 = self._on_canvases(counts, boxes).T
         rows, columns = self._y.sums(owners, y0, y1), self._x.sums(owners, x0, x1)
         sums = np.empty(len(boxes))
         for some, cells, *_ in self._parts():
@@ -157,7 +165,8 @@ class Grids(Field):
 
     def _mask_deviations(self, owners: np.ndarray, shapes: Shapes) -> np.ndarray:
         numbers, firsts, mask_of = np.unique(shapes.mask_numbers, return_index=True, return_inverse=True)
-        stencils = stencils_of(shapes.masks, numbers, self.sizes[owners[firsts]], *self.values.shape[1:])
+        sizes, canvases = self.sizes[owners[firsts]], self._canvases[owners[firsts]]
+        stencils = stencils_of(shapes.masks, numbers, sizes, canvases, *self.values.shape[1:])
         sums, at_once = np.empty(len(owners)), max(_CACHED_BYTES // 16 // self.values[0].size, 1)
         for first in range(owners[0], owners[-1] + 1, at_once):
             some = slice(first, first + at_once)
@@ -167,7 +176,7 @@ class Grids(Field):
         return sums - self._residual[owners] * shapes.areas
 
     def _box_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        sizes = np.repeat(self.sizes, counts, axis=0)
+        sizes, boxes = np.repeat(self._canvases, counts, axis=0), self._on_canvases(counts, boxes)
 
         def parts(axis: int) -> np.ndarray:
             cells = self.values.shape[2 - axis]
@@ -178,15 +187,23 @@ class Grids(Field):
         totals = np.repeat(values.sum(axis=(1, 2)), counts)
         return ratio(_box_forms(parts(1), values, parts(0), counts), totals, np.nan)
 
+    def edges(self) -> Iterator[np.ndarray]:
+        """Where the cells begin and end on each image: (n, W + 1) along x, then (n, H + 1) along y."""
+        for axis, cells in enumerate(self.values.shape[:0:-1]):
+            edges = (
+                self._canvases[:, axis, None] * np.linspace(0, 1, cells + 1) - self._margins[:, axis, None]
+            )
+            # Rounding must not leave a sliver of a cell of padding on the image.
+            side = self.sizes[:, axis, None]
+            yield np.where(edges < 1e-9, 0, np.where(edges > side - 1e-9, side, edges))
+
     def peaks(self) -> np.ndarray:
-        x_edges = self.sizes[:, :1] * np.linspace(0, 1, self.values.shape[2] + 1)
-        y_edges = self.sizes[:, 1:] * np.linspace(0, 1, self.values.shape[1] + 1)
-        return highest_points(self.values, x_edges, y_edges)
+        return highest_points(self.values, *self.edges())
 
     def picture(self, index: int, width: int, height: int) -> np.ndarray:
         def matrix(cells: int, pixels: int) -> np.ndarray:
-            first = np.arange(pixels)
-            return Axis(cells, np.array([pixels])).sums(np.zeros_like(first), first, first + 1)
+            first, length = np.arange(pixels), np.array([pixels])
+            return Axis(cells, length, length).sums(np.zeros_like(first), first, first + 1)
 
         grid = self.values[index]
         return matrix(grid.shape[0], height) @ grid @ matrix(grid.shape[1], width).T

@@ -1,7 +1,7 @@
 """A block of attention maps of one shape, and what is known about their source."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 import numpy as np
@@ -10,6 +10,10 @@ from air_eval.ragged import offsets_of, owners_of, ranges
 
 WHOLE = -1
 """The frame number of a question's whole map, as against one time bin, glimpse or layer of it."""
+
+Fit = Literal["stretch", "pad", "crop"]
+"""How a photo was brought to the shape of its grid."""
+FITS: tuple[Fit, ...] = get_args(Fit)
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class StepMaps:
 
 @dataclass(frozen=True)
 class Maps:
-    """Attention for n questions: grids stretched over the image, or weights on P boxes."""
+    """Attention for n questions: grids over the image, or weights on P boxes."""
 
     question_ids: list[str]
     values: np.ndarray
@@ -55,6 +59,7 @@ class Maps:
     """Each map is 1 on its boxes, which do not overlap and may be thousands. `values` is unused."""
     of_steps: StepMaps | None = None
     """The maps that single steps have beside the whole ones. They lie on the same boxes."""
+    fit: Fit = "stretch"
 
     def take(self, rows: np.ndarray) -> "Maps":
         """Some of the maps, with only the sets of boxes that they use."""
@@ -71,9 +76,8 @@ class Maps:
         assert self.of_steps is not None
         owners = self.of_steps.owners
         ids = [self.question_ids[row] for row in owners.tolist()]
-        return Maps(
-            ids, self.of_steps.values, self.boxes, None if self.box_set is None else self.box_set[owners]
-        )
+        box_set = None if self.box_set is None else self.box_set[owners]
+        return Maps(ids, self.of_steps.values, self.boxes, box_set, fit=self.fit)
 
 
 class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -5,9 +5,12 @@ import numpy as np
 from air_eval.attention.centre import Centre
 from air_eval.attention.covered import Covered
 from air_eval.attention.field import Field
+from air_eval.attention.fits import Cropped, Padded
 from air_eval.attention.grids import Grids
 from air_eval.attention.maps import Maps
 from air_eval.attention.painted import Painted
+
+_GRIDS = {"stretch": Grids, "pad": Padded, "crop": Cropped}
 
 
 def lay_over(maps: Maps, rows: np.ndarray, sizes: np.ndarray) -> Field:
@@ -16,7 +19,7 @@ def lay_over(maps: Maps, rows: np.ndarray, sizes: np.ndarray) -> Field:
         return Centre(maps.centre_sigma, sizes)
     values = maps.values.take(rows, axis=0)
     if maps.boxes is None or maps.box_set is None:
-        return Grids(values, sizes)
+        return _GRIDS[maps.fit](values, sizes)
     if maps.is_union:
         return Covered(maps.boxes[maps.box_set[rows]], sizes)
     return Painted(values, maps.boxes, maps.box_set[rows], sizes)

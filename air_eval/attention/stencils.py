@@ -48,10 +48,12 @@ class Stencils:
         return reduce_rows(np.add, terms, counts, 0)
 
 
-def stencils_of(masks: Masks, numbers: np.ndarray, sizes: np.ndarray, height: int, width: int) -> Stencils:
-    """For some masks, on images of `sizes` over which a grid of height × width cells is stretched."""
-    x_starts, columns, fractions, _ = _tables(width, sizes[:, 0])
-    y_starts, rows, _, partial = _tables(height, sizes[:, 1])
+def stencils_of(
+    masks: Masks, numbers: np.ndarray, sizes: np.ndarray, canvases: np.ndarray, height: int, width: int
+) -> Stencils:
+    """For some masks, on images of `sizes` in the middle of `canvases`, which height × width cells span."""
+    x_starts, columns, fractions, _ = _tables(width, sizes[:, 0], canvases[:, 0])
+    y_starts, rows, _, partial = _tables(height, sizes[:, 1], canvases[:, 1])
     rows *= width
 
     def entries(some: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -80,17 +82,24 @@ def stencils_of(masks: Masks, numbers: np.ndarray, sizes: np.ndarray, height: in
     return Stencils(offsets_of(np.bincount(owners)), cells.take(order), weights.take(order, axis=1))
 
 
-def _tables(cells: int, pixels: np.ndarray) -> tuple[np.ndarray, ...]:
+def distinct_sides(pixels: np.ndarray, canvases: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    """The distinct pairs of an image's side and its canvas's, and which of them each item has."""
+    pairs, pair_of = np.unique(canvases.astype(np.int64) << 24 | pixels, return_inverse=True)
+    return (pairs & (1 << 24) - 1, pairs >> 24), pair_of
+
+
+def _tables(cells: int, pixels: np.ndarray, canvases: np.ndarray) -> tuple[np.ndarray, ...]:
     """The tables of several lengths, joined, behind the place at which each one's own starts."""
-    lengths, length_of = np.unique(pixels, return_inverse=True)
-    tables = zip(*(_table(cells, length) for length in lengths.tolist()))
+    (lengths, canvases), length_of = distinct_sides(pixels, canvases)
+    tables = zip(*(_table(cells, *sides) for sides in zip(lengths.tolist(), canvases.tolist())))
     return offsets_of(lengths + 1)[length_of], *map(np.concatenate, tables)
 
 
 @lru_cache(maxsize=1024)
-def _table(cells: int, pixels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _table(cells: int, pixels: int, canvas: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each pixel, and one past the last: its cell k, the weight that it gives to k + 1, and a + ib."""
-    places = np.clip((np.arange(pixels + 1) + 0.5) * cells / pixels - 0.5, 0, cells - 1)
+    centres = np.arange(pixels + 1) + (canvas - pixels) // 2 + 0.5
+    places = np.clip(centres * cells / canvas - 0.5, 0, cells - 1)
     cell = places.astype(np.int64)
     fractions = places - cell
     passed = np.cumsum(fractions) - fractions

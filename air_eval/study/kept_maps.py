@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from air_eval.attention.maps import Maps
+from air_eval.attention.maps import Fit, Maps
 from air_eval.formats.arrays.zips import map_file
 
 
@@ -40,18 +40,19 @@ class KeptBlock(msgspec.Struct):
     step: int | None
     centre_sigma: float | None
     is_union: bool = False
+    fit: Fit = "stretch"
 
     @classmethod
     def of(cls, maps: Maps, questions: np.ndarray) -> "KeptBlock":
         boxes, box_set = (None if a is None else PackedArray.of(a) for a in (maps.boxes, maps.box_set))
         packed = PackedArray.of(questions.astype(np.int32)), PackedArray.of(maps.values)
-        return cls(*packed, boxes, box_set, maps.frame, maps.step, maps.centre_sigma, maps.is_union)
+        return cls(*packed, boxes, box_set, maps.frame, maps.step, maps.centre_sigma, maps.is_union, maps.fit)
 
     def unpack(self, ids: list[str]) -> Maps:
         boxes, box_set = (None if a is None else a.unpack() for a in (self.boxes, self.box_set))
         own_ids = [ids[question] for question in self.questions.unpack().tolist()]
         geometry = boxes, box_set, self.frame, self.step, self.centre_sigma
-        return Maps(own_ids, self.values.unpack(), *geometry, is_union=self.is_union)
+        return Maps(own_ids, self.values.unpack(), *geometry, is_union=self.is_union, fit=self.fit)
 
 
 def append_block(file: IO[bytes], block: KeptBlock) -> None:

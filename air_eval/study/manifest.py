@@ -2,11 +2,12 @@
 
 import msgspec
 
-from air_eval.attention.maps import SourceInfo
+from air_eval.attention.maps import Fit, SourceInfo
 from air_eval.grading.performance import PerformanceKind
 from air_eval.steps.question import Conventions
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+"""The latest. A study is stored as the earliest that can hold it."""
 MANIFEST = "study.json"
 
 
@@ -69,6 +70,8 @@ class SourceRecord(msgspec.Struct):
     """For each of a user's own metrics, its value on fixed maps, which tells one definition from another."""
     stamp: str = ""
     """Tells this scoring from any other. Version 0.1.0 left it empty."""
+    fit: Fit = "stretch"
+    """How the photos were brought to the shape of its grids."""
 
     @property
     def made_from(self) -> str | None:
@@ -101,6 +104,11 @@ class Manifest(msgspec.Struct):
     """The files made from the scores, by folder. No other file there is ever replaced or removed."""
     stamp: str = ""
     """Changes with whatever else a report shows of the decomposition, such as the questions' types."""
+
+    @property
+    def needed_version(self) -> int:
+        """A reader of format 2 would take padded or cropped grids for stretched ones."""
+        return 2 if all(record.fit == "stretch" for record in self.sources.values()) else 3
 
     @property
     def files(self) -> list[str]:

@@ -78,6 +78,7 @@ def commit(
         if after.published and (changed_sources(before, after) or before.stamp != after.stamp):
             after.published = {}
             notes.append("Removed the study's correlations, report and figures, which held earlier results.")
+    after = msgspec.structs.replace(after, format_version=after.needed_version)
     change.commit(MANIFEST, after, {*before.files, *outdated_files} - set(after.files) if before else ())
     for note in notes:
         log.warning(note)

@@ -10,6 +10,7 @@ import numpy as np
 
 from air_eval.analysis.shuffling import partners_elsewhere
 from air_eval.attention.field import areas
+from air_eval.attention.fits import padding_cells
 from air_eval.attention.maps import Maps, SourceInfo, StepMaps
 from air_eval.errors import AirError, MapDoubt, doubt, gathering_doubts
 from air_eval.ragged import offsets_of, owners_of, ranges, reduce_rows
@@ -73,9 +74,10 @@ def score_baseline(
         shards = _shards(blocks)
     basis = source if boxes is None else box_file(boxes)
     origin = f"the {baseline} baseline" + (f" of {basis}" if basis else "")
-    simulated = baseline == "shuffled" and study.sources[settings["source"]].info.simulated
+    moved = study.sources[settings["source"]] if baseline == "shuffled" else None
+    simulated, fit = (moved.info.simulated, moved.fit) if moved else (False, "stretch")
     info = SourceInfo("baseline", simulated=simulated, supervised=baseline == "oracle", settings=settings)
-    made = with_doubts(Source(name or baseline, origin, shards, info), doubts)
+    made = with_doubts(Source(name or baseline, origin, shards, info, fit=fit), doubts)
     return add_sources(study, [made], metrics=metrics, replace=replace, seen=seen)
 
 
@@ -168,7 +170,7 @@ def _shuffled(study: Study, source: str, rng: np.random.Generator) -> Iterator[M
     """Each question keeps its boxes, and takes the map of a question on another image.
 
     Maps move among those of one shape, with equally many real boxes. A question that finds no
-    other image among those is left out.
+    other image among those is left out. Grids of padded photos move among those with about as much padding.
     """
     alike, step_maps = defaultdict(list), _step_maps_by_shape(study, source)
     for maps in study.maps(source):
@@ -182,7 +184,8 @@ def _shuffled(study: Study, source: str, rng: np.random.Generator) -> Iterator[M
         values = np.concatenate([maps.values for maps in blocks])
         questions = study.codes(i for maps in blocks for i in maps.question_ids)
         images = study.catalog.images[questions]
-        donors = partners_elsewhere(images, rng)
+        padding = padding_cells(study.catalog.sizes[questions], shape) if blocks[0].fit == "pad" else None
+        donors = partners_elsewhere(images, rng, padding)
         starts = offsets_of(np.array([len(maps.values) for maps in blocks]))
         for maps, start in zip(blocks, starts.tolist()):
             own = slice(start, start + len(maps.values))

@@ -123,7 +123,7 @@ def _whole_maps(study: Study, name: str, ids: list[str]) -> Iterator[tuple[str, 
 
 def _picture(maps: Maps, index: int, scene_size: np.ndarray) -> np.ndarray:
     values = maps.values[index]
-    if values.shape == (SIZE, SIZE) and maps.centre_sigma is None:
+    if values.shape == (SIZE, SIZE) and maps.centre_sigma is None and maps.fit == "stretch":
         return values.astype(float)
     picture = render(maps, index, (scene_size[0], scene_size[1]), (SIZE, SIZE)).astype(float, copy=False)
     # Rounding must not make a map signed.

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from air_eval.analysis.metrics import STEP_METRICS
-from air_eval.attention.maps import WHOLE
+from air_eval.attention.maps import WHOLE, Fit
 from air_eval.columns import as_table, labels, texts, to_arrow
 from air_eval.errors import AirError
 from air_eval.grading.performance import Answers
@@ -54,10 +54,12 @@ def counted_once(left_out: Mapping[str, int], without_map: int) -> dict[str, int
     return dict(+Counter({NO_MAP: without_map - explained} | others))
 
 
-def _describe(shapes: set[tuple[int, ...]]) -> str:
+def _describe(shapes: set[tuple[int, ...]], fit: Fit) -> str:
     low, high = ("×".join(map(str, shape)) for shape in (min(shapes, key=prod), max(shapes, key=prod)))
     sides = high if len(shapes) == 1 else f"{low} to {high}"
-    return f"weights on {sides} boxes" if len(max(shapes, key=prod)) == 1 else f"{sides} grids"
+    if len(max(shapes, key=prod)) == 1:
+        return f"weights on {sides} boxes"
+    return f"{sides} grids" + {"stretch": "", "pad": " of padded photos", "crop": " of cropped photos"}[fit]
 
 
 class Tally:
@@ -223,6 +225,7 @@ class SourceWriter(ExitStack):
         performance, correct = (
             self._write_answers(source.answers, left_out) if source.answers else [np.empty(0)] * 2
         )
+        fit = source.fit or "stretch"
         return SourceRecord(
             name=source.name,
             origin=source.origin,
@@ -234,7 +237,7 @@ class SourceWriter(ExitStack):
             mean_performance=float(np.mean(performance)) if len(performance) else None,
             graded=len(correct),
             accuracy=float(np.mean(correct)) if len(correct) else None,
-            read_as="" if source.info.kind == "baseline" else _describe(self._shapes),
+            read_as="" if source.info.kind == "baseline" else _describe(self._shapes, fit),
             metrics=(*self._metrics[1:], *of_steps),
             frames=max(self._frames, default=-1) + 1,
             step_maps=int(tally.has_step_map.sum()),
@@ -242,6 +245,7 @@ class SourceWriter(ExitStack):
             maps_kept=int(self._has_kept_map.sum()),
             files=(*self._writers, *self._kept),
             stamp=uuid.uuid4().hex,
+            fit=fit,
         )
 
     def _write_answers(self, answers: Answers, left_out: Counter[str]) -> list[np.ndarray]:
