@@ -132,7 +132,9 @@ class Results:
 
     def frame_label(self, frame: int) -> str:
         labels = self.info.frame_labels
-        return labels[frame] if frame < len(labels) else f"{self.info.frame_kind} {frame + 1}"
+        kind = self.info.frame_kind
+        # Layers count from 0, as in a model's own code.
+        return labels[frame] if frame < len(labels) else f"{kind} {frame + (kind != 'layer')}"
 
 
 def spread(values: object, positions: object, length: int) -> np.ndarray:

@@ -77,7 +77,7 @@ def _refuse_log_probabilities(maps: Maps) -> None:
         if np.allclose(totals, 1, atol=0.02):
             raise AirError(
                 f"the maps are logarithms of attention: exp() of that of {maps.question_ids[0]!r} sums to 1. "
-                "Take exp() of each, and score those."
+                "Give `log_density=True`, or take exp() of each."
             )
 
 

@@ -60,12 +60,19 @@ class Maps:
     of_steps: StepMaps | None = None
     """The maps that single steps have beside the whole ones. They lie on the same boxes."""
     fit: Fit = "stretch"
+    of_heads: np.ndarray | None = None
+    """(n, layers, heads, …) maps whose mean the whole ones are. They are scored, and not kept."""
+    not_finite: tuple[str, ...] = ()
+    """Questions that the reader took out of the block, as their maps hold NaN. It may now be empty."""
 
     def take(self, rows: np.ndarray) -> "Maps":
         """Some of the maps, with only the sets of boxes that they use."""
         ids = [self.question_ids[row] for row in rows.tolist()]
         of_steps = self.of_steps and self.of_steps.of_rows(rows, len(self.values))
-        taken = replace(self, question_ids=ids, values=self.values[rows], codes=None, of_steps=of_steps)
+        of_heads = None if self.of_heads is None else self.of_heads[rows]
+        taken = replace(
+            self, question_ids=ids, values=self.values[rows], codes=None, of_steps=of_steps, of_heads=of_heads
+        )
         if self.boxes is None or self.box_set is None:
             return taken
         used, box_set = np.unique(self.box_set[rows], return_inverse=True)
@@ -87,7 +94,7 @@ class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     frame_kind: str = "glimpse"
     """What a frame is: `time`, `glimpse`, `step`, `iteration` or `layer`."""
     frame_labels: tuple[str, ...] = ()
-    """Such as `0–1 s`. Left empty, frames are numbered from 1."""
+    """Such as `0–1 s`. Left empty, frames are numbered from 1, and layers from 0."""
     simulated: bool = False
     supervised: bool = False
     """The maps were chosen or weighted by looking at regions."""

@@ -18,6 +18,7 @@ from air_eval.sources.source import Shard
 from air_eval.steps.ids import UNKNOWN, Catalog
 from air_eval.steps.plan import Plan
 from air_eval.study.kept_maps import KeptBlock, PackedArray
+from air_eval.workflow.head_scores import score_heads
 
 
 class ScoredSteps(msgspec.Struct):
@@ -44,6 +45,9 @@ class ScoredBlock(msgspec.Struct):
     is_signed: PackedArray
     kept: KeptBlock | None
     of_steps: ScoredSteps | None = None
+    of_heads: PackedArray | None = None
+    """(steps, layers, heads) AiR-E."""
+    not_finite: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,7 @@ class Scorer:
                     empty_is_flat=self.empty_is_flat,
                 )
                 of_steps = self._of_steps(maps, questions, keep_maps) if maps.of_steps else None
+                of_heads = None if maps.of_heads is None else self._of_heads(maps, questions)
             # The proposals baseline needs every question's boxes.
             is_kept = keep_maps or (maps.boxes is not None and maps.frame == WHOLE)
             blocks.append(
@@ -105,9 +110,15 @@ class Scorer:
                     is_signed=PackedArray.of(scores.is_signed),
                     kept=KeptBlock.of(maps, questions) if is_kept and len(known) else None,
                     of_steps=of_steps,
+                    of_heads=of_heads,
+                    not_finite=maps.not_finite,
                 )
             )
         return msgspec.msgpack.encode(blocks)
+
+    def _of_heads(self, maps: Maps, questions: np.ndarray) -> PackedArray:
+        parts = self.plan, self.catalog.sizes, self.metrics
+        return PackedArray.of(score_heads(maps, questions, *parts, empty_is_flat=self.empty_is_flat))
 
     def _of_steps(self, maps: Maps, questions: np.ndarray, keep_maps: bool) -> ScoredSteps:
         scores = score_step_maps(maps, questions, self.plan, self.catalog.sizes, self.metrics)

@@ -39,11 +39,12 @@ from air_eval.study.source_files import (
 from air_eval.workflow.shards import ScoredBlock, ScoredSteps
 
 NO_MAP = "questions of the study with no map"
+NOT_FINITE = "questions whose map holds NaN or infinity"
 _ONLY_FRAMES = "questions with frames but no whole map"
 _REPEATING = ("step", "frame", "operation", "prediction", "subject", "word_text", "object")
 _WHY_NO_MAP = (
     *("questions without both kinds of answer", "questions with no fixation"),
-    *("questions whose image has no boxes", _ONLY_FRAMES),
+    *("questions whose image has no boxes", _ONLY_FRAMES, NOT_FINITE),
 )
 
 
@@ -191,6 +192,10 @@ class SourceWriter(ExitStack):
         columns = self._step_columns(questions) | frame | self._metric_columns(values)
         self._write(table_file(self._source.name, key), columns)
 
+    def write_table(self, key: str, table: pa.Table) -> None:
+        """Append to one of the tables that are kept with the source."""
+        self._write(table_file(self._source.name, key), dict(zip(table.column_names, table.columns)))
+
     def _keep(self, name: str, block: KeptBlock) -> None:
         if name not in self._kept:
             self._kept[name] = self.enter_context(self._path_of(name).open("wb"))
@@ -214,7 +219,7 @@ class SourceWriter(ExitStack):
         )
         self._write(scores_file(source.name), scores)
         for key, table in chain(source.extras.items(), source.streamed):
-            self._write(table_file(source.name, key), dict(zip(table.column_names, table.columns)))
+            self.write_table(key, table)
 
         left_out = left_out + Counter(source.left_out)
         left_out.update(tally.steps_left_out(left_out[OTHER_STEPS]))
