@@ -24,7 +24,10 @@ from air_eval.vlm.shared_prefix import Continuation, Prefix, running
 from air_eval.vlm.trace import Trace
 
 # Those whose every layer is plain causal softmax attention, as `shared_prefix` computes it.
-LANGUAGE_MODELS = ("llama", "mistral", "qwen2", "qwen3", "qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text")
+LANGUAGE_MODELS = (
+    *("llama", "mistral", "ministral3", "qwen2", "qwen3", "qwen3_moe"),
+    *("qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text", "qwen3_vl_moe_text"),
+)
 
 
 class ImagePrompt(NamedTuple):

@@ -1,5 +1,6 @@
 """Families of pretrained models, by the transformers class that a model's configuration names."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -8,7 +9,9 @@ from air_eval.registry import Registry
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.blip import Blip
 from air_eval.vlm.idefics import Idefics
-from air_eval.vlm.llava import Llava, LlavaNext
+from air_eval.vlm.internvl import InternVL
+from air_eval.vlm.llava import Llava, LlavaNext, LlavaOnevision
+from air_eval.vlm.pixtral import Pixtral
 from air_eval.vlm.qwen import Qwen2, Qwen3, Qwen25
 
 Family = TypeVar("Family", bound=type[Adapter])
@@ -17,11 +20,23 @@ FAMILIES: Registry[type[Adapter]] = Registry("family of pretrained models", "air
 FAMILIES.add_built_in("BlipForQuestionAnswering", Blip)
 FAMILIES.add_built_in("Idefics3ForConditionalGeneration", Idefics)
 FAMILIES.add_built_in("SmolVLMForConditionalGeneration", Idefics)
+FAMILIES.add_built_in("InternVLForConditionalGeneration", InternVL)
 FAMILIES.add_built_in("LlavaForConditionalGeneration", Llava)
 FAMILIES.add_built_in("LlavaNextForConditionalGeneration", LlavaNext)
+FAMILIES.add_built_in("LlavaOnevisionForConditionalGeneration", LlavaOnevision)
+FAMILIES.add_built_in("Mistral3ForConditionalGeneration", Pixtral)
 FAMILIES.add_built_in("Qwen2VLForConditionalGeneration", Qwen2)
 FAMILIES.add_built_in("Qwen2_5_VLForConditionalGeneration", Qwen25)
 FAMILIES.add_built_in("Qwen3VLForConditionalGeneration", Qwen3)
+FAMILIES.add_built_in("Qwen3VLMoeForConditionalGeneration", Qwen3)
+
+_CONVERTED = {
+    "InternVLChatModel": "OpenGVLab/InternVL3-8B-hf",
+    "LlavaLlamaForCausalLM": "llava-hf/llava-1.5-7b-hf",
+    "LlavaMistralForCausalLM": "llava-hf/llava-v1.6-mistral-7b-hf",
+    "LlavaQwenForCausalLM": "llava-hf/llava-onevision-qwen2-7b-ov-hf",
+}
+"""Classes that exist only in their authors' code, each with one of its models in transformers' form."""
 
 
 def register_family(architecture: str) -> Callable[[Family], Family]:
@@ -43,11 +58,22 @@ def register_family(architecture: str) -> Callable[[Family], Family]:
     return register
 
 
-def find_family(model: str, architectures: Sequence[str]) -> type[Adapter]:
-    """The family of the first of `architectures` that has one. `model` names the model in the error."""
+def find_family(model: str, architectures: Sequence[str], tower: str | None = None) -> type[Adapter]:
+    """The family of the first of `architectures` that has one. `model` names the model in the error.
+
+    `tower` is the `model_type` of the vision tower, by which alone Pixtral differs from LLaVA.
+    """
     for architecture in architectures:
         if architecture in FAMILIES:
-            return FAMILIES[architecture]
+            family = FAMILIES[architecture]
+            return Pixtral if family is Llava and tower == "pixtral" else family
+    if converted := _CONVERTED.get(architectures[0]):
+        if re.fullmatch(r"OpenGVLab/InternVL3-\d+B", model):
+            converted = f"{model}-hf"
+        raise AirError(
+            f"{model} is a {architectures[0]}, which needs its authors' code, and that is never run.\n"
+            f"Use its -hf form, such as {converted}."
+        )
     raise AirError(
         f"{model} is a {architectures[0]}, which is not supported; a model's own code is never run.\n"
         f"Supported are: {', '.join(FAMILIES)}."

@@ -69,6 +69,16 @@ def token_grid(rows: int, columns: int, first: int = 0) -> np.ndarray:
     return first + np.arange(rows * columns).reshape(rows, columns)
 
 
+def tiles_then_thumbnail(rows: int, columns: int, side: int) -> Layout:
+    """Tiles of the stretched photo in reading order, if any, and then all of it. Each has side² tokens."""
+    tiles = rows * columns
+    views = [View(token_grid(side, side, first=tiles * side**2))]
+    if tiles:
+        by_tile = np.arange(tiles * side**2).reshape(rows, columns, side, side)
+        views.append(View(by_tile.swapaxes(1, 2).reshape(rows * side, columns * side)))
+    return Layout(tuple(views), (tiles + 1) * side**2)
+
+
 def centred(inner: tuple[int, int], outer: tuple[int, int]) -> Box:
     """The box of an `inner` width and height at the centre of `outer`, on whole pixels."""
     left, top = (outer[0] - inner[0]) // 2, (outer[1] - inner[1]) // 2

@@ -4,10 +4,8 @@ import math
 import re
 from typing import Any
 
-import numpy as np
-
 from air_eval.vlm.decoder import Decoder
-from air_eval.vlm.geometry import Layout, View, token_grid
+from air_eval.vlm.geometry import Layout, tiles_then_thumbnail
 
 
 class Idefics(Decoder):
@@ -20,9 +18,5 @@ class Idefics(Decoder):
     def _layout(self, size: tuple[int, int], inputs: Any) -> Layout:
         side = math.isqrt(self.processor.image_seq_len)
         tiles = re.findall(r"<row_(\d+)_col_(\d+)>", self.tokenizer.decode(inputs["input_ids"][0]))
-        views = [View(token_grid(side, side, first=len(tiles) * side**2))]
-        if tiles:
-            tile_numbers = token_grid(*map(int, tiles[-1]))
-            mosaic = [[token_grid(side, side, first=tile * side**2) for tile in row] for row in tile_numbers]
-            views.append(View(np.block(mosaic)))
-        return Layout(tuple(views), (len(tiles) + 1) * side**2)
+        rows, columns = map(int, tiles[-1]) if tiles else (0, 0)
+        return tiles_then_thumbnail(rows, columns, side)

@@ -1,6 +1,7 @@
 """Finding the adapter for a hub name, a folder, or a model in memory."""
 
 import os
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -43,7 +44,7 @@ def load_pretrained(
         if not config:
             raise FileNotFoundError("it has no config.json")
         architecture = (config.get("architectures") or ["model of no stated architecture"])[0]
-        family = find_family(name, [architecture])
+        family = find_family(name, [architecture], config.get("vision_config", {}).get("model_type"))
         if not hasattr(transformers, architecture):
             raise AirError(
                 f"{name}: transformers has no class {architecture}. Upgrade it, or load the model in Python "
@@ -73,7 +74,8 @@ def adapt(
     model: Any, processor: Any, *, resolution: int | None = None, instruction: str | None = None
 ) -> Adapter:
     """Wrap a transformers model that is already in memory. It is put in evaluation mode."""
-    family = find_family("The model", [base.__name__ for base in type(model).__mro__])
+    tower = getattr(getattr(getattr(model, "config", None), "vision_config", None), "model_type", None)
+    family = find_family("The model", [base.__name__ for base in type(model).__mro__], tower)
     return family(model, processor, resolution=resolution, instruction=instruction)
 
 
@@ -89,8 +91,6 @@ def as_adapter(model: Adapter | PathLike, **options: Any) -> Adapter:
 
 def images_only(processor_class: str) -> Any:
     """A processor class without its video half, which cannot be loaded without torchvision."""
-    import transformers
-
-    base = getattr(transformers, processor_class)
+    base = resolve_name(processor_class if ":" in processor_class else f"transformers:{processor_class}")
     parts = [part for part in base.get_attributes() if part != "video_processor"]
-    return type(processor_class, (base,), {"get_attributes": classmethod(lambda _: parts)})
+    return type(base.__name__, (base,), {"get_attributes": classmethod(lambda _: parts)})

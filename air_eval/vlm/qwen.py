@@ -1,4 +1,4 @@
-"""Qwen2-VL, Qwen2.5-VL and Qwen3-VL: the photo keeps its shape, and neighbouring patches merge."""
+"""Qwen2-VL, Qwen2.5-VL, Qwen3-VL and its MoE: the photo keeps its shape, and neighbouring patches merge."""
 
 from typing import Any
 

@@ -11,7 +11,7 @@ from air_eval.vlm.geometry import Layout, View, token_grid
 from air_eval.vlm.loading import adapt
 from tests.pretrained import tiny
 
-MIXING = ("self_attn.projection", "self_attn.out_proj", "attn.proj")
+MIXING = ("self_attn.projection", "self_attn.out_proj", "attn.proj", "projection_layer", "attention.o_proj")
 
 
 def with_local_vision(name):
