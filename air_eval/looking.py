@@ -163,10 +163,11 @@ def look(
     if is_name := isinstance(model, str | os.PathLike):
         log.info("Loading %s …", model)
     from air_eval.vlm.loading import as_adapter
-    from air_eval.vlm.methods import DEFAULT_METHOD, find_method
+    from air_eval.vlm.methods import DEFAULT_METHOD, METHODS, find_method
     from air_eval.vlm.watch import watch
 
-    find_method(method := method or DEFAULT_METHOD)
+    method = method or DEFAULT_METHOD
+    find_method(method, for_replies=method not in METHODS)  # The kind of model is not known yet.
     if is_name and resolution is None and str(model).startswith("HuggingFaceTB/SmolVLM"):
         resolution = SMOLVLM_RESOLUTION
     adapter = as_adapter(

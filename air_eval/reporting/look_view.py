@@ -66,9 +66,12 @@ class LookView:
     @property
     def caveat(self) -> str:
         rows, columns = self.whole.shape
+        shows = "where attention went"
+        if self.settings["method"] == "lens":
+            shows += ", weighted in the reply by how much each place resembles the word"
         caveat = (
             f"A map has only {columns}×{rows} cells, and runs from its own lowest value (dark) "
-            "to its own highest (bright). It shows where attention went, not why the model said what it did."
+            f"to its own highest (bright). It shows {shows}, not why the model said what it did."
         )
         if self.reply_has_own_maps:
             return caveat

@@ -96,6 +96,11 @@ def test_boxes_are_on_the_photo_as_a_viewer_shows_it_at_its_full_size(model, tmp
     assert scaled.view.maps[0].scores == pytest.approx(dense_scores(stretch(scaled.whole, 100, 60)), abs=1e-5)
 
 
+def test_the_lens_is_offered_and_said(model):
+    result = air_eval.look(PIXELS, QUESTION, model=model, method="lens", max_tokens=3)
+    assert "method lens" in result.view.signature and "resembles" in result.view.caveat
+
+
 def test_without_a_question_it_describes(model, monkeypatch):
     monkeypatch.setattr(looking, "DESCRIPTION_TOKENS", 4)
     result = air_eval.look(PIXELS, " ", model=model, boxes=BOXES[0])
