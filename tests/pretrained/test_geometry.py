@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import transformers as hf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
@@ -14,13 +15,13 @@ from tests.pretrained import tiny
 MIXING = ("self_attn.projection", "self_attn.out_proj", "attn.proj", "projection_layer", "attention.o_proj")
 
 
-def with_local_vision(name):
+def with_local_vision(name, **options):
     """An adapter in whose vision tower no patch hears of another, so that a mark changes only its tokens."""
     model, processor = tiny.build(name)
     for path, module in model.named_modules():
         if path.endswith(MIXING) and ("vision" in path or "visual" in path):
             torch.nn.init.zeros_(module.weight)
-    return adapt(model, processor)
+    return adapt(model, processor, **options)
 
 
 def image_tokens(adapter, photo):
@@ -57,7 +58,71 @@ def overlap(view, mark):
 @pytest.mark.parametrize("size", [(400, 250), (230, 410)], ids=["wide", "tall"])
 @pytest.mark.parametrize("name", tiny.BUILDERS)
 def test_a_marked_patch_comes_back_where_it_was(name, size):
-    adapter = with_local_vision(name)
+    assert_marks_come_back(with_local_vision(name), size)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "resolution", "grids"),
+    [
+        pytest.param("internvl3", (60, 60), None, [(3, 3)], id="one tile and no thumbnail"),
+        pytest.param("internvl3", (200, 200), None, [(3, 3), (6, 6)], id="the same shape on more tiles"),
+        pytest.param("internvl3", (900, 100), None, [(3, 3), (3, 18)], id="a strip of tiles"),
+        pytest.param("internvl3", (400, 250), 70, [(3, 3), (3, 6)], id="at most two tiles"),
+        pytest.param("internvl3", (400, 250), 20, [(3, 3)], id="less than a tile"),
+        pytest.param("llava-onevision", (50, 50), None, [(7, 7), (7, 7)], id="one tile and a thumbnail"),
+        pytest.param("llava-onevision", (100, 58), None, [(7, 7), (8, 14)], id="just short of interpolation"),
+        pytest.param("llava-onevision", (100, 65), None, [(7, 7), (8, 11)], id="just interpolated"),
+        pytest.param("llava-onevision", (101, 333), None, [(7, 7), (17, 5)], id="padded and interpolated"),
+        pytest.param("llava-onevision", (400, 200), 100, [(7, 7), (7, 14)], id="scaled to two tiles"),
+        pytest.param("llava-next", (400, 200), 48, [(6, 6), (6, 12)], id="scaled and enlarged again"),
+        pytest.param("pixtral", (65, 57), None, [(8, 9)], id="a pixel over whole patches"),
+        pytest.param("pixtral", (900, 80), None, [(1, 10)], id="one row and no break"),
+        pytest.param("mistral3", (68, 60), None, [(8, 9)], id="odd numbers of patches"),
+        pytest.param("mistral3", (230, 410), 48, [(6, 4)], id="a shorter longest side"),
+    ],
+)
+def test_the_awkward_sizes_of_each_tiling(name, size, resolution, grids):
+    # Enlarging a photo and interpolating tokens both reach further than shrinking a photo does.
+    layout = assert_marks_come_back(with_local_vision(name, resolution=resolution), size, smear=0.75)
+    assert [view.tokens.shape for view in layout.views] == grids
+
+
+@pytest.mark.parametrize("name", ["internvl3", "llava-next", "llava-onevision", "mistral3"])
+def test_a_photo_of_any_shape_has_a_place_for_each_token(name):
+    adapter, rng = adapt(*tiny.build(name)), np.random.default_rng(0)
+    for size in [(500, 8), (8, 500), *np.geomspace(8, 500, 200).astype(int)[rng.integers(0, 200, (12, 2))]]:
+        layout = adapter.encode(Image.new("RGB", tuple(size))).layout
+        placed = np.concatenate([view.tokens.ravel() for view in layout.views])
+        assert len(set(placed)) == len(placed)
+        assert 0 < layout.to_photo(np.ones(layout.n_tokens)).sum() <= len(placed) + 1e-3
+
+
+@pytest.mark.parametrize("size", [(640, 427), (1250, 1500)], ids=["as tiled", "interpolated"])
+def test_onevisions_tokens_lie_within_half_a_cell_at_its_published_sizes(size):
+    model, processor = tiny.build("llava-onevision")
+    processor.image_processor = images = hf.LlavaOnevisionImageProcessorPil(do_normalize=False)
+    config = model.config
+    config.image_grid_pinpoints, config.vision_aspect_ratio = images.image_grid_pinpoints, "anyres_max_9"
+    config.vision_config.image_size, config.vision_config.patch_size = 384, 14
+    # Red says how far right a pixel is, green how far down, and blue that it is no padding.
+    x, y = np.meshgrid(*((np.arange(side) + 0.5) / side for side in size))
+    photo = Image.fromarray(np.rint(np.dstack([x, y, x**0]) * 255).astype(np.uint8))
+    inputs = images(photo, return_tensors="pt")
+    patches = torch.nn.functional.avg_pool2d(inputs["pixel_values"][0], 14).flatten(2).mT
+    (tokens,), _ = model.model.pack_image_features([patches], inputs["image_sizes"], torch.zeros(3))
+    layout = adapt(model, processor)._layout(size, inputs)
+    assert layout.n_tokens == len(tokens)
+    for view in layout.views:
+        seen = tokens.numpy()[view.tokens]
+        cell = np.subtract(view.box[2:], view.box[:2]) / view.tokens.shape[::-1]
+        centres = view.box[:2] + (np.dstack(np.indices(view.tokens.shape)[::-1]) + 0.5) * cell
+        errors = ((seen[..., :2] - centres) / cell)[seen[..., 2] > 0.999]
+        assert len(errors) > 0.9 * view.tokens.size
+        assert np.abs(errors).max() < 0.5
+        assert np.abs(errors.mean(axis=0)).max() < 0.03
+
+
+def assert_marks_come_back(adapter, size, smear=0.35):
     for x, y in [(0.27, 0.64), (0.66, 0.28), (0.45, 0.52)]:
         mark = (x, y, x + 0.08, y + 0.08)
         layout, change = trace(adapter, size, mark)
@@ -66,13 +131,14 @@ def test_a_marked_patch_comes_back_where_it_was(name, size):
         for view in layout.views:
             cells = overlap(view, mark)
             assert change[view.tokens][cells > 0.05].all()
-            assert not change[view.tokens][cells < -0.35].any()  # resizing smears the mark a little
+            assert not change[view.tokens][cells < -smear].any()  # resizing smears the mark a little
         grid = layout.to_photo(change)
         row, column = np.unravel_index(grid.argmax(), grid.shape)
         finest = layout.views[-1]
         cell = (np.subtract(finest.box[2:], finest.box[:2])) / finest.tokens.shape[::-1]
         peak = np.array([column + 0.5, row + 0.5]) / grid.shape[::-1]
         assert (np.abs(peak - (x + 0.04, y + 0.04)) <= 0.04 + cell * 0.6).all()
+    return layout
 
 
 @pytest.mark.parametrize("name", [name for name in tiny.BUILDERS if name != "llava-crop"])
