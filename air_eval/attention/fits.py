@@ -33,8 +33,7 @@ def padding_cells(sizes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 class Padded(Grids):
     """The map is what falls on the image. What falls on the padding is dropped."""
 
-    def __init__(self, values: np.ndarray, sizes: np.ndarray) -> None:
-        outer = canvases(sizes, values.shape[1:], np.maximum)
+    def __init__(self, values: np.ndarray, sizes: np.ndarray, outer: np.ndarray) -> None:
         super().__init__(_without_padding(values, sizes, outer), sizes, outer)
 
     def _box_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
@@ -74,9 +73,9 @@ def _without_padding(values: np.ndarray, sizes: np.ndarray, outer: np.ndarray) -
 class Cropped(Field):
     """The map is 0 on what was cut off, and those pixels count like any others."""
 
-    def __init__(self, values: np.ndarray, sizes: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, sizes: np.ndarray, inner: np.ndarray) -> None:
         self.sizes = sizes
-        self._seen = seen = Grids(values, canvases(sizes, values.shape[1:], np.minimum))
+        self._seen = seen = Grids(values, inner)
         self._corners = (sizes - seen.sizes) // 2
         self._share = share = seen.sizes.prod(axis=1) / sizes.prod(axis=1)
         self.is_empty, self.is_signed = seen.is_empty, seen.is_signed

@@ -5,12 +5,10 @@ import numpy as np
 from air_eval.attention.centre import Centre
 from air_eval.attention.covered import Covered
 from air_eval.attention.field import Field
-from air_eval.attention.fits import Cropped, Padded
+from air_eval.attention.fits import Cropped, Padded, canvases
 from air_eval.attention.grids import Grids
 from air_eval.attention.maps import Maps
 from air_eval.attention.painted import Painted
-
-_GRIDS = {"stretch": Grids, "pad": Padded, "crop": Cropped}
 
 
 def lay_over(maps: Maps, rows: np.ndarray, sizes: np.ndarray) -> Field:
@@ -18,8 +16,12 @@ def lay_over(maps: Maps, rows: np.ndarray, sizes: np.ndarray) -> Field:
     if maps.centre_sigma is not None:
         return Centre(maps.centre_sigma, sizes)
     values = maps.values.take(rows, axis=0)
+    if maps.fit == "pad":
+        return Padded(values, sizes, canvases(sizes, values.shape[1:], np.maximum))
+    if maps.fit == "crop":
+        return Cropped(values, sizes, canvases(sizes, values.shape[1:], np.minimum))
     if maps.boxes is None or maps.box_set is None:
-        return _GRIDS[maps.fit](values, sizes)
+        return Grids(values, sizes)
     if maps.is_union:
         return Covered(maps.boxes[maps.box_set[rows]], sizes)
     return Painted(values, maps.boxes, maps.box_set[rows], sizes)
