@@ -57,9 +57,9 @@ def tam_maps(adapter: Any, image: Any, picture: Image.Image, question: str, repl
     """(tokens, H, W) from 0 to 255. Where the photo is tiled, TAM is given the tiles as one grid."""
     asked = adapter._after_image(question)[0]
     embeddings = adapter.model.get_input_embeddings()(torch.tensor([asked + reply]))
-    text = Continuation(image.seen.prefix, torch.ones(embeddings.shape[:2], dtype=torch.bool))
+    text = Continuation(image.seen, torch.ones(embeddings.shape[:2], dtype=torch.bool))
     grid = image.layout.views[-1].tokens
-    states = [image.seen.image_states[grid.ravel()], adapter._run(image.seen, text, embeddings)[0]]
+    states = [image.seen.image_states[grid.ravel()], text.run(embeddings)[0]]
     logits = adapter.model.lm_head(torch.cat(states))[None]
     tokens = [adapter.model.config.image_token_id] * grid.size + asked + reply
     prompt = grid.size + len(asked)

@@ -16,13 +16,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from air_eval.errors import AirError
 from air_eval.grading.rules import EXACT, Right, Rule, accepted, compare_answers, normalise_answer
-from air_eval.reporting.escape import without_folders
 from air_eval.runtime.devices import computing
 from air_eval.runtime.precision import in_float32
 from air_eval.vlm.geometry import Layout
+from air_eval.vlm.methods import Method
 from air_eval.vlm.reading import Looks, Reading, every_head, finite_array
 from air_eval.vlm.recorder import Extra, Parts, Recorder
 from air_eval.vlm.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply, wordings
+from air_eval.vlm.weights import describe_weights, input_device
 
 GENERIC_PROMPT = "Write a general description of the image."
 LESS_MEMORY = '`precision="bfloat16"`, a smaller model or another `device=`'
@@ -59,22 +60,25 @@ class Adapter(ABC, Generic[Seen, Asked]):
         bfloat16_vision: bool = False,
     ) -> None:
         self.model, self.processor, self.tokenizer = model.eval(), processor, processor.tokenizer
-        self.device = model.device
+        self.device = input_device(model)
         self.resolution, self.bfloat16_vision = resolution, bfloat16_vision
         self.has_own_instruction = instruction is not None
         self.instruction = self.default_instruction if instruction is None else instruction
         self.image_options = {} if resolution is None else self._resolution_options(resolution)
 
     @property
+    def layers(self) -> tuple[int, ...]:
+        """The model's own numbers of the layers whose attention to the image is recorded."""
+        return tuple(range(self.model.config.text_config.num_hidden_layers))
+
+    def check_method(self, method: Method) -> None:
+        """Refuse a method that this model cannot give."""
+
+    @property
     def settings(self) -> dict[str, str]:
-        """All that decides the model's output. `weights` is a digest of a sample of every parameter."""
-        digest = hashlib.sha256()
-        for weight in self.model.parameters():
-            sample = weight.detach().flatten()[:: weight.numel() // 256 + 1]
-            digest.update(sample.float().cpu().numpy().tobytes())
+        """All that decides the model's output."""
         settings = {
-            "model": without_folders(self.model.name_or_path) or type(self.model).__name__,
-            "weights": digest.hexdigest()[:12],
+            **describe_weights(self.model),
             "configuration": self._configuration_digest(),
             "precision": "mixed" if self.bfloat16_vision else str(self.model.dtype).removeprefix("torch."),
             "resolution": str(self.resolution or "default"),
@@ -248,7 +252,8 @@ class Adapter(ABC, Generic[Seen, Asked]):
     ) -> tuple[Tensor, Tensor]:
         """Of saying each answer's tokens, and of stopping after them."""
         tokens, is_token = self._pad(answers)
-        predicted = self._logits(asked, rows, tokens, is_token).float().log_softmax(dim=-1)
+        predicted = self._logits(asked, rows, tokens, is_token).to(self.device, torch.float32)
+        predicted = predicted.log_softmax(dim=-1)
         said = predicted[:, :-1].gather(2, tokens[..., None])[..., 0].where(is_token, 0).sum(dim=1)
         after = predicted[torch.arange(len(rows)), is_token.sum(dim=1)]
         return said, after[:, self._stop_tokens].logsumexp(dim=1)
@@ -280,7 +285,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
     def _ask(
         self, seen: Seen, questions: Sequence[str], extras: Collection[Extra], parts: Sequence[Parts]
     ) -> tuple[Asked, Recorder, Tensor]:
-        """Run the questions. Also returns their embeddings, where the backward pass ends."""
+        """Run the questions. Also returns where the backward pass ends, such as their embeddings."""
 
     @abstractmethod
     def _answer(self, asked: Asked) -> list[list[int]]:

@@ -10,8 +10,16 @@ from torch import Tensor
 class Greedy:
     """The replies so far. One that stops leaves the batch; one that is cut off has `most + 1` tokens."""
 
-    def __init__(self, model: Any, prompts: Sequence[Sequence[int]], stop: Sequence[int], most: int) -> None:
-        self._prompts = [torch.tensor([prompt], device=model.device) for prompt in prompts]
+    def __init__(
+        self,
+        model: Any,
+        prompts: Sequence[Sequence[int]],
+        stop: Sequence[int],
+        most: int,
+        device: torch.device,
+    ) -> None:
+        self._prompts = [torch.tensor([prompt], device=device) for prompt in prompts]
+        self._device = device
         self._stop, self._most = stop, most
         first = _rules(model, self._prompts[0], most)
         self._rules = [first, *(_rules(model, prompt, most) for prompt in self._prompts[1:])] if first else []
@@ -22,7 +30,8 @@ class Greedy:
     def choose(self, logits: Tensor) -> list[int]:
         """Add a token to each reply from (batch, vocabulary). Returns the rows of the batch that go on."""
         if self._rules:
-            logits = torch.cat([self._ruled(reply, row) for reply, row in zip(self.going, logits.float())])
+            logits = logits.to(self._device, torch.float32)
+            logits = torch.cat([self._ruled(reply, row) for reply, row in zip(self.going, logits)])
         kept = []
         for row, (reply, token) in enumerate(zip(self.going, logits.argmax(dim=-1).tolist())):
             if token not in self._stop:
@@ -30,6 +39,10 @@ class Greedy:
                 kept += [row] * (len(self.replies[reply]) <= self._most)
         self.going = [self.going[row] for row in kept]
         return kept
+
+    def last_tokens(self) -> Tensor:
+        """(batch, 1): what was chosen for the replies that go on."""
+        return torch.tensor([self.replies[reply][-1:] for reply in self.going], device=self._device)
 
     def _ruled(self, reply: int, logits: Tensor) -> Tensor:
         prompt = self._prompts[reply]

@@ -16,7 +16,7 @@ def float32_projections(projections: Iterable[nn.Module]) -> Iterator[None]:
     """Have these projections compute and return float32."""
     with ExitStack() as hooks:
         for projection in projections:
-            # Hooks are set anew for each generated token, which would slow a small model by a tenth.
+            # Idle hooks would slow a small model's generation.
             if type(projection) is nn.Linear and projection.weight.dtype == torch.float32:
                 continue
             # A LoRA holds its linear layers inside. A quantised subclass has no plain weights.
@@ -30,5 +30,10 @@ def float32_projections(projections: Iterable[nn.Module]) -> Iterator[None]:
 def _unrounded(layer: nn.Linear, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
     if output.dtype == torch.float32:
         return output
+    if layer.weight.is_meta:  # Offloaded weights are gone again after their own forward pass.
+        from accelerate.utils import align_module_device
+
+        with align_module_device(layer):
+            return _unrounded(layer, inputs, output)
     bias = None if layer.bias is None else layer.bias.float()
-    return nn.functional.linear(inputs[0].float(), layer.weight.float(), bias)
+    return nn.functional.linear(inputs[0].to(output.device, torch.float32), layer.weight.float(), bias)

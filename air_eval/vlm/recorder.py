@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from air_eval.vlm.attention import Block
+
 Extra = Literal["gradient", "rollout", "generic"]
 """What a method needs beyond each head's attention."""
 Parts = Sequence[np.ndarray]
@@ -31,23 +33,36 @@ class Recorder:
         """Per layer, (batch, groups, image tokens). The backward pass fills it."""
         self.flows: list[Tensor] = []
         """Per attention block, the heads' mean (batch, text tokens, keys), for rollout."""
+        self.before: list[Block] = []
+        """Per layer of a decoder, the attention of the tokens before the text, for rollout."""
+        self._followed = 0
 
     def add_layer(self, attention: Tensor) -> None:
         """Take (batch, heads, text tokens, keys) probabilities whose keys include the image."""
-        if "gradient" in self.extras:
-            attention.register_hook(partial(self._add_gradient, len(self.heads), attention.detach()))
+        if "gradient" in self.extras and attention.requires_grad:
+            self.follow(attention)
         self.heads.append(self._over_groups(attention.detach()))
         self.add_flow(attention)
 
     def add_flow(self, attention: Tensor) -> None:
         if "rollout" in self.extras:
-            self.flows.append(attention.detach().float().mean(dim=1))
+            self.flows.append(attention.detach().float().mean(dim=1).to(self.weights.device))
+
+    def follow(self, attention: Tensor) -> None:
+        """Await the gradient of the next layer's probabilities. Rows after the text's are left out."""
+        attention.register_hook(partial(self._add_gradient, self._followed, attention.detach()))
+        self._followed += 1
+
+    def on_image(self, rows: Tensor) -> Tensor:
+        """From (..., keys) on any layer's device to (..., image tokens) on the recorder's."""
+        return rows.to(self.weights.device)[..., self.image_columns]
 
     def _add_gradient(self, layer: int, attention: Tensor, gradient: Tensor) -> None:
-        self.gradients[layer] = self._over_groups((attention * gradient).clamp(min=0)).mean(dim=2)
+        gains = (attention * gradient)[:, :, : self.weights.shape[-1]].clamp(min=0)
+        self.gradients[layer] = self._over_groups(gains).mean(dim=2)
 
     def _over_groups(self, rows: Tensor) -> Tensor:
-        return (self.weights[:, None] @ rows.float()).transpose(1, 2)[..., self.image_columns]
+        return self.on_image((self.weights[:, None].to(rows.device) @ rows.float()).transpose(1, 2))
 
 
 def token_groups(is_question: Tensor, token_spans: Sequence[np.ndarray], parts: Sequence[Parts]) -> Tensor:

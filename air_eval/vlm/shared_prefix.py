@@ -1,70 +1,69 @@
-"""Causal attention for a batch of texts that all follow one prefix, which holds the image.
+"""The fast way to run a batch of prompts: all follow one prefix, which holds the image.
 
 The prefix runs once, through SDPA. Its keys and values are then shared by the batch without being
-copied, and probabilities are computed only for the rows of the text that follows it. All of it is in
-float32, whatever the precision of the model.
+copied, and probabilities are computed only for the rows of the text that follows it.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
-from air_eval.errors import AirError
-from air_eval.vlm.precision import float32_projections
+from air_eval.vlm.attention import Attender, Block, running
+from air_eval.vlm.greedy import Greedy
+from air_eval.vlm.prompts import Observer
+from air_eval.vlm.recorder import Recorder
 
-IMPLEMENTATION = "air_shared_prefix"
+LANGUAGE_MODELS = (
+    *("llama", "mistral", "ministral", "ministral3", "gemma3_text"),
+    *(
+        "qwen2",
+        "qwen3",
+        "qwen3_moe",
+        "qwen2_vl_text",
+        "qwen2_5_vl_text",
+        "qwen3_vl_text",
+        "qwen3_vl_moe_text",
+    ),
+)
+"""Those for which it is exact: the image does not see the text, and tokens meet only in self-attention."""
+
+
+class SharedPrefix(Attender):
+    """An `ImagePrompt`. `next_position` is given the prefix's length once it has run."""
+
+    def __init__(
+        self, model: Any, inputs: Mapping[str, Any], columns: Tensor, next_position: Callable[[int], int]
+    ) -> None:
+        self.model, self.language_model, self.image_columns = model, model.get_decoder(), columns
+        self.tokens: list[int] = inputs["input_ids"][0].tolist()
+        self.layers: list[Block] = []
+        with running(self.language_model, self):
+            states = model.model(**inputs, use_cache=False).last_hidden_state
+        self.image_states = states[0].to(columns.device)[columns]
+        self.next_position = next_position(len(self.tokens))
+
+    def attend(self, layer: int, block: Block) -> Tensor:
+        self.layers.append(block)
+        return block.output()
+
+    def ask(self, tokens: Tensor, is_token: Tensor, recorder: Recorder) -> "Branches":
+        return Branches(self, tokens, is_token, recorder)
 
 
 @dataclass
-class Prefix:
-    """Per layer, the prefix's (heads, tokens, width) queries, keys and values."""
-
-    queries: list[Tensor] = field(default_factory=list)
-    keys: list[Tensor] = field(default_factory=list)
-    values: list[Tensor] = field(default_factory=list)
-    scales: list[float] = field(default_factory=list)
-
-    def __len__(self) -> int:
-        return self.keys[0].shape[1]
-
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        self.queries.append(query[0])
-        self.keys.append(key[0])
-        self.values.append(value[0])
-        self.scales.append(scale)
-        # With `enable_gqa`, CUDA would build the whole matrix in float32.
-        key, value = (part.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for part in (key, value))
-        return scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale)
-
-    def mean_attention(self, layer: int) -> Tensor:
-        """(tokens, tokens): one layer's mean attention within the prefix, recomputed head by head."""
-        queries, keys = self.queries[layer], self.keys[layer]
-        future = torch.full((len(self), len(self)), -torch.inf, device=keys.device).triu(1)
-        total = torch.zeros_like(future)
-        for head, query in enumerate(queries):
-            key = keys[head * len(keys) // len(queries)]
-            total += (query @ key.T * self.scales[layer] + future).softmax(dim=-1)
-        return total / len(queries)
-
-
-@dataclass
-class Continuation:
+class Continuation(Attender):
     """A batch of texts after the prefix. Per layer, (batch, heads, tokens, width) keys and values."""
 
-    prefix: Prefix
+    prefix: SharedPrefix
     is_token: Tensor
     """(batch, tokens), false for padding, which may lie anywhere."""
     earlier: list[tuple[Tensor, Tensor]] = field(default_factory=list)
     observe: Callable[[Tensor], None] | None = None
     """Is shown each layer's (batch, heads, new tokens, prefix + tokens) probabilities."""
     layers: list[tuple[Tensor, Tensor]] = field(default_factory=list)
-    _hidden: Tensor | None = None
 
     def extended(self, is_token: Tensor, rows: list[int]) -> "Continuation":
         """A branch in which these rows are about to get more tokens."""
@@ -72,24 +71,75 @@ class Continuation:
         earlier = [(keys[taken], values[taken]) for keys, values in self.layers]
         return Continuation(self.prefix, torch.cat([self.is_token[rows], is_token], dim=1), earlier)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        layer = len(self.layers)
+    def run(self, embeddings: Tensor) -> Tensor:
+        """The last layer's states of the new tokens."""
+        positions = self.prefix.next_position + self.is_token.cumsum(dim=1)[:, -embeddings.shape[1] :] - 1
+        with running(self.prefix.language_model, self):
+            output = self.prefix.language_model(
+                inputs_embeds=embeddings,
+                position_ids=positions,
+                attention_mask=self.is_token,  # or the positions of padding would pass for packed texts
+                use_cache=False,
+            )
+        return output.last_hidden_state.to(self.is_token.device)
+
+    def mask(self, **description: Any) -> Tensor | None:
+        # The model's rule is given each token's place without the padding, which a window must not count.
+        is_token = torch.nn.functional.pad(self.is_token, (len(self.prefix.tokens), 0), value=True)
+        is_token = is_token.to(description["device"])[:, None, None]
+        keys, new = is_token.cumsum(dim=-1) - 1, description["q_length"]
+        rows = torch.arange(len(keys), device=keys.device).view(-1, 1, 1, 1)
+        mask = description["mask_function"](rows, rows[:1], keys[..., -new:].mT, keys) & is_token
+        return None if new == 1 and mask.all() else mask
+
+    def attend(self, layer: int, block: Block) -> Tensor:
+        key, value, shared = block.key, block.value, self.prefix.layers[layer]
         if self.earlier:
             key, value = (torch.cat(pair, dim=2) for pair in zip(self.earlier.pop(0), (key, value)))
         self.layers.append((key, value))
-        (batch, heads, new, width), groups = query.shape, key.shape[1]
-        if self._hidden is None:
-            allowed = self.is_token[:, None].expand(-1, new, -1).tril(key.shape[2] - new)
-            self._hidden = ~allowed.repeat(1, heads // groups, 1)[:, None]
-        # The query heads that share a key head become rows of one matrix.
-        rows = query.reshape(batch, groups, -1, width) * scale
-        to_text = (rows @ key.mT).masked_fill_(self._hidden, -torch.inf)
-        scores = torch.cat([_times_shared(rows, self.prefix.keys[layer].mT), to_text], dim=-1)
-        attention = scores.view(batch, heads, new, -1).softmax(dim=-1)
+        rows = block.grouped_queries()
+        scores = torch.cat([_times_shared(rows, shared.key[0].mT), rows @ key.mT], dim=-1)
+        attention = block.weigh(scores.view(*block.query.shape[:3], -1))
         if self.observe:
             self.observe(attention)
-        on_prefix, on_text = attention.view_as(scores).split_with_sizes([len(self.prefix), key.shape[2]], -1)
-        return (on_text @ value + _times_shared(on_prefix, self.prefix.values[layer])).view(query.shape)
+        on_prefix, on_text = attention.view_as(scores).split_with_sizes(
+            [shared.key.shape[2], key.shape[2]], -1
+        )
+        return (on_text @ value + _times_shared(on_prefix, shared.value[0])).view(block.query.shape)
+
+
+class Branches:
+    """`Prompts` that share their prefix."""
+
+    def __init__(self, prefix: SharedPrefix, tokens: Tensor, is_token: Tensor, recorder: Recorder) -> None:
+        self._embed, self._head = prefix.model.get_input_embeddings(), prefix.model.lm_head
+        self._recorder, recorder.before = recorder, prefix.layers
+        self.tokens = [prefix.tokens + own[kept].tolist() for own, kept in zip(tokens, is_token)]
+        rows, last, looks = list(range(len(tokens))), (is_token.sum(dim=1) - 1).tolist(), []
+
+        def observe(attention: Tensor) -> None:
+            recorder.add_layer(attention)
+            looks.append(recorder.on_image(attention.detach()[rows, :, last]))
+
+        self.end_of_backward = self._embed(tokens).detach().requires_grad_()
+        self._text = Continuation(prefix, is_token, observe=observe)
+        self._last_states = self._text.run(self.end_of_backward)[rows, last, None]
+        self.last_looks = torch.stack(looks, dim=1)
+
+    def generate(self, greedy: Greedy, observe: Observer | None) -> None:
+        text, states = self._text, self._last_states
+        while rows := greedy.choose(self._head(states[:, 0])):
+            last = greedy.last_tokens()
+            text, layers = text.extended(torch.ones_like(last, dtype=torch.bool), rows), list[Tensor]()
+            text.observe = layers.append if observe else None
+            states = text.run(self._embed(last))
+            if observe:
+                looks = torch.stack([layer.to(last.device) for layer in layers], dim=1)
+                observe(greedy.going, self._recorder.on_image(looks[..., 0, :]))
+
+    def logits(self, rows: list[int], tokens: Tensor, is_token: Tensor) -> Tensor:
+        states = self._text.extended(is_token, rows).run(self._embed(tokens))
+        return self._head(torch.cat([self._last_states[rows], states], dim=1))
 
 
 def _times_shared(rows: Tensor, shared: Tensor) -> Tensor:
@@ -97,42 +147,3 @@ def _times_shared(rows: Tensor, shared: Tensor) -> Tensor:
     batch, heads, count, width = rows.shape
     product = rows.transpose(0, 1).reshape(heads, -1, width).bmm(shared)
     return product.view(heads, batch, count, -1).transpose(0, 1)
-
-
-_running: ContextVar[Prefix | Continuation] = ContextVar("running")
-
-
-@contextmanager
-def running(language_model: Any, part: Prefix | Continuation) -> Iterator[None]:
-    """Hand the language model's attention to `part` for one forward pass."""
-    from transformers import AttentionInterface
-
-    AttentionInterface.register(IMPLEMENTATION, _attention)
-    config = language_model.config
-    before, token = config._attn_implementation, _running.set(part)
-    config._attn_implementation = IMPLEMENTATION
-    attentions = [layer.self_attn for layer in language_model.layers]
-    try:
-        with (
-            float32_projections(linear for one in attentions for linear in (one.q_proj, one.k_proj)),
-            # The rotation's sines and cosines take the precision of its first argument.
-            language_model.rotary_emb.register_forward_pre_hook(lambda _, args: (args[0].float(), *args[1:])),
-        ):
-            yield
-    finally:
-        config._attn_implementation = before
-        _running.reset(token)
-
-
-def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, scaling: float, **options: Any
-) -> tuple[Tensor, None]:
-    part = _running.get()
-    length = key.shape[2] if isinstance(part, Prefix) else len(part.prefix) + part.is_token.shape[1]
-    if length > (options.get("sliding_window") or length):
-        raise AirError(
-            f"The prompt has {length} tokens, more than the model's sliding window of "
-            f"{options['sliding_window']}, which is not supported. Use a lower `resolution=`."
-        )
-    mixed = part.attend(query.float(), key.float(), value.float(), scaling)
-    return mixed.to(value.dtype).transpose(1, 2).contiguous(), None

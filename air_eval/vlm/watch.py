@@ -14,8 +14,6 @@ from air_eval.vlm.methods import DEFAULT_METHOD, Method, find_method
 from air_eval.vlm.passages import as_passage, placing
 from air_eval.vlm.replies import most_tokens
 
-DESCRIBE = "Write a short caption for this image."
-
 
 @dataclass(frozen=True)
 class Watched:
@@ -38,10 +36,13 @@ def watch(
     if not isinstance(adapter, Decoder):
         return _watch_question(adapter, picture, question, find_method(method))
     chosen, most = find_method(method, for_replies=True), most_tokens(max_tokens)
+    adapter.check_method(chosen)
     if question is None:
         adapter = adapter.for_writing("")
     image, spans = adapter.encode(picture), word_spans(question or "")
-    (writing,) = adapter.write(image, [question or DESCRIBE], chosen, most, [list(spans[:, None])])
+    (writing,) = adapter.write(
+        image, [question or adapter.caption_request], chosen, most, [list(spans[:, None])]
+    )
     place, to_photo = placing(adapter, image, chosen), image.layout.to_photo
     reply = as_passage(writing, adapter.tokenizer, place)
     if question is None:

@@ -90,9 +90,6 @@ def test_what_would_give_a_wrong_map_is_refused():
         adapter.read(adapter.encode(PHOTO), ["Is <image> red?"], [None])
     with pytest.raises(AirError, match="image's token once"):
         adapt(*tiny.build("idefics3-tiles"), instruction="<image>").encode(PHOTO)
-    model.config.text_config.sliding_window = 20
-    with pytest.raises(AirError, match="sliding window of 20"):
-        adapter.encode(PHOTO)
     processor.chat_template = "{{ messages[0]['content'][1]['text'] }} <image> BOT:"
     with pytest.raises(AirError, match="question after the image"):
         adapter.encode(PHOTO)

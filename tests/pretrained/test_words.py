@@ -14,12 +14,13 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from air_eval.errors import AirError
 from air_eval.text.words import word_spans
 from air_eval.vlm.adapter import GENERIC_PROMPT
+from air_eval.vlm.decoder import DESCRIBE
 from air_eval.vlm.geometry import Layout, View, token_grid
 from air_eval.vlm.loading import adapt
 from air_eval.vlm.methods import METHODS
 from air_eval.vlm.passages import as_passage, token_spans
 from air_eval.vlm.reading import Writing
-from air_eval.vlm.watch import DESCRIBE, watch
+from air_eval.vlm.watch import watch
 from tests.pretrained import tiny, usual
 from tests.pretrained.test_geometry import overlap, with_local_vision
 from tests.pretrained.test_reading import ANSWERS, EXTRAS, PHOTO, QUESTIONS
