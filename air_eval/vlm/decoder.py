@@ -1,5 +1,6 @@
 """Decoder-only models, in which the image's tokens stand in the prompt before the question."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -29,8 +30,7 @@ from air_eval.vlm.trace import Trace
 from air_eval.vlm.whole_prompt import WholePrompt
 
 DESCRIBE = "Write a short caption for this image."
-_TODAY = date(2025, 1, 1)
-"""Some chat templates state the date, with which the maps would change from day to day."""
+_TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 
 
 class Decoder(Adapter[ImagePrompt, Prompts]):
@@ -184,9 +184,17 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         content = [{"type": "image"}, {"type": "text", "text": text, "content": text}]
         messages = [{"role": "user", "content": content}]
         # transformers warns of a variable that the template does not have.
-        variables = {"enable_thinking": self.may_think, "strftime_now": _TODAY.strftime}
-        used = {name: one for name, one in variables.items() if name in str(self.processor.chat_template)}
-        return self.processor.apply_chat_template(messages, add_generation_prompt=True, **used)
+        switch = {"enable_thinking": self.may_think} if "enable_thinking" in self._template else {}
+        return self.processor.apply_chat_template(
+            messages, chat_template=self._template, add_generation_prompt=True, **switch
+        )
+
+    @property
+    def _template(self) -> str:
+        """With a fixed date where it asks for today's, or the maps would change from day to day."""
+        template = self.processor.chat_template
+        template = template["default"] if isinstance(template, dict) else template
+        return _TODAY.sub(lambda asked: repr(date(2025, 1, 1).strftime(asked[2])), template)
 
     def _as_processed(self, prompt: str) -> str:
         """With one token for the image, and all that the processor adds after it."""
