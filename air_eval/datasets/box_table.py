@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from air_eval.errors import AirError, log
-from air_eval.formats.cells import Columns, as_key, is_missing, is_null
-from air_eval.formats.tables import header_key, read_table
+from air_eval.formats.cells import Columns, as_key, header_key, is_missing, is_null
+from air_eval.formats.tables import read_table
 from air_eval.steps.question import EVIDENCE
 
 _CORNERS = {

@@ -60,7 +60,8 @@ def _name(ids: Ids | None) -> str:
 
 def _read_ids(source: Any) -> set[str]:
     """One id a line, a table with a column of ids, a list, or an object's keys."""
-    from air_eval.formats.tables import decoded, header_key, load_json, read_table
+    from air_eval.formats.cells import header_key
+    from air_eval.formats.tables import decoded, load_json, read_table
     from air_eval.grading.answers import ID_COLUMNS
 
     content, origin = load_json(source, "the ids given")

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -147,6 +148,12 @@ class Columns:
             f"{self.where(row)}: the mark in {self.columns[role][row].strip()!r} could be for thousands or "
             f"decimals. Save {self.names[role]!r} with a decimal point and no thousands separator."
         )
+
+
+@lru_cache(maxsize=4096, typed=True)
+def header_key(name: object) -> str:
+    """What is left of a column's name without case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", str(name).casefold())
 
 
 def as_key(cell: Any) -> str:

@@ -7,7 +7,6 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
@@ -17,7 +16,7 @@ import numpy as np
 
 from air_eval import limits
 from air_eval.errors import AirError
-from air_eval.formats.cells import Columns, all_are, no_column
+from air_eval.formats.cells import Columns, all_are, header_key, no_column
 from air_eval.formats.files import check_rows, numbered_lines, read_bytes, reading, suffix
 
 Wanted = Mapping[str, Sequence[str]]
@@ -28,12 +27,6 @@ HEADER_SEARCH_LINES = 200
 
 _VALUES_IN_A_ROW = 5
 _SPACE = re.compile(r"\s*")
-
-
-@lru_cache(maxsize=4096, typed=True)
-def header_key(name: object) -> str:
-    """What is left of a column's name without case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", str(name).casefold())
 
 
 def _locate(header: Sequence[object], wanted: Wanted) -> dict[str, int]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.cells import Columns, is_missing
-from air_eval.formats.tables import header_key, read_table
+from air_eval.formats.cells import Columns, header_key, is_missing
+from air_eval.formats.tables import read_table
 from air_eval.gaze.recording import match_trials
 from air_eval.grading.answer_checks import check_failed, with_flags
 from air_eval.grading.performance import Answers

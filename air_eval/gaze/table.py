@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.cells import Columns, as_key
+from air_eval.formats.cells import Columns, as_key, header_key
 from air_eval.formats.files import stem
-from air_eval.formats.tables import header_key, read_table
+from air_eval.formats.tables import read_table
 from air_eval.gaze.layout import FIRST_FIXATION, PER_SECOND, TableLayout
 from air_eval.gaze.placement import FORMS, parse_placement
 from air_eval.gaze.recording import Recording, check_time_unit, from_scanpaths, match_trials

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError, doubt
-from air_eval.formats.cells import Columns, is_missing, is_null
-from air_eval.formats.tables import header_key, load_json, read_table
+from air_eval.formats.cells import Columns, header_key, is_missing, is_null
+from air_eval.formats.tables import load_json, read_table
 from air_eval.grading import answer_checks
 from air_eval.grading.performance import Answers, PerformanceKind
 from air_eval.grading.rules import Right, Rule, compare_answers, right_answers, rule_of, without_missing
@@ -55,6 +55,21 @@ def read_answers(source: Any, catalog: Catalog, origin: str = "answers") -> Answ
     else:
         table = read_table(source, COLUMNS, ["id"], origin)
     return _grade_table(table, catalog)
+
+
+def carried_answers(columns: Mapping[str, Sequence[Any]], catalog: Catalog, origin: str) -> Answers | None:
+    """The answers that a file of maps holds. A fault in them does not stop its maps from being scored."""
+    if all(is_null(cell) for name, cells in columns.items() if name != "question_id" for cell in cells):
+        return None
+    records = [dict(zip(columns, cells)) for cells in zip(*columns.values())]
+    try:
+        return read_answers(records, catalog, origin)
+    except AirError as error:
+        doubt(
+            origin,
+            f"Its answers are left out: {str(error).removeprefix(origin).lstrip(':, ')}".replace("\n", " "),
+        )
+        return None
 
 
 def _has_id_field(content: Any) -> bool:

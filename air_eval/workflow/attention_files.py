@@ -6,7 +6,7 @@ from pathlib import Path
 from air_eval.datasets.air_d import maps as air_d
 from air_eval.formats import files
 from air_eval.formats.arrays import READERS as CONTAINERS
-from air_eval.formats.arrays.folder import holds_arrays
+from air_eval.formats.arrays.folder import is_one_source
 from air_eval.sources import gqa_json, npz, plain
 from air_eval.sources.keyed import Request
 from air_eval.sources.source import Source
@@ -26,12 +26,6 @@ def attention_files(path: Path) -> list[Path]:
     if not path.is_dir() or air_d.find_root(path):
         return [path]
     names = files.list_folder(path)
-    single = holds_arrays(names)
-    if single and not _is_pickled(path / single[0]):
+    if is_one_source(path, names):
         return [path]
     return [path / name for name in names if files.suffix(Path(name)) in CONTAINERS] or [path]
-
-
-def _is_pickled(path: Path) -> bool:
-    with files.reading(path, "attention"), path.open("rb") as file:
-        return b"'descr': '|O'" in file.read(64)

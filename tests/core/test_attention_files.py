@@ -19,7 +19,7 @@ from PIL import Image
 
 import air_eval
 from air_eval import AirError
-from air_eval.formats.arrays import base, parquet, read_arrays
+from air_eval.formats.arrays import base, read_arrays
 from tests.core import dense
 from tests.core.samples import QUESTIONS, SCENES, dense_scores, snapshot, write_json
 
@@ -108,8 +108,7 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.parametrize("batch_items", [1, 100])
 def test_containers(study, grids, expected, tmp_path, monkeypatch, name, batch_items):
-    for module in (base, parquet):
-        monkeypatch.setattr(module, "BATCH_ITEMS", batch_items)
+    monkeypatch.setattr(base, "BATCH_ITEMS", batch_items)
     WRITERS[name](tmp_path / name, {"999": grids["77"] + 1} | grids)
     scored = air_eval.score(study, tmp_path / name)
     assert scored.scores["question_id"].unique().tolist() == ["0123", "123", "77"]

@@ -22,7 +22,7 @@ from air_eval import AirError, limits
 from air_eval.datasets.clevr.questions import read_clevr
 from air_eval.datasets.gqa import files as gqa
 from air_eval.formats import files, json_stream
-from air_eval.formats.arrays import base, json_lists, parquet, read_arrays
+from air_eval.formats.arrays import base, json_lists, read_arrays
 from air_eval.formats.features.published import read_published
 from air_eval.formats.glove import read_glove
 from air_eval.formats.photos import read_photo
@@ -156,8 +156,7 @@ def test_a_repeated_question_is_found_whatever_the_order_of_its_fields(tmp_path)
     "name", [name for name in WRITERS if name not in ("bundle.npz", "views.pt", "tensors.parquet")]
 )
 def test_large_arrays_among_small_ones_are_not_loaded_together(tmp_path, monkeypatch, name):
-    for module in (base, parquet):
-        monkeypatch.setattr(module, "BATCH_BYTES", 4096)
+    monkeypatch.setattr(base, "BATCH_BYTES", 4096)
     small, large = np.ones((2, 2), np.float32), np.ones((64, 64), np.float32)
     arrays = {str(n): small if n < 18 or n % 2 == 0 else large for n in range(10, 74)}
     WRITERS[name](tmp_path / name, arrays | {"77": small})

@@ -19,11 +19,10 @@ def _reader_in(module: str) -> Reader:
 READERS: dict[str, Reader] = {
     ending: _reader_in(module)
     for module, endings in {
-        "pickled": (".npy", ".pkl", ".pickle"),
+        "pickled": (".npy", ".pkl", ".pickle", ".pt", ".pth"),
         "npz": (".npz",),
         "safetensors": (".safetensors",),
         "hdf5": (".h5", ".hdf5"),
-        "torch_save": (".pt", ".pth"),
         "parquet": (".parquet",),
         "json_lists": (".json", ".jsonl"),
     }.items()
@@ -45,4 +44,4 @@ def read_arrays(path: Path) -> Arrays:
         if files.suffix(path) in READERS:
             return READERS[files.suffix(path)](path)
         path.stat()
-    raise AirError(f"{path}: unknown kind of file. Give a folder of .png or .npy, or {', '.join(READERS)}.")
+    raise AirError(f"{path}: unknown kind of file. Give a folder of maps, or {', '.join(READERS)}.")

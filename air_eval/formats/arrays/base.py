@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from air_eval.errors import AirError
+from air_eval.formats.arrays.arrangement import AnswerColumns, arrange
 from air_eval.limits import MAX_CELLS
 
 BATCH_BYTES = 8 << 20
@@ -29,6 +30,10 @@ class Arrays(Protocol):
     @property
     def left_out(self) -> dict[str, int]: ...
 
+    @property
+    def answers(self) -> AnswerColumns | None:
+        """Those that the file's records carry beside their arrays."""
+
     def batches(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Loader]]:
         """Cut positions in `ids` into batches, each with a loader that can be pickled."""
 
@@ -44,6 +49,7 @@ class Indexed:
     item_bytes: np.ndarray | int | Callable[[Any], Sequence[int]]
     """Each array's own size once loaded, or a function that finds those of a list of items."""
     left_out: dict[str, int] = field(default_factory=dict)
+    answers: AnswerColumns | None = None
 
     def batches(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Loader]]:
         if callable(self.item_bytes):
@@ -60,10 +66,22 @@ class Indexed:
         return items[positions] if isinstance(items, np.ndarray) else [items[p] for p in positions.tolist()]
 
 
+def batch_rows(row_bytes: int) -> int:
+    """How many rows of a stacked array make a batch."""
+    return min(max(BATCH_BYTES // max(row_bytes, 1), 1), BATCH_ITEMS)
+
+
 def from_mapping(arrays: Mapping[Any, Any]) -> Indexed:
     """Arrays, tensors or nested lists that are already in memory."""
-    items = [as_array(value) for value in arrays.values()]
-    return Indexed(list(arrays), items, list, np.array([item.nbytes for item in items], np.int64))
+    ids, values, answers = arrange(arrays, _plain, list)
+    items = [as_array(value) for value in values]
+    return Indexed(ids, items, list, np.array([item.nbytes for item in items], np.int64), answers=answers)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def as_array(value: Any) -> np.ndarray:

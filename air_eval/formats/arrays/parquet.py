@@ -12,10 +12,9 @@ import pyarrow.parquet as pq
 
 from air_eval.columns import to_arrow, to_numpy
 from air_eval.errors import AirError
-from air_eval.formats.arrays.base import BATCH_BYTES, BATCH_ITEMS, Loaded, Loader, check_size
+from air_eval.formats.arrays.arrangement import AnswerColumns, answer_columns, find_fields
+from air_eval.formats.arrays.base import Loaded, Loader, batch_rows, check_size
 from air_eval.formats.files import check_rows
-
-_COLUMNS = (("question_id", "attention"), ("questionId", "attention"), ("image_id", "boxes"))
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,7 @@ class Rows:
     path: Path
     column: str
     ids: list[Any]
+    answers: AnswerColumns | None
     left_out: dict[str, int] = field(default_factory=dict)
 
     def batches(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Loader]]:
@@ -32,7 +32,7 @@ class Rows:
             return
         wanted = np.sort(wanted)
         file = pq.ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False)
-        batch_size = int(np.clip(BATCH_BYTES // (4 * _row_values(file, self.column)), 1, BATCH_ITEMS))
+        batch_size = batch_rows(4 * _row_values(file, self.column))
         start = 0
         for batch in file.iter_batches(batch_size, columns=[self.column]):
             positions = wanted[slice(*np.searchsorted(wanted, [start, start + len(batch)]))]
@@ -56,13 +56,15 @@ def _row_values(file: pq.ParquetFile, column: str) -> int:
 def read(path: Path) -> Rows:
     file = pq.ParquetFile(path)
     check_rows(file.metadata.num_rows)
-    names = file.schema_arrow.names
-    for key, column in _COLUMNS:
-        if key in names and column in names:
-            return Rows(path, column, file.read([key]).column(0).to_pylist())
-    raise AirError(
-        f"needs the columns question_id and attention (or image_id and boxes), and has {names[:8]}."
-    )
+    schema = file.schema_arrow
+    fields = find_fields(schema.names)
+    flat = {
+        name: key for name, key in fields.answers.items() if not pa.types.is_nested(schema.field(key).type)
+    }
+    table = file.read([fields.id, *flat.values()])
+    ids = table[fields.id].to_pylist()
+    answers = answer_columns(ids, {name: table[key].to_pylist() for name, key in flat.items()})
+    return Rows(path, fields.array, ids, answers)
 
 
 def _load(column: pa.Array) -> Loaded:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -28,6 +28,12 @@ def numbers(code: str, data: Any) -> np.ndarray:
     if np.dtype(code).kind not in "fiub":
         raise AirError(f"an array holds {np.dtype(code).name} values where numbers belong")
     return np.frombuffer(data, code)
+
+
+def any_array(raw: Raw) -> np.ndarray:
+    """One array, which may be of text."""
+    (code, shape, fortran), data = raw
+    return np.frombuffer(data, code).reshape(shape, order="F" if fortran else "C")
 
 
 def decode(raws: Sequence[Raw]) -> Loaded:
@@ -59,7 +65,11 @@ def split_npy(content: bytes | memoryview) -> Raw:
 
 @lru_cache(maxsize=1024)
 def _npy_layout(header: bytes) -> Layout:
-    file = io.BytesIO(header)
+    return read_layout(io.BytesIO(header))
+
+
+def read_layout(file: IO[bytes]) -> Layout:
+    """Read the header of an .npy file, and no more."""
     major, _ = np.lib.format.read_magic(file)
     read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
     shape, fortran, dtype = read(file)

@@ -1,14 +1,20 @@
-"""A safetensors file with one tensor per id. Its own library cannot give bfloat16 without torch."""
+"""A safetensors file with a tensor for each id, or a stacked one.
+
+Its own library cannot give bfloat16 without torch.
+"""
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
+from air_eval.formats.arrays.arrangement import arrange, has_array_field, has_named_ids
 from air_eval.formats.arrays.base import Indexed, Loaded
 from air_eval.formats.arrays.raw import decode
 from air_eval.formats.arrays.zips import map_file
+from air_eval.formats.files import check_rows
 
 LENGTH_BYTES = 8
 CODES = {"BF16": "bfloat16", "BOOL": "?"} | {
@@ -24,27 +30,47 @@ class Tensor(msgspec.Struct, gc=False):
 
 
 class _Metadata(msgspec.Struct):
-    entries: dict[str, str] = msgspec.field(default_factory=dict, name="__metadata__")
+    entries: dict[str, str] | None = msgspec.field(default=None, name="__metadata__")
 
 
 def read(path: Path) -> Indexed:
-    tensors, start = list_tensors(map_file(path))
-    sizes = np.array([t.data_offsets[1] - t.data_offsets[0] for t in tensors.values()], np.int64)
-    return Indexed(list(tensors), list(tensors.values()), partial(_load, path, start), sizes)
+    tensors, start = list_tensors(content := map_file(path))
+    load, columns = partial(_load, path, start), dict[str, Any](tensors)
+    if has_array_field(tensors):
+        # A tensor cannot hold text, so ids and answers may be JSON lists in the metadata.
+        columns = {key: text for key, text in read_metadata(content).items() if text[:1] == "["} | columns
+
+    def plain(value: Tensor | str) -> Any:
+        return msgspec.json.decode(value) if isinstance(value, str) else load([value])[0].tolist()
+
+    ids, own, answers = arrange(columns if has_named_ids(columns) else tensors, plain, _rows)
+    sizes = np.array([t.data_offsets[1] - t.data_offsets[0] for t in own], np.int64)
+    return Indexed(ids, own, load, sizes, answers=answers)
+
+
+def _rows(stacked: Tensor) -> list[Tensor]:
+    count, *shape = map(int, stacked.shape or (0,))
+    check_rows(count)
+    start, end = stacked.data_offsets
+    size = (end - start) // max(count, 1)
+    return [
+        Tensor(stacked.dtype, tuple(shape), (start + n * size, start + (n + 1) * size)) for n in range(count)
+    ]
 
 
 def list_tensors(content: memoryview) -> tuple[dict[str, Tensor], int]:
     """The tensors by name, and where their data starts."""
     header = _header(content)
-    tensors = msgspec.json.decode(header, type=dict[str, Tensor])
-    tensors.pop("__metadata__", None)
+    # MLX writes null where it has no metadata.
+    entries = msgspec.json.decode(header, type=dict[str, Tensor | None])
+    tensors = {name: tensor for name, tensor in entries.items() if tensor and name != "__metadata__"}
     if unknown := {tensor.dtype for tensor in tensors.values()} - CODES.keys():
         raise ValueError(f"tensors of type {unknown.pop()!r}")
     return tensors, LENGTH_BYTES + len(header)
 
 
 def read_metadata(content: memoryview) -> dict[str, str]:
-    return msgspec.json.decode(_header(content), type=_Metadata).entries
+    return msgspec.json.decode(_header(content), type=_Metadata).entries or {}
 
 
 def _header(content: memoryview) -> memoryview:

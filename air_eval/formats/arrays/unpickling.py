@@ -12,17 +12,18 @@ import msgspec
 import numpy as np
 
 from air_eval.errors import AirError
-from air_eval.formats.arrays.raw import Raw, decode
+from air_eval.formats.arrays.arrangement import text_of
+from air_eval.formats.arrays.raw import Layout, Raw, decode
 
 
 class StoredType:
     """Stands for `numpy.dtype`."""
 
-    def __init__(self, code: str, *_: object) -> None:
-        self.code = code
+    def __init__(self, code: str | bytes, *_: object) -> None:
+        self.code = text_of(code)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.code = state[1] + self.code
+        self.code = text_of(state[1]) + self.code
         np.dtype(self.code)  # Refuses a damaged code.
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
@@ -40,6 +41,14 @@ class StoredArray(msgspec.Struct, gc=False):
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.state = state
 
+    @classmethod
+    def of(cls, layout: Layout, data: bytes) -> "StoredArray":
+        return cls(None, None, (1, layout[1], StoredType(layout[0]), layout[2], data))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.raw()[0][1]
+
     def raw(self) -> Raw:
         try:
             _, shape, stored_type, fortran, data = self.state
@@ -51,8 +60,9 @@ class StoredArray(msgspec.Struct, gc=False):
 class _Dictionary(dict[Any, Any]):
     """Stands for `OrderedDict` and `defaultdict`."""
 
-    def __init__(self, *_: object) -> None:
-        super().__init__()
+    def __init__(self, first: object = None) -> None:
+        # Python 2 passes the items of an `OrderedDict`; a `defaultdict` passes its factory.
+        super().__init__(first if isinstance(first, list) else ())
 
 
 def _from_buffer(
@@ -61,12 +71,14 @@ def _from_buffer(
     if order == "K" and axes:
         transposed = decode([((stored_type.code, shape, False), data)])[0].transpose(axes)
         data, shape = transposed.tobytes(), transposed.shape
-    return StoredArray(None, None, (1, shape, stored_type, order == "F", data))
+    return StoredArray.of((stored_type.code, shape, order == "F"), data)
 
 
 def _scalar(stored_type: StoredType, data: bytes) -> Any:
     if "U" in stored_type.code:
         return data.decode("utf-32-le")
+    if "S" in stored_type.code:
+        return data
     return decode([((stored_type.code, (), False), data)])[0].item()
 
 
@@ -106,12 +118,7 @@ def unpickle(
             return persistent(key) if persistent else super().persistent_load(key)
 
     try:
-        return Unpickler(file).load()
+        # Python 2 has one type for text and for an array's bytes.
+        return Unpickler(file, encoding="bytes").load()
     except (TypeError, AttributeError, IndexError, KeyError, OverflowError) as error:
         raise pickle.UnpicklingError(repr(error)) from error
-
-
-def require_dictionary(content: Any) -> dict[Any, Any]:
-    if not isinstance(content, dict):
-        raise AirError("holds no ids. Save a dictionary from id to array.")
-    return content

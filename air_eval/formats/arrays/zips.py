@@ -33,14 +33,17 @@ def map_file(path: Path) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
-def read_member(archive: memoryview, member: Member, *, verify: bool = True) -> bytes | memoryview:
+def read_member(
+    archive: memoryview, member: Member, *, verify: bool = True, most: int = 0
+) -> bytes | memoryview:
+    """With `most`, no more than that many bytes are unpacked."""
     offset, stored_size, size, compression, checksum = member
     name_size, extra_size = struct.unpack_from("<HH", archive, offset + 26)
     start = offset + 30 + name_size + extra_size
     content: bytes | memoryview = archive[start : start + stored_size]
     if compression:
-        check_stored_size(size)
-        content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, size + 1)
+        check_stored_size(most or size)
+        content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, most or size + 1)
     if verify and zlib.crc32(content) != checksum:
         raise zipfile.BadZipFile("a member fails its checksum")
     return content

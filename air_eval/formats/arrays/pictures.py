@@ -1,12 +1,43 @@
 """A map saved as a grey picture."""
 
 import io
+import struct
 
 import numpy as np
-from PIL import PngImagePlugin
+from PIL import ImageOps, JpegImagePlugin, PngImagePlugin
 
 from air_eval.errors import AirError
 from air_eval.formats.arrays.base import check_size
+
+_JPEG_TINT = 4
+"""How many levels the channels of a grey picture may differ by after compression."""
+_COLOURED = (
+    "is a colour picture, such as a colour-mapped heat map: its channels are not attention. "
+    "Save the map itself, in grey."
+)
+
+
+def decoded_size(path: str) -> int:
+    """In bytes, from the header. A damaged one is left for the decoder to refuse."""
+    with open(path, "rb", buffering=512) as file:  # noqa: PTH123 (a Path costs as much as the read)
+        if path[-4:].lower() == ".png":
+            width, height, depth, colour = struct.unpack(">16xIIBB", file.read(26).ljust(26, b"\0"))
+            return width * height * max(depth // 8, 1) * (4 if colour else 1)
+        try:
+            image = JpegImagePlugin.JpegImageFile(file)
+        except SyntaxError:
+            return 0
+        return image.width * image.height
+
+
+def decode_jpeg(content: bytes) -> np.ndarray:
+    """The grey levels, placed as a viewer shows them."""
+    stored = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
+    check_size(stored.size)
+    image = ImageOps.exif_transpose(stored)
+    if image.mode != "L" and np.ptp(np.asarray(image.convert("RGB")), axis=2).max() > _JPEG_TINT:
+        raise AirError(_COLOURED)
+    return np.asarray(image.convert("L"))
 
 
 def decode_png(content: bytes) -> np.ndarray:
@@ -26,10 +57,7 @@ def decode_png(content: bytes) -> np.ndarray:
         channels = np.asarray(image.convert("RGBA") if image.mode == "P" else image)
     grey = channels[:, :, 0]
     if channels.shape[2] > 2 and ((channels[:, :, 1] != grey).any() or (channels[:, :, 2] != grey).any()):
-        raise AirError(
-            "is a colour picture, such as a colour-mapped heat map: its channels are not attention. "
-            "Save the map itself, in grey."
-        )
+        raise AirError(_COLOURED)
     if channels.shape[2] in (2, 4) and not np.ptp(grey) and np.ptp(channels[:, :, -1]):
         raise AirError("varies only in its alpha channel. Save the map itself, in grey.")
     return grey
