@@ -22,7 +22,7 @@ from air_eval.formats.bundle import (
 from air_eval.formats.cells import is_missing
 from air_eval.sources.boxes import FRACTIONS, place_stacked
 from air_eval.sources.keyed import Request
-from air_eval.sources.layouts import distinct_sets, levelled_mean, with_frames
+from air_eval.sources.layouts import distinct_sets, levelled_mean, with_frames, without_nan
 from air_eval.sources.source import NOT_IN_STUDY, OTHER_STEPS, Source
 from air_eval.sources.step_stacks import holds_attention
 from air_eval.steps.ids import UNKNOWN, few
@@ -133,7 +133,8 @@ def _load(
             stored = read_steps(path, members, block.steps)
             stored = stored.take(~misfits[stored.owners] & holds_attention(stored.values, 1))
             blocks[0] = replace(blocks[0], of_steps=stored.of_rows(rows, len(misfits)))
-        return blocks
+        # A reply's words are scored apart from its map, and cannot be left out with it.
+        return blocks if "replies" in members else without_nan(blocks)
 
 
 def _levelled(whole: Maps, frames: np.ndarray) -> Maps:

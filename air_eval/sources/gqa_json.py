@@ -16,6 +16,7 @@ from air_eval.formats import files
 from air_eval.formats.arrays import read_arrays
 from air_eval.sources import plain
 from air_eval.sources.boxes import place_stacked
+from air_eval.sources.declared import Blocks, Declared
 from air_eval.sources.keyed import Request, keyed_shards
 from air_eval.sources.layouts import as_grids, averaged, distinct_sets
 from air_eval.sources.source import Source
@@ -26,7 +27,7 @@ _MOST_OBJECTS = 100
 
 
 def read(path: Path, request: Request) -> list[Source] | None:
-    if files.suffix(path) not in (".json", ".jsonl") or request.grid or request.proposals or request.axes:
+    if files.suffix(path) not in (".json", ".jsonl") or request.proposals or request.declared != Declared():
         return None
     arrays, name = read_arrays(path), request.name or files.stem(path)
     with files.reading(path, "attention"):
@@ -50,10 +51,13 @@ def _has_gqa_records(path: Path) -> bool:
     return head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[") and b'"questionId"' in head
 
 
-def _square_grids(values: np.ndarray, ids: list[str], rows: np.ndarray) -> list[Maps]:
+def _square_grids(values: np.ndarray, ids: list[str], rows: np.ndarray) -> Blocks:
     side = isqrt(values.shape[-1])
     is_square = values.shape[1:] == (side**2,) and side**2 > _MOST_OBJECTS
-    return averaged(ids, as_grids(values, (side, side) if is_square else None, ids), None, None)
+    yield (
+        np.arange(len(ids)),
+        averaged(ids, as_grids(values, (side, side) if is_square else None, ids), None, None),
+    )
 
 
 def _are_box_rows(sample: list[np.ndarray]) -> bool:
@@ -70,13 +74,12 @@ def _are_box_rows(sample: list[np.ndarray]) -> bool:
     return True
 
 
-def _box_rows(sizes: np.ndarray, values: np.ndarray, ids: list[str], rows: np.ndarray) -> list[Maps]:
+def _box_rows(sizes: np.ndarray, values: np.ndarray, ids: list[str], rows: np.ndarray) -> Blocks:
     if values.shape[2:] != (5,) or values.dtype.kind not in "fiu":
         raise AirError(f"question {ids[0]!r} does not have rows of [x0, y0, x1, y1, weight], as others do.")
     if values[:, :, :4].max() > 1.5:
         raise AirError(
             f"question {ids[0]!r} has rows of five whose boxes are not in 0–1. Divide by the image's size."
         )
-    return [
-        Maps(ids, values[:, :, 4], *distinct_sets(place_stacked(values[:, :, :4], sizes[rows], ids, (1, 1))))
-    ]
+    boxes = place_stacked(values[:, :, :4], sizes[rows], ids, (1, 1))
+    yield np.arange(len(ids)), [Maps(ids, values[:, :, 4], *distinct_sets(boxes))]

@@ -11,13 +11,14 @@ from air_eval.attention.maps import Maps
 from air_eval.errors import AirError
 from air_eval.formats import files
 from air_eval.formats.arrays.base import Arrays, Indexed, Loader, stacks
+from air_eval.sources.axes import Axes
 from air_eval.sources.boxes import Proposals
-from air_eval.sources.layouts import Grid, as_grids, as_weights, averaged
+from air_eval.sources.declared import Blocks, Declared
+from air_eval.sources.layouts import Grid, without_nan
 from air_eval.sources.source import NOT_IN_STUDY, Shard
-from air_eval.sources.step_stacks import Axes, are_all_none, from_stacks
 from air_eval.steps.ids import UNKNOWN, Catalog
 
-Interpreter = Callable[[np.ndarray, list[str], np.ndarray], list[Maps]]
+Interpreter = Callable[[np.ndarray, list[str], np.ndarray], Blocks]
 """Makes maps of stacked arrays, given their question ids and their places in the batch."""
 
 
@@ -42,12 +43,19 @@ class Request:
     proposals: Callable[[np.ndarray], Proposals] | None = None
     """Reads the boxes of some images, if the arrays are weights on boxes."""
     axes: Axes = ()
+    log_density: bool = False
+
+    @property
+    def declared(self) -> Declared:
+        return Declared(self.grid, self.axes, self.log_density)
 
     def require_no_geometry(self, origin: object) -> None:
         if self.grid or self.proposals:
             raise AirError(f"{origin}: carries its own geometry. Leave out `boxes=` and `grid=`.")
         if self.axes:
             raise AirError(f"{origin}: says itself what its frames are. Leave out `frames=`.")
+        if self.log_density:
+            raise AirError(f"{origin}: its format holds no logarithms. Leave out `log_density=`.")
 
 
 def keyed_shards(
@@ -82,13 +90,12 @@ def keyed_shards(
     def interpreter(batch: np.ndarray) -> Interpreter:
         if interpreter_for:
             return interpreter_for(batch)
-        step_counts = request.steps.counts[batch] if request.axes else None
+        declared, step_counts = request.declared, request.steps.counts[batch]
         if not request.proposals:
-            return partial(_grids, request.grid, step_counts)
+            return partial(_grids, declared, catalog.sizes[batch], step_counts)
         used, box_set = np.unique(catalog.images[batch], return_inverse=True)
-        return partial(
-            _weights, Proposals(proposals.boxes[used], proposals.counts[used]), box_set, step_counts
-        )
+        own = Proposals(proposals.boxes[used], proposals.counts[used])
+        return partial(_weights, declared, own, box_set, step_counts)
 
     def shards() -> Iterator[Shard]:
         with files.reading(origin, "attention"):
@@ -121,39 +128,33 @@ def _without_repeats(
 def _load_maps(
     origin: str, ids: list[str], codes: np.ndarray, load: Loader, interpret: Interpreter
 ) -> list[Maps]:
+    loaded = []
     with files.reading(origin, "attention"):
-        return [
-            replace(maps, codes=codes[rows])
-            for rows, values in stacks(load())
-            for maps in interpret(
-                values, ids if len(rows) == len(ids) else [ids[r] for r in rows.tolist()], rows
-            )
-        ]
+        for rows, values in stacks(load()):
+            own_ids = ids if len(rows) == len(ids) else [ids[row] for row in rows.tolist()]
+            for part, blocks in interpret(values, own_ids, rows):
+                loaded += without_nan([replace(maps, codes=codes[rows[part]]) for maps in blocks])
+    return loaded
 
 
 def _grids(
-    grid: Grid, step_counts: np.ndarray | None, values: np.ndarray, ids: list[str], rows: np.ndarray
-) -> list[Maps]:
-    if step_counts is None:
-        return averaged(ids, as_grids(values, grid, ids), None, None)
-    if are_all_none(values):
-        return []
-    return [from_stacks(ids, as_grids(values, grid, ids, framed=True), step_counts[rows])]
-
-
-def _weights(
-    proposals: Proposals,
-    box_set: np.ndarray,
-    step_counts: np.ndarray | None,
+    declared: Declared,
+    sizes: np.ndarray,
+    step_counts: np.ndarray,
     values: np.ndarray,
     ids: list[str],
     rows: np.ndarray,
-) -> list[Maps]:
-    if step_counts is not None and are_all_none(values):
-        return []
-    used, box_set = np.unique(box_set[rows], return_inverse=True)
-    boxes = proposals.boxes[used]
-    weights = as_weights(values, proposals.counts[used][box_set], boxes[box_set], ids)
-    if step_counts is None:
-        return averaged(ids, weights, boxes[:, : weights.shape[2]], box_set)
-    return [from_stacks(ids, weights, step_counts[rows], boxes[:, : weights.shape[2]], box_set)]
+) -> Blocks:
+    return declared.grids(values, ids, sizes[rows], step_counts[rows])
+
+
+def _weights(
+    declared: Declared,
+    proposals: Proposals,
+    box_set: np.ndarray,
+    step_counts: np.ndarray,
+    values: np.ndarray,
+    ids: list[str],
+    rows: np.ndarray,
+) -> Blocks:
+    return declared.weights(values, ids, proposals, box_set[rows], step_counts[rows])

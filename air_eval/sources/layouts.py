@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from math import isqrt
 from typing import Literal
 
@@ -14,16 +15,26 @@ from air_eval.errors import AirError
 from air_eval.formats.arrays.base import check_size
 from air_eval.limits import MAX_FRAMES
 
-Grid = tuple[int, int] | Literal["stored"] | None
-"""Rows and columns; or `stored`, to take the last two axes of every array as they are."""
+Grid = tuple[int, int] | Literal["aspect", "stored"] | None
+"""Rows and columns; `aspect`, to find them from each image's shape; or `stored`, for the last two axes."""
 
 _MOST_ROWS = 64
 """Steps, heads or layers are seldom more than this, and a picture's sides seldom less."""
 
 
-def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str], *, framed: bool = False) -> np.ndarray:
-    """(n, frames, H, W) from n stacked arrays. `framed`: the user has said that frames come first."""
-    shape = _checked_shape(values, ids)
+def as_grids(
+    values: np.ndarray,
+    grid: Grid,
+    ids: Sequence[str],
+    *,
+    framed: bool = False,
+    given: tuple[int, ...] | None = None,
+) -> np.ndarray:
+    """(n, frames, H, W) from n stacked arrays. `framed`: the user has said that frames come first.
+
+    `given` is the shape that the user knows, where the arrays' leading axes were merged since.
+    """
+    shape, given = checked_shape(values, ids), given or values.shape[1:]
     while len(shape) > 3 and 1 in shape[:-2]:
         shape = shape[: shape.index(1)] + shape[shape.index(1) + 1 :]
     values = values.reshape(len(values), *shape)
@@ -32,35 +43,34 @@ def as_grids(values: np.ndarray, grid: Grid, ids: Sequence[str], *, framed: bool
             return np.moveaxis(values, 3, 1)
         cells = grid[0] * grid[1]
         if len(shape) > 3 or not (shape[-1] == cells or shape[-2:] in (grid, (cells, 1))):
-            raise _question(
-                ids, shape, f"which is not a {grid[0]}×{grid[1]} grid. {_grid_advice(shape[-1], cells)}"
-            )
+            advice = "Check `grid=`, and that no class token or other token is among the patches."
+            raise shape_error(ids, given, f"which is not a {grid[0]}×{grid[1]} grid.\n{advice}")
         return values.reshape(len(values), -1, *grid)
     if len(shape) > 3:
-        raise _question(ids, shape, "with too many axes. Give (H, W) or (frames, H, W).")
+        raise shape_error(
+            ids, given, 'with too many axes. Name those before the map, as in `frames="layers,heads"`.'
+        )
     if len(shape) == 1 or (len(shape) == 2 and framed and grid is None):
         cells, side = shape[-1], isqrt(shape[-1])
         # The AiR authors' script defines 49 values as 7×7. A square number is no proof: 400 is also 16×25.
         if cells != 49 and shape != (1,):
-            advice = "Give `boxes=FILE` or `grid=(H, W)`."
-            if side > 10 and cells == side**2 + 1:
-                advice = f"{_grid_advice(cells, side**2)[:-1]}, and give `grid=(H, W)`."
-            elif side**2 == cells:
-                advice = f"{advice[:-1]}, which is {side}x{side} if the grid is square."
-            raise _question(ids, shape, f"which may be weights on boxes or a grid.\n{advice}")
+            square = f", which is {side}x{side} if the grid is square" * (side**2 == cells)
+            raise shape_error(
+                ids,
+                given,
+                "which may be weights on boxes or a grid, with or without a class token.\n"
+                f"Give `boxes=FILE` or `grid=(H, W)`{square}; for a grid that keeps its image's shape, "
+                '`grid="aspect"`.',
+            )
         return values.reshape(len(values), -1, side, side)
     if grid is None:
-        _require_plain_grids(values, ids, framed)
+        _require_plain_grids(values, ids, framed, given)
     return values.reshape(len(values), -1, *shape[-2:])
 
 
-def _grid_advice(length: int, cells: int) -> str:
-    if cells < length <= cells + 8:
-        return f"To keep {cells} patches, drop the class token and any like it."
-    return "Check `grid=`."
-
-
-def _require_plain_grids(values: np.ndarray, ids: Sequence[str], framed: bool) -> None:
+def _require_plain_grids(
+    values: np.ndarray, ids: Sequence[str], framed: bool, given: tuple[int, ...]
+) -> None:
     """Ask about (n, H, W) or (n, frames, H, W) arrays that may as well be something else."""
     shape = values.shape[1:]
     if (
@@ -68,21 +78,21 @@ def _require_plain_grids(values: np.ndarray, ids: Sequence[str], framed: bool) -
         and not framed
         and (1 < shape[0] == shape[1] != shape[2] or 1 < shape[2] < min(shape[:2]))
     ):
-        raise _question(
-            ids, shape, 'whose frames may come first or last. Give `grid=(H, W)` or `grid="stored"`.'
+        raise shape_error(
+            ids, given, 'whose frames may come first or last. Give `grid=(H, W)` or `grid="stored"`.'
         )
     sample = values[:16].reshape(-1, *shape[-2:])
     if _may_be_box_rows(sample):
-        raise _question(
+        raise shape_error(
             ids,
-            shape,
+            given,
             "which may be rows of boxes.\nGive the weights alone, with `boxes=FILE`; for a grid give "
             '`grid="stored"`.',
         )
     if _may_be_frames(sample):
-        raise _question(
+        raise shape_error(
             ids,
-            shape,
+            given,
             'which may be one grid or a flat map for each step.\nFor one grid give `grid="stored"`; '
             "for flat maps, their `grid=(H, W)` or their `boxes=FILE`.",
         )
@@ -114,10 +124,15 @@ def as_weights(values: np.ndarray, counts: np.ndarray, boxes: np.ndarray, ids: S
 
     Padding may be cut from either: boxes with no pixels, or weights of zero.
     """
-    shape = _checked_shape(values, ids)
+    shape = checked_shape(values, ids)
     sides = [side for side in shape if side > 1]
     if len(sides) > 2:
-        raise _question(ids, shape, "with too many axes for weights on boxes. Give (P,) or (frames, P).")
+        raise shape_error(
+            ids,
+            shape,
+            "with too many axes for weights on boxes. Name those before the weights, as in "
+            '`frames="layers,heads"`.',
+        )
     is_column = len(shape) > 1 and shape[-1] == 1 and counts.max() > 1
     weights = values.reshape(len(values), -1, shape[-2] if is_column else shape[-1])
     length = weights.shape[2]
@@ -141,7 +156,7 @@ def _has_weight(weights: np.ndarray) -> np.ndarray:
 def with_frames(whole: Maps, frames: np.ndarray) -> list[Maps]:
     """A block of whole maps, then a block for each of its (n, frames, …) frames."""
     if frames.shape[1] > MAX_FRAMES:
-        raise _question(whole.question_ids, frames.shape[1:], f"over the limit of {MAX_FRAMES:,} frames.")
+        raise shape_error(whole.question_ids, frames.shape[1:], f"over the limit of {MAX_FRAMES:,} frames.")
     return [
         whole,
         *(replace(whole, values=frames[:, frame], frame=frame) for frame in range(frames.shape[1])),
@@ -161,7 +176,8 @@ def mean_maps(
 ) -> Maps:
     if frames.shape[1] == 1:
         return Maps(ids, frames[:, 0], boxes, box_set)
-    whole = Maps(ids, frames.mean(axis=1, dtype=np.float64), boxes, box_set)
+    with np.errstate(invalid="ignore"):
+        whole = Maps(ids, frames.mean(axis=1, dtype=np.float64), boxes, box_set)
     return replace(whole, values=levelled_mean(whole, frames))
 
 
@@ -173,6 +189,16 @@ def levelled_mean(whole: Maps, frames: np.ndarray) -> np.ndarray:
     return narrowed_if_flat(mean, frames, whole.boxes, whole.box_set)
 
 
+def without_nan(blocks: list[Maps]) -> list[Maps]:
+    """Whole maps and their frames, less the questions whose whole map holds NaN or infinity."""
+    whole = blocks[0]
+    if whole.values.dtype.kind != "f" or (is_finite := np.isfinite(whole.values)).all():
+        return blocks
+    is_kept = is_finite.reshape(len(is_finite), -1).all(axis=1)
+    first, *others = (block.take(np.flatnonzero(is_kept)) for block in blocks)
+    return [replace(first, not_finite=tuple(compress(whole.question_ids, ~is_kept))), *others]
+
+
 def distinct_sets(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct (P, 4) sets among n, and which of them each is."""
     rows = np.ascontiguousarray(boxes).reshape(len(boxes), -1)
@@ -182,7 +208,7 @@ def distinct_sets(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return boxes[first], box_set
 
 
-def _checked_shape(values: np.ndarray, ids: Sequence[str]) -> tuple[int, ...]:
+def checked_shape(values: np.ndarray, ids: Sequence[str]) -> tuple[int, ...]:
     shape = values.shape[1:]
     if values.dtype.kind not in "fiub" or not shape or 0 in shape:
         raise AirError(
@@ -193,5 +219,5 @@ def _checked_shape(values: np.ndarray, ids: Sequence[str]) -> tuple[int, ...]:
     return shape
 
 
-def _question(ids: Sequence[str], shape: tuple[int, ...], problem: str) -> AirError:
+def shape_error(ids: Sequence[str], shape: tuple[int, ...], problem: str) -> AirError:
     return AirError(f"question {ids[0]!r} has an array of shape {shape}, {problem}")

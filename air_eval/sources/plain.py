@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from air_eval.attention.maps import Fit
 from air_eval.formats import files
 from air_eval.formats.arrays import read_arrays
 from air_eval.formats.arrays.base import Arrays
@@ -15,4 +16,5 @@ def read(path: Path, request: Request) -> list[Source]:
 
 def from_arrays(arrays: Arrays, name: str, origin: str, request: Request) -> Source:
     shards, left_out = keyed_shards(arrays, origin, request)
-    return Source(name, origin, shards, left_out=left_out)
+    fit: Fit | None = "stretch" if request.proposals or request.grid == "aspect" else None
+    return Source(name, origin, shards, request.declared.info, left_out=left_out, fit=fit)

@@ -10,23 +10,6 @@ from air_eval.errors import AirError
 from air_eval.formats.arrays.base import as_array
 from air_eval.sources.layouts import mean_maps
 
-STEPS = "steps"
-Axes = tuple[str, ...]
-"""The names of the axes that come before a map's own. Empty where the user has named none."""
-
-
-def parse_axes(frames: Any) -> Axes:
-    """From `frames=`: names in a sequence, or in one text with commas between them."""
-    if frames is None:
-        return ()
-    names = frames if isinstance(frames, list | tuple) else str(frames).split(",")
-    if (axes := tuple(str(name).strip().casefold() for name in names)) != (STEPS,):
-        raise AirError(
-            f'`frames=` is {frames!r}. Give `frames="steps"` for a map for each step; '
-            "other frames need no name."
-        )
-    return axes
-
 
 def are_all_none(values: np.ndarray) -> bool:
     """Lists that hold no map, and so do not even tell a map's shape."""

@@ -16,13 +16,15 @@ from air_eval.errors import AirError, MapDoubt, doubt, gathering_doubts, log
 from air_eval.memory import without_garbage_collection
 from air_eval.ragged import reduce_rows
 from air_eval.sources.source import Source
+from air_eval.steps.ids import few
 from air_eval.study import revisions
 from air_eval.study.folder import Change, changing
 from air_eval.study.manifest import Manifest, SourceRecord
 from air_eval.study.source_files import check_name
 from air_eval.study.study import Study, open_study
+from air_eval.workflow.head_scores import HeadWriter
 from air_eval.workflow.shards import Scorer, score_here
-from air_eval.workflow.source_writer import SourceWriter, Tally
+from air_eval.workflow.source_writer import NOT_FINITE, SourceWriter, Tally
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -149,6 +151,7 @@ def _require_no_loss(manifest: Manifest, source: Source, metrics: list[str], rep
         return
     lost = ["`answers=`"] * bool(before.performance and not source.answers)
     lost += [f'`metrics=["{metric}"]`' for metric in of_whole_maps(before.metrics) if metric not in metrics]
+    lost += [f'`fit="{before.fit}"`'] * (before.fit != "stretch" and source.fit is None)
     if lost:
         raise AirError(
             f"{source.name} was scored with {' and '.join(lost)}, which this run would delete.\n"
@@ -194,13 +197,20 @@ def _score(
     run = cluster.score if cluster else score_here
     parts = study.plan, study.catalog, study.id_column, study.manifest.digest
     with SourceWriter(source, change.file, *parts, metrics, int(keep_maps * 1e6)) as writer:
+        heads, not_finite = HeadWriter(study, source.origin, writer.write_table), list[str]()
         for block in run(scorer, source.shards, source.origin, writer.keeps_maps):
             writer.add(block)
+            not_finite += block.not_finite
+            if block.of_heads:
+                heads.add(block.questions.unpack(), block.of_heads.unpack())
+        heads.flush()
         tally = writer.tally
+        _require_mostly_finite(source, not_finite, int(tally.has_map.sum()))
         has_score = reduce_rows(np.add, ~np.isnan(tally.values[:, 0]), study.plan.step_counts, 0) > 0
         unscored = tally.has_map & ~has_score
         left_out = Counter(
             {
+                NOT_FINITE: len(not_finite),
                 "questions with an all-zero map, which has no score": int((unscored & tally.is_empty).sum()),
                 "questions with no region in any step, so no score": int((unscored & ~tally.is_empty).sum()),
             }
@@ -209,6 +219,8 @@ def _score(
             if not metric.takes_signed:
                 left_out[f"signed maps, for which {metric.label} is undefined"] = int(tally.is_signed.sum())
         record = writer.finish(left_out)
+    if heads.shape:
+        record.read_as += ", for {}×{} layers and heads".format(*heads.shape)
     with gathering_doubts() as doubts:
         if signed := int((tally.is_signed | writer.has_signed_frame & tally.has_map).sum()):
             doubt(source.name, f"{signed:,} of {record.scored:,} {SIGNED}")
@@ -222,6 +234,19 @@ def _score(
             "pictures, `shuffled` and `air_eval.similarity()`. Raise `keep_maps=` for more."
         )
     return record, tally
+
+
+def _require_mostly_finite(source: Source, not_finite: list[str], scored: int) -> None:
+    """A few such maps are accidents, as where Grad-CAM divides by zero. Most of them are a fault."""
+    if not not_finite:
+        return
+    found = (
+        f"{source.origin}: the maps of {len(not_finite):,} of {len(not_finite) + scored:,} questions "
+        f"({few(not_finite)}) hold NaN or infinity"
+    )
+    if len(not_finite) >= scored:
+        raise AirError(f"{found}.\nMake them again; float16 may have overflowed, or a sum been zero.")
+    log.warning(f"{found}, and are left out.")
 
 
 def _means(study: Study, record: SourceRecord, tally: Tally, metrics: list[str]) -> list[dict[str, Any]]:

@@ -37,6 +37,7 @@ from air_eval.reporting.text import latex_document, table_files, to_frame
 from air_eval.study.folder import is_writable
 from air_eval.study.publishing import name_within, publish, publish_to, require_outside
 from air_eval.study.study import Study, StudyLike, open_study
+from air_eval.workflow.head_section import head_section
 from air_eval.workflow.inventory import constant_notes, is_gqa, left_out_table, sources_table, synthetic_notes
 from air_eval.workflow.loading import load_all, load_frames, load_index, require_sources
 from air_eval.workflow.reply_section import reply_section
@@ -202,7 +203,8 @@ def report(
             "left-out": left_out_table(study, index, sources),
         },
     }
-    further = [section for section in (steps.section(), reply_section(study, layout, sources)) if section]
+    heads, of_heads = head_section(study, layout, sources)
+    further = list(filter(None, (steps.section(), heads, reply_section(study, layout, sources))))
     panels = [
         (family_label(family), results[f"table-{n}"]) for family, n in zip(found, contents["score_table"])
     ]
@@ -210,7 +212,7 @@ def report(
     drawn, pictures = _figure_files({"": figures} | {section.folder: section.figures for section in further})
     tables = sections | {section.folder: section.tables for section in further}
     in_document = [*results, *(f"{section.folder}/{stem}" for section in further for stem in section.tables)]
-    files = _table_files(tables) | {"tables.tex": latex_document(in_document).encode()} | drawn
+    files = _table_files(tables) | {"tables.tex": latex_document(in_document).encode()} | drawn | of_heads
 
     limit = _most_listed(study, sources) if questions is None else questions
     codes, total = select_questions(index, sources, limit, seed)

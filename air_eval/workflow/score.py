@@ -14,24 +14,25 @@ import numpy as np
 from air_eval.analysis.metrics import STEP_METRICS, metric_names, of_whole_maps
 from air_eval.analysis.scoring import score_block
 from air_eval.analysis.step_maps import score_step_maps
-from air_eval.attention.maps import SourceInfo
+from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.errors import AirError, gathering_doubts, keep_doubts
-from air_eval.formats.arrays.base import as_array, from_mapping
+from air_eval.formats.arrays.base import as_array, from_mapping, stacks
 from air_eval.formats.features.store import is_feature_store, open_features
 from air_eval.formats.files import PathLike, suffix
-from air_eval.ragged import owners_of, ranges
+from air_eval.ragged import offsets_of, owners_of, ranges
 from air_eval.sources import plain
+from air_eval.sources.axes import STEPS
 from air_eval.sources.boxes import BoxFile, Proposals, place_stacked, read_proposals
+from air_eval.sources.declared import Declared
 from air_eval.sources.keyed import Request, StudySteps
-from air_eval.sources.layouts import as_grids, mean_maps
-from air_eval.sources.sides import parse_sides
 from air_eval.sources.source import Source
-from air_eval.sources.step_stacks import from_stacks, padded, parse_axes
+from air_eval.sources.step_stacks import padded
 from air_eval.sources.sweeps import answers_of_each, source_names
 from air_eval.study.step_keys import steps_keys
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.adding import KEEP_MAPS_MB, Scored, add_sources, scorer_of, with_doubts
 from air_eval.workflow.attention_files import attention_files, read_attention
+from air_eval.workflow.fits import fitted, parse_fit, with_fit
 from air_eval.workflow.gaze_files import looks_like_gaze
 
 if TYPE_CHECKING:
@@ -47,7 +48,9 @@ def score(
     name: str | None = None,
     boxes: Boxes | None = None,
     grid: tuple[int, int] | str | None = None,
+    fit: str | None = None,
     frames: str | Sequence[str] | None = None,
+    log_density: bool = False,
     answers: Any = None,
     metrics: Sequence[str] = (),
     info: SourceInfo | None = None,
@@ -58,9 +61,12 @@ def score(
     """Score attention on every step, and keep it in the study as a source.
 
     `attention` is a file or folder, several of them, or `{question id: array or tensor}`. `boxes`
-    makes the arrays weights on each image's proposals; `grid` gives the rows and columns of flat ones.
-    `frames="steps"` says that each array's first axis is the question's steps, which gives `own_step` and
-    `specificity`.
+    makes the arrays weights on each image's proposals; `grid` gives the rows and columns of flat ones,
+    or is `"aspect"` to find them from each image's shape. `frames` names each array's leading axes: `"steps"`
+    gives `own_step` and `specificity`, and `"layers,heads"` a score for every head. `log_density` says that
+    the values are logarithms.
+    `fit` says how the photo was brought to the grid's shape: `stretch`, `pad` or `crop`. Left out, it is
+    `stretch` unless the maps clearly say otherwise.
     `answers` is a file, a DataFrame or a mapping; for several files, a folder of files with their stems.
     `metrics` adds to AiR-E. `keep_maps` is how many megabytes of each source's maps the study keeps.
     `scheduler` is the address of a Dask scheduler.
@@ -69,15 +75,15 @@ def score(
     if boxes is not None and grid is not None:
         raise AirError("Give `boxes=` or `grid=`, not both.")
     proposals = None if boxes is None else proposal_reader(study, boxes)
-    sides = parse_sides(grid, "grid=", "stored")
-    request = Request(study.catalog, study_steps(study), name, sides, proposals, parse_axes(frames))
+    declared, chosen = Declared.parse(grid, frames, log_density), parse_fit(fit)
+    request = Request(study.catalog, study_steps(study), name, proposals=proposals, **vars(declared))
     if not isinstance(attention, Mapping):
         given: list[Any] = list(attention) if isinstance(attention, list | tuple | Iterator) else [attention]
         if not all(isinstance(path, str | os.PathLike) for path in given):
             raise AirError("Give attention as paths, or as a dictionary from question id to array.")
         # Workers elsewhere have other working directories.
         attention = [Path(path).absolute() if scheduler else Path(path) for path in given]
-    sources = _read(study, attention, request, answers)
+    sources = (with_fit(source, chosen) for source in _read(study, attention, request, answers))
     if info:
         sources = (dataclasses.replace(source, info=_with_findings(info, source.info)) for source in sources)
     if scheduler is None:
@@ -100,6 +106,7 @@ def _with_findings(info: SourceInfo, found: SourceInfo) -> SourceInfo:
     """A user's description, with what only the reader can know."""
     return msgspec.structs.replace(
         info,
+        frame_kind=found.frame_kind if info.frame_kind == SourceInfo().frame_kind else info.frame_kind,
         warnings=(*info.warnings, *found.warnings),
         map_warnings=(*info.map_warnings, *found.map_warnings),
         all_were_right=found.all_were_right if info.all_were_right is None else info.all_were_right,
@@ -204,7 +211,9 @@ def score_maps(
     boxes: Any = None,
     *,
     grid: tuple[int, int] | str | None = None,
+    fit: str = "stretch",
     frames: str | Sequence[str] | None = None,
+    log_density: bool = False,
     metrics: Sequence[str] = (),
 ) -> "DataFrame":
     """Score one batch and store nothing, as a training loop would. Open the study once, beforehand.
@@ -212,47 +221,61 @@ def score_maps(
     `maps` is an array or tensor of n grids, shaped as `score` takes each, or of (n, P) weights on (n, P, 4)
     `boxes`: x0, y0, x1, y1 in the scene's pixels or in 0–1. The rows follow the ids, which may repeat.
     With `frames="steps"` the maps are (n, steps, H, W) or (n, steps, P), padded with zeros or NaN, or a list
-    of each question's own stack.
+    of each question's own stack. With `grid="aspect"` they may be a list of maps of any lengths.
     """
     import pandas as pd
 
-    study, per_step = open_study(study), bool(parse_axes(frames))
-    questions = study.codes(question_ids)
-    ids, plan = [study.catalog.ids[question] for question in questions.tolist()], study.plan
-    boxes = None if boxes is None else as_array(boxes)
-    counts, axis = plan.step_counts[questions], "steps, " * per_step
-    values = as_array(padded(maps, ids, counts) if per_step and isinstance(maps, list | tuple) else maps)
-    fits = values.ndim >= 2 + per_step
-    if boxes is not None:
-        fits = values.ndim == 2 + per_step and boxes.shape == (len(values), values.shape[-1], 4)
-    if not fits or len(values) != len(ids) or not values.size or values.dtype.kind not in "fiub":
-        n, given = len(ids), "" if boxes is None else f" and the boxes {boxes.shape}"
-        raise AirError(
-            f"For {n} ids give ({n}, {axis}H, W) grids, or ({n}, {axis}P) weights with ({n}, P, 4) boxes. "
-            f"The maps are {values.shape}{given}."
-        )
-    if boxes is None:
-        stacks, box_set = as_grids(values, parse_sides(grid, "grid=", "stored"), ids, framed=per_step), None
-    else:
-        stacks, box_set = values.reshape(len(ids), -1, values.shape[-1]), np.arange(len(ids))
-        boxes = place_stacked(boxes, study.catalog.sizes[questions], ids)
-    block = (
-        from_stacks(ids, stacks, counts, boxes, box_set)
-        if per_step
-        else mean_maps(ids, stacks, boxes, box_set)
-    )
+    study, declared = open_study(study), Declared.parse(grid, frames, log_density)
+    questions, plan, sizes = study.codes(question_ids), study.plan, study.catalog.sizes
+    ids = [study.catalog.ids[question] for question in questions.tolist()]
+    counts, per_step = plan.step_counts[questions], STEPS in declared.axes
     names = of_whole_maps(asked := metric_names(metrics))
     if names != asked and not per_step:
         raise AirError(
             'own_step and specificity need a map for each step. Give those, with `frames="steps"`.'
         )
-    scorer, sizes = scorer_of(study, names), study.catalog.sizes
-    scores = score_block(block, questions, plan, sizes, scorer.metrics, empty_is_flat=scorer.empty_is_flat)
+    scorer, starts = scorer_of(study, names), offsets_of(counts)
+    values = np.empty((starts[-1], len(names) + len(STEP_METRICS) * per_step))
+    for rows, block in _batch_blocks(declared, ids, maps, boxes, sizes[questions], counts):
+        scored = fitted(block, parse_fit(fit) or "stretch"), questions[rows], plan, sizes
+        steps = ranges(starts[rows], counts[rows])
+        whole = score_block(*scored, scorer.metrics, empty_is_flat=scorer.empty_is_flat)
+        values[steps, : len(names)] = whole.values
+        if per_step:
+            values[steps, len(names) :] = score_step_maps(*scored, scorer.metrics[:1]).own
     columns = {
         "question_id": np.array(ids, object)[owners_of(counts)],
         "step": ranges(0, counts),
         "operation": study.operation_column(plan.operations[plan.step_rows(questions)]),
-    } | dict(zip(names, scores.values.T))
-    if per_step:
-        columns |= zip(STEP_METRICS, score_step_maps(block, questions, plan, sizes, scorer.metrics[:1]).own.T)
+    } | dict(zip([*names, *STEP_METRICS], values.T))
     return pd.DataFrame(columns, copy=False)
+
+
+def _batch_blocks(
+    declared: Declared, ids: list[str], maps: Any, boxes: Any, sizes: np.ndarray, step_counts: np.ndarray
+) -> Iterator[tuple[np.ndarray, Maps]]:
+    """The whole maps of a batch, in blocks of one geometry, each with its rows of the batch."""
+    is_list, named = isinstance(maps, list | tuple), len(declared.axes)
+    if is_list and declared.axes[:1] == (STEPS,):
+        maps = padded(maps, ids, step_counts)
+    is_ragged = is_list and len(maps) == len(ids) and declared.grid == "aspect" and boxes is None
+    groups = stacks(list(map(as_array, maps))) if is_ragged else [(np.arange(len(ids)), as_array(maps))]
+    boxes = None if boxes is None else as_array(boxes)
+    for rows, values in groups:
+        fits = values.ndim >= 2 + named
+        if boxes is not None:
+            fits = values.ndim == 2 + named and boxes.shape == (len(values), values.shape[-1], 4)
+        if not fits or len(values) != len(rows) or not values.size or values.dtype.kind not in "fiub":
+            n, given = len(ids), "" if boxes is None else f" and the boxes {boxes.shape}"
+            lead = ", ".join([str(n), *declared.axes])
+            raise AirError(
+                f"For {n} ids give ({lead}, H, W) grids, or ({lead}, P) weights with ({n}, P, 4) boxes. "
+                f"The maps are {values.shape}{given}."
+            )
+        if boxes is None:
+            own_ids = [ids[row] for row in rows.tolist()]
+            blocks = declared.grids(values, own_ids, sizes[rows], step_counts[rows])
+        else:
+            proposals = Proposals(place_stacked(boxes, sizes, ids), np.full(len(ids), boxes.shape[1]))
+            blocks = declared.weights(values, ids, proposals, rows, step_counts)
+        yield from ((rows[part], whole) for part, (whole, *_) in blocks)

@@ -17,6 +17,7 @@ app = typer.Typer()
 Protocol = Literal["corrected", "released"]
 Baseline = Literal["uniform", "center", "proposals", "shuffled", "oracle"]
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
+Fit = Literal["stretch", "pad", "crop"]
 ExportFormat = Literal["att-score", "csv", "steps"]
 StudyFolder = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
 
@@ -114,12 +115,27 @@ def score(
     ] = None,
     grid: Annotated[
         str | None,
-        typer.Option(metavar="HxW|stored", help="Rows and columns, where the shape does not tell."),
+        typer.Option(
+            metavar="HxW|aspect|stored",
+            help="Rows and columns. `aspect` finds them from each image's shape, as for Qwen.",
+        ),
+    ] = None,
+    fit: Annotated[
+        Fit | None,
+        typer.Option(
+            help="How the photo was brought to the grid's shape.",
+            show_default="stretch, unless the maps clearly say otherwise",
+        ),
     ] = None,
     frames: Annotated[
         str | None,
-        typer.Option(metavar="steps", help="What each array's first axis is. `steps`: a map for each step."),
+        typer.Option(
+            metavar="AXES", help="Each array's leading axes, such as `steps`, `time` or `layers,heads`."
+        ),
     ] = None,
+    log_density: Annotated[
+        bool, typer.Option("--log-density", help="The values are logarithms, as DeepGaze's are.")
+    ] = False,
     answers: Annotated[
         Path | None, typer.Option(help="Its answers or probabilities; for a sweep, a folder of them.")
     ] = None,
@@ -145,16 +161,18 @@ def score(
     box_file = boxes and air_eval.BoxFile(boxes, box_format, box_size)
     shared: dict[str, Any] = {"name": name, "boxes": box_file, "metrics": metric or (), "replace": replace}
     if baseline:
-        if attention or answers or grid or frames or scheduler:
+        if attention or answers or grid or fit or frames or log_density or scheduler:
             raise air_eval.AirError(
-                "A --baseline takes no attention file, --answers, --grid, --frames or --scheduler."
+                "A --baseline takes no attention file, option that describes one, --answers or --scheduler."
             )
         scored = air_eval.score_baseline(study, baseline, source=source, seed=seed, **shared)
     elif source:
         raise air_eval.AirError("--source goes with --baseline. To name a source, give --name.")
     else:
-        shared |= {"grid": grid, "frames": frames, "answers": answers, "keep_maps": keep_maps}
-        scored = air_eval.score(study, attention or [], scheduler=scheduler, **shared)
+        shared |= {"grid": grid, "fit": fit, "frames": frames, "answers": answers, "keep_maps": keep_maps}
+        scored = air_eval.score(
+            study, attention or [], log_density=log_density, scheduler=scheduler, **shared
+        )
     print_scored(scored, as_json)
 
 

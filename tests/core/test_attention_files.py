@@ -332,9 +332,13 @@ def test_an_id_given_twice(study, grids, tmp_path):
             air_eval.score(study, path)
 
 
-@pytest.mark.parametrize("name", ["plain.npz", "gqa.json", "bundle.npz"])
-def test_nan_is_refused(study, grids, tmp_path, name):
+@pytest.mark.parametrize("name", ["plain.npz", "bundle.npz"])
+def test_a_map_with_nan_is_counted_and_most_are_refused(study, grids, tmp_path, name):
     grids["123"][2, 3] = np.nan
+    WRITERS[name](tmp_path / name, grids)
+    (source,) = air_eval.score(study, tmp_path / name).sources
+    assert (source.scored, source.left_out) == (2, {"questions whose map holds NaN or infinity": 1})
+    grids["77"][:] = np.nan
     WRITERS[name](tmp_path / name, grids)
     with pytest.raises(AirError, match=f"{name}.*NaN"):
         air_eval.score(study, tmp_path / name)

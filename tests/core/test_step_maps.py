@@ -236,7 +236,7 @@ HOLED = np.where(np.arange(49).reshape(7, 7), NOISE[:3], np.nan)
         (NOISE[0, :3], "may be weights on boxes or a grid"),
         (NOISE[:3].reshape(3, 1, 49), "a flat map for each step"),
         (np.stack([NOISE[:3]] * 2, axis=1), "too many axes"),
-        (HOLED, "holds NaN"),
+        (HOLED, "hold NaN"),
         (np.log(NOISE[:3] / NOISE[:3].sum(axis=(1, 2), keepdims=True)), "logarithms"),
     ],
     ids=[
