@@ -20,6 +20,7 @@ from air_eval.vlm.llava import Llava
 from tests.pretrained import tiny, usual
 from tests.pretrained.test_attend import air, saved
 from tests.pretrained.test_reading import EXTRAS, PHOTO, assert_same_maps
+from tests.pretrained.test_words import in_bytes
 
 ARCHITECTURE = "VipLlavaForConditionalGeneration"
 PAGE = (Path(__file__).parents[2] / "docs" / "pretrained.md").read_text(encoding="utf-8")
@@ -178,3 +179,22 @@ def test_our_pixtral_processor_gives_what_transformers_own_does(name, resolution
     for size in [(65, 57), (900, 80), (230, 410), (8, 8)]:
         inputs = (dict(one.process(PHOTO.resize(size), "Is there a dog?")) for one in (ours, theirs))
         torch.testing.assert_close(*inputs, rtol=0, atol=0)
+
+
+def test_mistrals_templates_give_the_same_prompt_on_any_day_and_keep_the_question():
+    adapter = air_eval.adapt(*tiny.build("mistral3"), instruction="")
+    expected = "<s>[SYSTEM_PROMPT]2025-01-01[/SYSTEM_PROMPT][INST][IMG]dog[/INST]"
+    assert adapter._prompt("dog") == expected
+    # Pixtral's first template had another name for a part's text.
+    adapter.processor.chat_template = adapter.processor.chat_template.replace("['text']", "['content']")
+    assert adapter._prompt("dog") == expected
+
+
+@pytest.mark.parametrize("name", ["pixtral", "internvl3", "llava-onevision"])
+def test_a_right_answer_counts_without_a_space_before_it(name):
+    model, processor = tiny.build(name)
+    tokenizer = in_bytes()
+    tokenizer.add_tokens(list(processor.tokenizer.get_added_vocab()), special_tokens=True)
+    processor.tokenizer = tokenizer
+    spellings = map(tokenizer.decode, air_eval.adapt(model, processor)._spellings("cats"))
+    assert {"cats", "Cats", "cats.", "Cats."} <= set(spellings)
