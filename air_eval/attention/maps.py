@@ -14,6 +14,7 @@ WHOLE = -1
 Fit = Literal["stretch", "pad", "crop"]
 """How a photo was brought to the shape of its grid."""
 FITS: tuple[Fit, ...] = get_args(Fit)
+DONE_TO_PHOTOS = dict(zip(FITS, ("stretched", "padded", "cropped")))
 
 
 @dataclass(frozen=True)

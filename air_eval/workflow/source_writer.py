@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from air_eval.analysis.metrics import STEP_METRICS
-from air_eval.attention.maps import WHOLE, Fit
+from air_eval.attention.maps import DONE_TO_PHOTOS, WHOLE, Fit
 from air_eval.columns import as_table, labels, texts, to_arrow
 from air_eval.errors import AirError
 from air_eval.grading.performance import Answers
@@ -36,6 +36,7 @@ from air_eval.study.source_files import (
     step_maps_file,
     table_file,
 )
+from air_eval.workflow.fits import FitCheck
 from air_eval.workflow.shards import ScoredBlock, ScoredSteps
 
 NO_MAP = "questions of the study with no map"
@@ -60,7 +61,7 @@ def _describe(shapes: set[tuple[int, ...]], fit: Fit) -> str:
     sides = high if len(shapes) == 1 else f"{low} to {high}"
     if len(max(shapes, key=prod)) == 1:
         return f"weights on {sides} boxes"
-    return f"{sides} grids" + {"stretch": "", "pad": " of padded photos", "crop": " of cropped photos"}[fit]
+    return f"{sides} grids" + f" of {DONE_TO_PHOTOS[fit]} photos" * (fit != "stretch")
 
 
 class Tally:
@@ -155,8 +156,13 @@ class SourceWriter(ExitStack):
         )
         self._frames: Counter[int] = Counter()
         self._shapes: set[tuple[int, ...]] = set()
+        self._fit_check = FitCheck(source, plan, catalog)
 
     def keeps_maps(self) -> bool:
+        """Whether the next shard should come back with its maps."""
+        return self._fit_check.wants_maps or self._has_room()
+
+    def _has_room(self) -> bool:
         names = maps_file(self._source.name), step_maps_file(self._source.name)
         return sum(self._kept[name].tell() for name in names if name in self._kept) < self._maps_budget
 
@@ -172,7 +178,9 @@ class SourceWriter(ExitStack):
             self._write_frames(FRAMES, questions, np.full(len(questions), block.frame), block.values.unpack())
         if block.of_steps:
             self._add_step_maps(block.of_steps)
-        if block.kept and self.keeps_maps():
+        if block.kept:
+            self._fit_check.add(block.kept)
+        if block.kept and self._has_room():
             self._keep(maps_file(self._source.name), block.kept)
             self._has_kept_map[questions] |= block.frame == WHOLE
             for kept in block.of_steps.kept if block.of_steps else ():
@@ -203,6 +211,7 @@ class SourceWriter(ExitStack):
 
     def finish(self, left_out: Counter[str]) -> SourceRecord:
         """Write the scores and the answers. `left_out` holds what only the caller can count."""
+        self._fit_check.finish()
         source, tally = self._source, self.tally
         questions = np.flatnonzero(tally.has_map)
         if not len(questions):

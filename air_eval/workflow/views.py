@@ -10,7 +10,7 @@ import pandas as pd
 from PIL import Image
 
 from air_eval.analysis.results import Results, StepIndex, spread
-from air_eval.attention.maps import WHOLE, Maps
+from air_eval.attention.maps import DONE_TO_PHOTOS, WHOLE, Maps
 from air_eval.attention.raster import render
 from air_eval.attention.shapes import Shapes
 from air_eval.errors import AirError, log
@@ -209,7 +209,12 @@ def _step_view(step: Any, regions: Shapes) -> StepView:
 def footnote(study: Study, sources: Sequence[Results]) -> str:
     """What a figure of these sources says at its foot."""
     stored = origin_notes([source for source in sources if source.is_stored])
-    return " ".join([*warning_notes(sources), *stored, *synthetic_notes(study), study.signature])
+    fits = [
+        f"{source.name} is read as grids of {DONE_TO_PHOTOS[fit]} photos."
+        for source in sources
+        if source.is_stored and (fit := study.source(source.name).fit) != "stretch"
+    ]
+    return " ".join([*warning_notes(sources), *stored, *fits, *synthetic_notes(study), study.signature])
 
 
 def question_views(
