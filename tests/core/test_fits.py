@@ -57,7 +57,9 @@ def test_boxes(fit, seed, kind):
 
 
 @each_fit
-@pytest.mark.parametrize(("seed", "shape"), [*enumerate([(3, 4), (1, 5), (6, 1), (2, 2), (45, 33), (11, 11)])])
+@pytest.mark.parametrize(
+    ("seed", "shape"), [*enumerate([(3, 4), (1, 5), (6, 1), (2, 2), (45, 33), (11, 11)])]
+)
 def test_every_metric_on_masks(fit, seed, shape):
     rng, study, pixels = masks.world(seed)
     grids, expected = {i: rng.random(shape) for i in pixels}, []
@@ -81,7 +83,9 @@ def test_what_lies_on_the_padding_does_not_count(study):
     grids = np.zeros((4, 10, 10), np.float32)
     grids[:2], grids[2] = np.random.default_rng(0).random((10, 10)), 0.3
     grids[1:, 0], grids[1:, 9] = 1e20, -5
-    scores = air_eval.score_maps(study, ["77"] * 4, grids, fit="pad", metrics=["mass", "pointing", "grounding"])
+    scores = air_eval.score_maps(
+        study, ["77"] * 4, grids, fit="pad", metrics=["mass", "pointing", "grounding"]
+    )
     plain, with_sinks, flat, empty = scores.iloc[:, 3:].to_numpy()
     assert np.isfinite(plain).all() and np.array_equal(plain, with_sinks)
     assert flat[0] == 0 and np.isnan(empty).all()
@@ -91,7 +95,11 @@ def test_a_negative_crop_is_highest_on_what_was_cut_off():
     sides = [Step("find", regions=[Region(box=(x, 0, x + 1, 2))]) for x in range(3)]
     study = air_eval.decompose(None, steps=[Question("q", "1.jpg", sides, width=3, height=2)])
     grid = -np.array([[[1.0, 2], [3, 4]]])
-    assert air_eval.score_maps(study, ["q"], grid, fit="crop", metrics=["pointing"])["pointing"].tolist() == [0, 0, 1]
+    assert air_eval.score_maps(study, ["q"], grid, fit="crop", metrics=["pointing"])["pointing"].tolist() == [
+        0,
+        0,
+        1,
+    ]
 
 
 @each_fit
@@ -190,7 +198,9 @@ def test_a_fit_is_refused_where_it_has_no_meaning(study, grids):
     with pytest.raises(AirError, match="Leave out `fit=`"):
         air_eval.score_maps(study, ["77"], np.ones((1, 2)), boxes, fit="pad")
     with pytest.raises(AirError, match="Leave out `fit=`"):
-        air_eval.score(study, {"77": [1, 2]}, boxes=air_eval.BoxFile({"1": boxes[0]}, size="scene"), fit="crop")
+        air_eval.score(
+            study, {"77": [1, 2]}, boxes=air_eval.BoxFile({"1": boxes[0]}, size="scene"), fit="crop"
+        )
 
 
 def photos(count, smallest, largest, spread):
@@ -229,7 +239,8 @@ def test_maps_of_another_fit_stop_until_it_is_declared(scattered, fit, named, ce
         air_eval.score(study, grids, name="m", keep_maps=0, replace=True)
     assert snapshot(study.folder) == before
     right, wrong = (
-        air_eval.score(study, grids, name="m", fit=one, replace=True).means[0]["all"] for one in (fit, "stretch")
+        air_eval.score(study, grids, name="m", fit=one, replace=True).means[0]["all"]
+        for one in (fit, "stretch")
     )
     assert right > 1.2 * wrong
 
@@ -247,9 +258,11 @@ def test_stretched_maps_blobs_and_noise_pass_and_no_more_maps_are_kept(scattered
         assert (record.fit, record.maps_kept) == ("stretch", 0)
 
 
-@pytest.mark.parametrize(("regions", "pull", "width"), [((0.05, 0.2, 0.35), 0.3, 0.04), ((0.05, 0.1, 0.1), 0, 0.15)])
+@pytest.mark.parametrize(
+    ("regions", "pull", "width"), [((0.05, 0.2, 0.35), 0.3, 0.04), ((0.05, 0.1, 0.1), 0, 0.15)]
+)
 def test_stretched_maps_pass_though_another_fit_would_flatter_them(regions, pull, width):
-    """Padding spreads out maps that are drawn to the centre, and cropping narrows those that are too broad."""
+    """Padding spreads out maps that are drawn to the centre, and cropping narrows broad ones."""
     study, centres, sizes = photos(300, *regions)
     grids = blobs(centres + pull * (0.5 - centres), sizes, "stretch", width)
     values = np.stack(list(grids.values()))
@@ -264,7 +277,9 @@ def test_formats_that_define_their_fit_are_not_asked(scattered, tmp_path):
     grids = blobs(centres[:60], sizes[:60], "pad")
     records = [{"questionId": i, "attention": grid.round(3).tolist()} for i, grid in grids.items()]
     (tmp_path / "gqa.json").write_text(json.dumps(records))
-    write_bundle(tmp_path / "bundle.npz", [Attended(i, grid) for i, grid in grids.items()], air_eval.SourceInfo())
+    write_bundle(
+        tmp_path / "bundle.npz", [Attended(i, grid) for i, grid in grids.items()], air_eval.SourceInfo()
+    )
     assert len(air_eval.score(study, [tmp_path / "gqa.json", tmp_path / "bundle.npz"]).sources) == 2
     with pytest.raises(AirError, match="Leave out `fit=`"):
         air_eval.score(study, tmp_path / "bundle.npz", fit="pad")
