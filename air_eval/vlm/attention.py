@@ -128,6 +128,10 @@ def taken_over(language_model: Any) -> Iterator[None]:
     with ExitStack() as undo:
         undo.callback(language_model.set_attn_implementation, before)
         language_model.set_attn_implementation(IMPLEMENTATION)
+        if language_model.config._attn_implementation != IMPLEMENTATION:
+            raise AirError(
+                "The language model does not use transformers' attention interface, so it cannot be read."
+            )
         modules, dtype = attention_modules(language_model).values(), language_model.dtype
         undo.enter_context(float32_projections(part for one in modules for part in (one.q_proj, one.k_proj)))
         # The rotation's sines and cosines take the precision of its first argument.

@@ -51,11 +51,10 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         self._layers = self._cross_layers or tuple(attention_modules(self.language_model))
         self._image_sees_text = bool(getattr(config, "use_bidirectional_attention", False))
         self.shares_prefix = config.model_type in LANGUAGE_MODELS and not self._image_sees_text
-        is_open = self.language_model.is_backend_compatible() and hasattr(self.language_model, "rotary_emb")
-        if not (self._layers and is_open):
+        if not (self._layers and hasattr(self.language_model, "rotary_emb")):
             raise AirError(
-                f"The language model is a {config.model_type}, which is not supported. It must use "
-                "transformers' attention interface and rotary positions, and project queries and keys apart."
+                f"The language model is a {config.model_type}, which is not supported. It must have rotary "
+                "positions, and separate projections to queries and keys."
             )
         if self.has_chat_template and not processor.chat_template:
             raise AirError("The model has no chat template. Use its instruction-tuned version.")

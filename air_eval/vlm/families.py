@@ -8,9 +8,11 @@ from air_eval.errors import AirError
 from air_eval.registry import Registry
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.blip import Blip
+from air_eval.vlm.gemma import Gemma3, PaliGemma
 from air_eval.vlm.idefics import Idefics
 from air_eval.vlm.internvl import InternVL
 from air_eval.vlm.llava import Llava, LlavaNext, LlavaOnevision
+from air_eval.vlm.mllama import Mllama
 from air_eval.vlm.pixtral import Pixtral
 from air_eval.vlm.qwen import Qwen2, Qwen3, Qwen25
 
@@ -18,6 +20,7 @@ Family = TypeVar("Family", bound=type[Adapter])
 
 FAMILIES: Registry[type[Adapter]] = Registry("family of pretrained models", "air_eval.families")
 FAMILIES.add_built_in("BlipForQuestionAnswering", Blip)
+FAMILIES.add_built_in("Gemma3ForConditionalGeneration", Gemma3)
 FAMILIES.add_built_in("Idefics3ForConditionalGeneration", Idefics)
 FAMILIES.add_built_in("SmolVLMForConditionalGeneration", Idefics)
 FAMILIES.add_built_in("InternVLForConditionalGeneration", InternVL)
@@ -25,10 +28,14 @@ FAMILIES.add_built_in("LlavaForConditionalGeneration", Llava)
 FAMILIES.add_built_in("LlavaNextForConditionalGeneration", LlavaNext)
 FAMILIES.add_built_in("LlavaOnevisionForConditionalGeneration", LlavaOnevision)
 FAMILIES.add_built_in("Mistral3ForConditionalGeneration", Pixtral)
+FAMILIES.add_built_in("MllamaForConditionalGeneration", Mllama)
+FAMILIES.add_built_in("PaliGemmaForConditionalGeneration", PaliGemma)
 FAMILIES.add_built_in("Qwen2VLForConditionalGeneration", Qwen2)
 FAMILIES.add_built_in("Qwen2_5_VLForConditionalGeneration", Qwen25)
 FAMILIES.add_built_in("Qwen3VLForConditionalGeneration", Qwen3)
 FAMILIES.add_built_in("Qwen3VLMoeForConditionalGeneration", Qwen3)
+FAMILIES.add_built_in("Qwen3_5ForConditionalGeneration", Qwen3)
+FAMILIES.add_built_in("Qwen3_5MoeForConditionalGeneration", Qwen3)
 
 _CONVERTED = {
     "InternVLChatModel": "OpenGVLab/InternVL3-8B-hf",

@@ -61,7 +61,7 @@ class WholePrompt:
 
     @cached_property
     def image_states(self) -> Tensor:
-        with running(self.model.get_decoder(), Attender()):
+        with torch.no_grad(), running(self.model.get_decoder(), Attender()):
             output = self.model.model(**first_tokens(self.inputs, self.length), use_cache=False)
         return output.last_hidden_state[0].to(self.image_columns.device)[self.image_columns]
 

@@ -12,7 +12,14 @@ from air_eval.vlm.geometry import Layout, View, token_grid
 from air_eval.vlm.loading import adapt
 from tests.pretrained import tiny
 
-MIXING = ("self_attn.projection", "self_attn.out_proj", "attn.proj", "projection_layer", "attention.o_proj")
+MIXING = (
+    "self_attn.projection",
+    "self_attn.out_proj",
+    "attn.proj",
+    "projection_layer",
+    "attention.o_proj",
+    "self_attn.o_proj",
+)
 
 
 def with_local_vision(name, **options):
@@ -34,7 +41,11 @@ def image_tokens(adapter, photo):
         lambda _, __, kw: given.update(kw), with_kwargs=True
     ):
         image = adapter.encode(photo)
-    return image.layout, given["inputs_embeds"][0, image.seen.image_columns]
+        if "cross_attention_states" in getattr(image.seen, "inputs", ()):
+            return image.layout, image.seen.inputs["cross_attention_states"].flatten(0, 1)
+        if not adapter.shares_prefix:
+            assert len(image.seen.image_states)  # which runs the language model
+    return image.layout, given["inputs_embeds"][0, image.seen.image_columns].detach()
 
 
 def trace(adapter, size, mark):

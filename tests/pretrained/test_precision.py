@@ -14,14 +14,14 @@ from air_eval.vlm.loading import adapt, load_pretrained
 from air_eval.vlm.sweep import sweep_heads
 from tests.pretrained import tiny, usual
 from tests.pretrained.test_attend import saved
-from tests.pretrained.test_reading import ANSWERS, EXTRAS, PHOTO, QUESTIONS, assert_same_maps
+from tests.pretrained.test_reading import ANSWERS, PHOTO, QUESTIONS, all_extras, assert_same_maps
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 def read(adapter):
-    return adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, EXTRAS)[1]
+    return adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, all_extras(adapter))[1]
 
 
 def correlation(first, second):

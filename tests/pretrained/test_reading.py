@@ -14,8 +14,15 @@ EXTRAS = ("gradient", "rollout", "generic")
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (70, 110, 3), dtype=np.uint8))
 
 
+def all_extras(adapter):
+    return EXTRAS if usual.has_rollout(adapter.model) else ("gradient", "generic")
+
+
 def assert_same_maps(actual, expected, tolerance=2e-3):
     for name in ("heads", "gradient", "rollout"):
+        if getattr(expected, name, None) is None:
+            assert name == "rollout"
+            continue
         wanted = torch.as_tensor(getattr(expected, name)).detach().numpy()
         assert wanted.any()
         np.testing.assert_allclose(getattr(actual, name), wanted, atol=tolerance * wanted.max(), err_msg=name)
@@ -25,7 +32,7 @@ def assert_same_maps(actual, expected, tolerance=2e-3):
 def test_a_padded_batch_equals_the_usual_recipe_on_single_questions(name):
     adapter = adapt(*tiny.build(name))
     recipe = usual.blip if name == "blip" else usual.decoder
-    readings = adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, EXTRAS)
+    readings = adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, all_extras(adapter))
     for reading, question, answer in zip(readings, QUESTIONS, ANSWERS):
         expected = recipe(adapter, PHOTO, question, answer)
         assert reading.answer == expected.answer
@@ -101,7 +108,7 @@ def test_a_gpu_gives_the_same_attention(name):
     def read(device):
         model, processor = tiny.build(name)
         adapter = adapt(model.to(device), processor)
-        return adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, EXTRAS)[0]
+        return adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, all_extras(adapter))[0]
 
     gpu, cpu = read("cuda"), read("cpu")
     assert_same_maps(gpu, cpu, 1e-3)

@@ -23,7 +23,7 @@ from air_eval.vlm.reading import Writing
 from air_eval.vlm.watch import watch
 from tests.pretrained import tiny, usual
 from tests.pretrained.test_geometry import overlap, with_local_vision
-from tests.pretrained.test_reading import ANSWERS, EXTRAS, PHOTO, QUESTIONS
+from tests.pretrained.test_reading import ANSWERS, PHOTO, QUESTIONS, all_extras
 
 DECODERS = [name for name in tiny.BUILDERS if name != "blip"]
 NAMING = [[[3], []], [[4], [7, 10], [1]], []]
@@ -45,18 +45,20 @@ def test_a_steps_attention_is_that_of_its_words_rows(name):
     adapter = adapt(*tiny.build(name))
     parts = [[word_spans(text)[words] for words in own] for text, own in zip(QUESTIONS, NAMING)]
 
-    def everything(looks):
-        return torch.cat([looks.heads, looks.gradient[..., None, :], looks.rollout[..., None, :]], dim=-2)
+    extras = all_extras(adapter)
 
-    readings = adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, EXTRAS, parts=parts, keep=everything)
+    def everything(looks):
+        return torch.cat([looks.heads, *(getattr(looks, one)[..., None, :] for one in extras[:-1])], dim=-2)
+
+    readings = adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, extras, parts=parts, keep=everything)
     assert [len(reading.parts) for reading in readings] == [2, 3, 0]
     assert not readings[0].parts[1].any()
     expected = (usual.blip if name == "blip" else usual.decoder)(adapter, PHOTO, QUESTIONS[1], ANSWERS[1])
     for actual, words in zip(readings[1].parts, NAMING[1]):
-        heads, gradient, rollout = (rows[words].mean(0).detach() for rows in expected.by_token)
-        assert_close(actual[:, :-2], heads)
-        assert_close(actual[:, -2], gradient)
-        assert_close(actual[:, -1], rollout)
+        heads, *others = (rows[words].mean(0).detach() for rows in expected.by_token)
+        assert_close(actual[:, :4], heads)
+        for own, other in zip(actual[:, 4:].swapaxes(0, 1), others, strict=True):
+            assert_close(own, other)
 
 
 @pytest.mark.parametrize("name", DECODERS)
@@ -92,19 +94,22 @@ def test_short_answers_follow_the_checkpoints_generation_settings():
 @torch.no_grad()
 def teach_to_look(adapter, plain, marked):
     """Make the word `dog`, and no other, attend to what the mark changes, and make the model say it."""
-    text = adapter.model.get_decoder() if hasattr(adapter, "language_model") else adapter.model.text_encoder
     if is_decoder := hasattr(adapter, "language_model"):
-        query, key = text.layers[0].self_attn.q_proj, text.layers[0].self_attn.k_proj
+        text = adapter.model.get_decoder()
+        layers = [text.layers[layer] for layer in adapter.layers]
+        blocks = [getattr(layer, "cross_attn", None) or layer.self_attn for layer in layers]
+        queries, key = [block.q_proj for block in blocks], blocks[0].k_proj
     else:
-        query, key = (getattr(text.encoder.layer[0].crossattention.self, one) for one in ("query", "key"))
+        text = adapter.model.text_encoder
+        blocks = [layer.crossattention.self for layer in text.encoder.layer]
+        queries, key = [block.query for block in blocks], blocks[0].key
     inputs = []
-    with key.register_forward_pre_hook(lambda _, args: inputs.append(args[0][0])):
+    with key.register_forward_pre_hook(lambda _, args: inputs.append(args[0].flatten(0, -2))):
         for photo in (plain, marked):
-            image = adapter.encode(photo)
-            if not is_decoder:
-                adapter.read(image, ["dog"], [None])
-    change = (inputs[1] - inputs[0]).norm(dim=-1)
-    target = inputs[1][change.argmax()]
+            adapter.read(adapter.encode(photo), ["dog"], [None])
+    of_plain, of_marked = [one for one in inputs if len(one) == len(inputs[0])]
+    # Where earlier layers have mixed the tokens, the mark changes its own the most.
+    target = of_marked[(of_marked - of_plain).norm(dim=-1).argmax()]
     number, is_dog = adapter.tokenizer.convert_tokens_to_ids("dog"), []
 
     def note(_, args):
@@ -118,19 +123,22 @@ def teach_to_look(adapter, plain, marked):
         strength = 20.0 * is_dog[0] if is_dog[0].shape == output.shape[:2] else torch.zeros(output.shape[:2])
         return on_slowest_turning_pair(strength, output)
 
+    def offer(_, args, output):
+        return on_slowest_turning_pair(10.0 * torch.isclose(args[0], target, atol=1e-4).all(dim=-1), output)
+
     text.get_input_embeddings().register_forward_pre_hook(note)
-    query.register_forward_hook(ask)
-    key.register_forward_hook(
-        lambda _, args, output: on_slowest_turning_pair(10.0 * (args[0] == target).all(dim=-1), output)
-    )
-    for layer in text.layers[1:] if is_decoder else text.encoder.layer[1:]:
-        later = layer.self_attn.q_proj if is_decoder else layer.crossattention.self.query
+    queries[0].register_forward_hook(ask)
+    key.register_forward_hook(offer)
+    for later in queries[1:]:
         later.register_forward_hook(lambda _, __, output: output * 0)
     if is_decoder:
-        script = iter(adapter.tokenizer.convert_tokens_to_ids(["a", "red", "dog", "is", "there", "</s>"]))
-        adapter.model.lm_head.register_forward_hook(
-            lambda _, __, logits: torch.eye(logits.shape[-1])[next(script)].expand_as(logits)
-        )
+        adapter.model.generation_config.sequence_bias = dictation(adapter, "a red dog is there </s>")
+
+
+def dictation(adapter, text):
+    """Biases that make a model say these words, the longer runs outweighing the shorter."""
+    tokens = adapter.tokenizer.convert_tokens_to_ids(text.split())
+    return [[tokens[:count], 100.0 * count] for count in range(1, len(tokens) + 1)]
 
 
 @pytest.mark.parametrize("name", tiny.BUILDERS)
@@ -139,6 +147,8 @@ def test_a_marked_patch_is_traced_to_its_word(name):
     plain = Image.new("RGB", (400, 250), (90, 90, 90))
     marked = plain.copy()
     ImageDraw.Draw(marked).rectangle((np.array(mark) * (plain.size * 2)).tolist(), fill="red")
+    if getattr(adapter.model.config.text_config, "sliding_window", None):
+        adapter.model.config.text_config.sliding_window = 1000  # or the mark would be out of sight
     teach_to_look(adapter, plain, marked)
     watched = watch(adapter, marked, "Is the dog on the table?")
     passages = [(watched.question, ["dog"])]

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from air_eval.vlm.loading import images_only
 from air_eval.vlm.pixtral_processor import PixtralProcessor
+from tests.pretrained import tiny_unusual
 
 WORDS = re.findall(
     r"\w+",
@@ -178,7 +179,7 @@ def qwen(name, chat=None, text=None, **vision):
         vision_start_token_id=VOCABULARY["<|vision_start|>"],
         vision_end_token_id=VOCABULARY["<|vision_end|>"],
     )
-    processor = images_only(f"{name.removesuffix('Moe')}Processor")(
+    processor = images_only(f"{name.removesuffix('Moe').replace('3_5', '3VL')}Processor")(
         hf.Qwen2VLImageProcessorPil(patch_size=4, size={"shortest_edge": 64, "longest_edge": 64 * 64}),
         **chat or chat_parts("<|vision_start|><|image_pad|><|vision_end|>"),
     )
@@ -217,6 +218,13 @@ BUILDERS = {
     "llava-onevision": onevision,
     "pixtral": lambda: pixtral("Llava", "mistral", "<s>[INST]PARTS[/INST]", patch=8),
     "mistral3": mistral3,
+    "gemma3": tiny_unusual.gemma3,
+    "gemma3-crops": lambda: tiny_unusual.gemma3(do_pan_and_scan=True, pan_and_scan_min_crop_size=20),
+    "paligemma": lambda: tiny_unusual.paligemma("gemma"),
+    "paligemma2": tiny_unusual.paligemma2,
+    "mllama": tiny_unusual.mllama,
+    "qwen3.5": tiny_unusual.qwen3_5,
+    "qwen3.5-moe": tiny_unusual.qwen3_5_moe,
 }
 
 

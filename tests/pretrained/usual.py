@@ -19,12 +19,9 @@ def as_answer(tokenizer, tokens):
 
 
 def over_tokens(attention, gradients, rollout, first_word=0):
-    """From (layers, heads, text tokens, image tokens) and the rollout, which has no heads."""
-    by_token = (
-        attention.movedim(2, 0),
-        (attention * gradients).relu().mean(1).movedim(1, 0),
-        rollout.movedim(1, 0),
-    )
+    """From (layers, heads, text tokens, image tokens) and the rollout, which has no heads or is None."""
+    by_token = [attention.movedim(2, 0), (attention * gradients).relu().mean(1).movedim(1, 0)]
+    by_token += [] if rollout is None else [rollout.movedim(1, 0)]
     means = dict(zip(("heads", "gradient", "rollout"), (rows.mean(0) for rows in by_token)))
     return means | {"by_token": [rows[first_word:] for rows in by_token]}
 
@@ -63,10 +60,29 @@ def blip(adapter, photo, question, right_answer):
     )
 
 
+def of_image(model, prompt, attentions):
+    """The layers' attention that has the image among its keys, and which keys those are."""
+    if cross := getattr(model.config.text_config, "cross_attention_layers", None):
+        return [attentions[layer] for layer in cross], slice(None)
+    return attentions, [place for place, token in enumerate(prompt) if token == model.config.image_token_id]
+
+
+def has_rollout(model):
+    return model.config.model_type not in ("mllama", "qwen3_5", "qwen3_5_moe")
+
+
+def eager(adapter, photo, question):
+    """Switch the model to eager attention. Returns its inputs, and what switches it back."""
+    before = adapter.model.config.text_config._attn_implementation
+    adapter.model.set_attn_implementation("eager")
+    inputs = adapter.process(photo, question)
+    inputs.pop("labels", None)
+    return inputs, lambda: adapter.model.set_attn_implementation(before)
+
+
 def decoder(adapter, photo, question, right_answer):
     model, tokenizer = adapter.model, adapter.tokenizer
-    model.set_attn_implementation("eager")
-    inputs = adapter.process(photo, question)
+    inputs, restore = eager(adapter, photo, question)
     prompt, stop = inputs["input_ids"][0].tolist(), model.generation_config.eos_token_id
     generated = model.generate(**inputs, max_new_tokens=MAX_REPLY_TOKENS, do_sample=False)
     answer = [token for token in generated[0, len(prompt) :].tolist() if token != stop]
@@ -78,21 +94,27 @@ def decoder(adapter, photo, question, right_answer):
             ("input_ids", added),
             ("attention_mask", added**0),
             ("mm_token_type_ids", added * 0),
+            ("token_type_ids", added * 0 + (model.config.model_type == "paligemma")),
+            (
+                "cross_attention_mask",
+                inputs.get("cross_attention_mask", inputs["input_ids"])[:, [-1] * len(tokens)],
+            ),
         ):
             if name in longer:
                 longer[name] = torch.cat([longer[name], values], dim=1)
-        output = model(**longer, output_attentions=True)
+        output = model(**longer, output_attentions=True, use_cache=False)
         predicted = output.logits[0, len(prompt) - 1 :].log_softmax(-1)
         return of_reply(predicted, tokens, stop), output.attentions
 
     own, attentions = run(answer)
+    attentions, columns = of_image(model, prompt, attentions)
     gradients = torch.autograd.grad(own, attentions)
-    columns = [place for place, token in enumerate(prompt) if token == model.config.image_token_id]
     first_word = tokenizer.encode(question, add_special_tokens=False)[0]
-    rows = slice(prompt.index(first_word, columns[-1]), len(prompt))
+    image_end = len(prompt) - prompt[::-1].index(model.config.image_token_id)
+    rows = slice(prompt.index(first_word, image_end), len(prompt))
     identity = product = torch.eye(attentions[0].shape[-1])
     rollout = []
-    for attention in attentions:
+    for attention in attentions if has_rollout(model) else ():
         product = (attention[0].mean(0) + identity) / 2 @ product
         rollout.append(product[rows, columns])
     spellings = [word + end for word in (right_answer, right_answer.capitalize()) for end in ("", ".")]
@@ -103,13 +125,13 @@ def decoder(adapter, photo, question, right_answer):
         lead, tail = answer[: max(words[0], 0)], answer[words[-1] + 1 :]
         distinct |= {(*lead, *tokens, *tail) for tokens in distinct}
     probability = sum(run(list(tokens))[0].exp().item() for tokens in distinct)
-    model.set_attn_implementation("sdpa")
+    restore()
     return SimpleNamespace(
         answer=as_answer(tokenizer, answer),
         probability=probability,
         **over_tokens(
             *(torch.cat(layers)[:, :, rows, columns] for layers in (attentions, gradients)),
-            torch.stack(rollout),
+            torch.stack(rollout) if rollout else None,
         ),
     )
 
@@ -117,8 +139,7 @@ def decoder(adapter, photo, question, right_answer):
 def written(adapter, photo, question, most):
     """The reply's tokens, and the (tokens + 1, layers, heads, image tokens) attention."""
     model = adapter.model
-    model.set_attn_implementation("eager")
-    inputs = adapter.process(photo, question)
+    inputs, restore = eager(adapter, photo, question)
     prompt = inputs["input_ids"][0]
     output = model.generate(
         **inputs,
@@ -127,7 +148,12 @@ def written(adapter, photo, question, most):
         output_attentions=True,
         return_dict_in_generate=True,
     )
-    model.set_attn_implementation("sdpa")
-    columns = (prompt == model.config.image_token_id).nonzero()[:, 0]
-    rows = [torch.cat(layers)[:, :, -1, columns] for layers in output.attentions]
+    restore()
+    rows = []
+    for written, attentions in enumerate(output.attentions):
+        layers, columns = of_image(model, prompt.tolist(), attentions)
+        # The cache of a sliding window drops its first keys.
+        keys = max(len(prompt) + written, layers[0].shape[-1])
+        layers = [torch.nn.functional.pad(one[:, :, -1], (keys - one.shape[-1], 0)) for one in layers]
+        rows.append(torch.cat(layers)[..., columns])
     return output.sequences[0, len(prompt) : -1].tolist(), torch.stack(rows).numpy()
