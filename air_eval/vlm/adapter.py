@@ -101,7 +101,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
     @torch.no_grad()
     def encode(self, photo: Image) -> Encoded[Seen]:
         """Do all the work that does not depend on the question."""
-        with self._computing(f"a lower `resolution=` (SmolVLM and Qwen-VL), {LESS_MEMORY}"):
+        with self._computing(f"a lower `resolution=` where the model takes one, {LESS_MEMORY}"):
             return self._encode(photo)
 
     def read(

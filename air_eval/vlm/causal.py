@@ -142,6 +142,7 @@ def causal_check(
     refuse_existing([folder / name for name in FILES] if folder else [], replace)
     photos, left_out = gather_photos(study, limit, need_regions=True)
     adapter = as_adapter(model, **loading)
+    adapter.check_method(METHODS[method])
     settings = adapter.settings | {"method": method, "seed": str(seed)}
     misfits = warn_of_misfits(adapter, photos, method)
     trials = _Trials(adapter, study, METHODS[method], seed, batch_size)

@@ -1,6 +1,6 @@
 """Every head of every layer, scored per operation: which heads select, relate or verify?"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -88,7 +88,7 @@ def sweep_heads(
             journal.remember(photo.key_with_regions, np.ndarray, partial(compute, photo))
             for photo in track(photos, "Sweeping")
         )
-        sweep = Sweep(*summarise(study, photos, scores), left_out, settings, study.signature)
+        sweep = Sweep(*summarise(study, photos, scores, adapter.layers), left_out, settings, study.signature)
         if folder:
             write_into(folder, sweep.files())
     return sweep
@@ -104,11 +104,13 @@ def head_scores(study: Study, photo: Photo, readings: list[Reading]) -> np.ndarr
 
 
 def summarise(
-    study: Study, photos: list[Photo], by_photo: Iterable[np.ndarray]
+    study: Study, photos: list[Photo], by_photo: Iterable[np.ndarray], layers: Sequence[int] = ()
 ) -> tuple[pd.DataFrame, pd.DataFrame, str, int]:
-    """The first four fields of `Sweep`, from each photo's `head_scores`."""
+    """The first four fields of `Sweep`, from each photo's `head_scores` and the `Adapter.layers`."""
     scores = np.concatenate(list(by_photo), axis=-1)
     steps = study.steps.set_index("question_id").loc[[one for photo in photos for one in photo.question_ids]]
     heads, best = rank_heads(scores, steps["image_id"].to_numpy(), steps["operation"].array)
+    for table in (heads, best) if layers else ():
+        table["layer"] = np.take(layers, table["layer"])
     scored = steps[np.isfinite(scores).any(axis=(0, 1))].reset_index()
     return heads, best, count_steps(scored), len(steps) - len(scored)

@@ -65,12 +65,12 @@ def test_the_generic_map_is_that_of_the_generic_prompt_and_no_map_sees_the_right
     assert np.isnan(untold.probability)
 
 
-@pytest.mark.parametrize("name", ["blip", "llava-crop"])
+@pytest.mark.parametrize("name", ["blip", "llava-crop", "mllama", "qwen3.5"])
 def test_the_model_is_left_as_it_was(name):
     model, processor = tiny.build(name)
     implementation = model.config.text_config._attn_implementation
     adapter = adapt(model, processor)
-    adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, EXTRAS)
+    adapter.read(adapter.encode(PHOTO), QUESTIONS[:2], ANSWERS[:2], all_extras(adapter))
     assert model.config.text_config._attn_implementation == implementation
     assert implementation == ("eager" if name == "blip" else "sdpa")
     hooks = [
