@@ -178,7 +178,7 @@ def attend_pretrained(
         )
         rights = [right for photo in photos for right in photo.answers]
         unanswered, warnings = count_unanswered(list(compress(reasons, rights)))
-        labels = range(adapter.model.config.text_config.num_hidden_layers if layers else 0)
+        labels = adapter.layers if layers else ()
         info = SourceInfo(
             frame_kind="layer",
             frame_labels=tuple(f"layer {layer}" for layer in labels),

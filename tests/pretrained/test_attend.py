@@ -85,12 +85,16 @@ def test_from_a_folder_to_scores(name, study, tmp_path):
     info = study.sources["maps"].info
     assert (info.settings["method"], info.supervised) == (DEFAULT_METHOD, False)
     assert info.settings["model"] == "model"  # without its folder
-    assert (info.frame_kind, info.frame_labels) == ("layer", ("layer 0", "layer 1", "layer 2"))
-    adapter = adapt(*tiny.build(name))
+    numbers = (1, 3) if name.startswith(("mllama", "qwen3.5")) else (0, 1, 2)
+    assert (info.frame_kind, info.frame_labels) == ("layer", tuple(f"layer {one}" for one in numbers))
+    # transformers gives a saved Qwen3.5 its own class of tokenizer, which splits the tiny one's words.
+    adapter = load_pretrained(tmp_path / "model") if "qwen3.5" in name else adapt(*tiny.build(name))
     image = adapter.encode(read_photo(study.photo("i1")))
     (reading,) = adapter.read(image, ["What color is the cup?"], ["red"], ["generic"])
     whole, layers = METHODS[DEFAULT_METHOD].maps(reading)
-    expected = score_maps(study, ["0cup1"] * 4, np.array([whole, *layers]), grid="stored")["air_e"]
+    expected = score_maps(study, ["0cup1"] * (1 + len(layers)), np.array([whole, *layers]), grid="stored")[
+        "air_e"
+    ]
     row = "question == 1"
     actual = [
         *study.scores("maps").query(row)["air_e"],

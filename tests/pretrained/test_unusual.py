@@ -123,7 +123,9 @@ def test_crops_and_tiles(name, size, resolution, grids):
 @pytest.mark.parametrize("name", ["gemma3", "paligemma2", "mllama", "qwen3.5"])
 def test_lower_precision_stays_close(name, precision, tmp_path):
     folder = saved(name, tmp_path)
-    rounded, exact = (read(load_pretrained(folder, precision=one, device="cpu")) for one in (precision, "float32"))
+    rounded, exact = (
+        read(load_pretrained(folder, precision=one, device="cpu")) for one in (precision, "float32")
+    )
     assert 0.98 < correlation(rounded.heads, exact.heads) < 1
 
 
