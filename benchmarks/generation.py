@@ -39,7 +39,11 @@ def describe(adapter: Any, picture: Image, tokens: int, way: str) -> str:
     adapter.model.set_attn_implementation({"text_config": "eager" if keeps else "sdpa"})
     inputs = adapter.process(picture, REQUEST)
     output = adapter.model.generate(
-        **inputs, max_new_tokens=tokens, do_sample=False, output_attentions=keeps, return_dict_in_generate=True
+        **inputs,
+        max_new_tokens=tokens,
+        do_sample=False,
+        output_attentions=keeps,
+        return_dict_in_generate=True,
     )
     return adapter.tokenizer.decode(output.sequences[0, -tokens:], skip_special_tokens=True)
 
