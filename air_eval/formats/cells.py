@@ -45,6 +45,8 @@ class Columns:
     unit: str = "record"
     """What `lines` counts."""
     header: Sequence[Any] = ()
+    has_nulls: bool = True
+    """If not, as in a CSV or a workbook, an empty cell stands for one."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))

@@ -1,4 +1,4 @@
-"""Columns out of CSV, TSV, Parquet, JSON records and DataFrames, as people really save them."""
+"""Columns out of CSV, TSV, workbooks, Parquet, JSON and DataFrames, as people really save them."""
 
 import csv
 import io
@@ -57,8 +57,11 @@ def read_table(source: Any, wanted: Wanted, required: Sequence[str], origin: str
     if not isinstance(source, Path):
         return _from_memory(source, wanted, required, origin)
     # Not .xls: EyeLink's Data Viewer gives that ending to its tab-separated text.
-    if suffix(source) in (".xlsx", ".ods", ".numbers"):
-        raise AirError(f"{source}: workbooks are not read. Save it as CSV.")
+    if suffix(source) in (".xlsb", ".ods", ".numbers"):
+        raise AirError(f"{source}: this kind of workbook is not read. Save it as CSV or .xlsx.")
+    if suffix(source) in (".xlsx", ".xlsm"):
+        with reading(source, "a workbook"):
+            return _from_workbook(source, wanted, required)
     if suffix(source) in (".parquet", ".pq"):
         with reading(source, "Parquet"):
             return _from_parquet(source, wanted, required)
@@ -159,6 +162,46 @@ def _from_parquet(path: Path, wanted: Wanted, required: Sequence[str]) -> Column
     return Columns(str(path), names, columns, unit="row", header=header)
 
 
+def _from_workbook(path: Path, wanted: Wanted, required: Sequence[str]) -> Columns:
+    from air_eval.formats.workbooks import read_sheets
+
+    def named(cells: list[Any]) -> int:
+        return len(_locate(cells, wanted))
+
+    sheets = {name: rows for name, rows in read_sheets(path).items() if rows}
+    headers = {name: max(rows[:HEADER_SEARCH_LINES], key=named) for name, rows in sheets.items()}
+    fitting = [
+        name for name, cells in headers.items() if named(cells) >= min(max(len(required), 2), len(wanted))
+    ]
+    if len(fitting) > 1:
+        raise AirError(f"the sheets {fitting[0]!r} and {fitting[1]!r} could both be the table. Keep one.")
+    sheet = next(iter(fitting or sheets), "")
+    rows, header = sheets.get(sheet, []), headers.get(sheet, [])
+    found = _choose(header, wanted, required, str(path))
+    if not found:
+        raise no_column(str(path), [names[0] for names in wanted.values()], header)
+    kept, first = {}, next(iter(found.values()))
+    for number, cells in islice(enumerate(rows, 1), rows.index(header) + 1, None):
+        cells += [""] * (len(header) - len(cells))
+        if cells[first] == header[first]:
+            _require_same_header(cells, wanted, found, f"{path}, row {number}")
+        elif any(str(cell).strip() for cell in cells):
+            kept[number] = cells
+    columns: dict[str, Sequence[Any]] = {
+        role: [cells[i] for cells in kept.values()] for role, i in found.items()
+    }
+    names = {role: header[i] for role, i in found.items()}
+    return Columns(str(path), names, columns, list(kept), "row", header, has_nulls=False)
+
+
+def _require_same_header(cells: Sequence[Any], wanted: Wanted, found: dict[str, int], where: str) -> None:
+    """Files joined end to end repeat their header."""
+    if _locate(cells, wanted) != found:
+        raise AirError(
+            f"{where}: a second header has other columns, or another order. Give every part the same columns."
+        )
+
+
 def _find_header(text: str, wanted: Wanted) -> tuple[int, str, list[str]]:
     """The first of the lines that name most wanted columns: its number, its delimiter and its cells."""
     candidates = [
@@ -201,16 +244,11 @@ def _from_text(path: Path, wanted: Wanted, required: Sequence[str]) -> Columns:
                     )
                 cells += [""] * (width - len(cells))
             if cells[first] == name:
-                # Files joined end to end repeat their header.
-                if _locate(cells, wanted) != found:
-                    raise AirError(
-                        f"{path}, line {above + 1 + reader.line_num}: a second header has other columns, or "
-                        "another order. Give every part the same columns."
-                    )
+                _require_same_header(cells, wanted, found, f"{path}, line {above + 1 + reader.line_num}")
             elif cells[first].strip() or "".join(cells).strip():
                 kept += pick(cells)
                 numbers.append(above + 1 + reader.line_num)
     except csv.Error as error:
         raise AirError(f"{path}: cannot be read as a table ({error}). Is a quote left open?") from error
     columns: dict[str, Sequence[Any]] = {role: kept[i :: len(found)] for i, role in enumerate(found)}
-    return Columns(str(path), dict(zip(found, names)), columns, numbers, "line", header)
+    return Columns(str(path), dict(zip(found, names)), columns, numbers, "line", header, has_nulls=False)

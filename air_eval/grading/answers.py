@@ -9,9 +9,17 @@ import numpy as np
 from air_eval.errors import AirError, doubt
 from air_eval.formats.cells import Columns, header_key, is_missing, is_null
 from air_eval.formats.tables import load_json, read_table
-from air_eval.grading import answer_checks
+from air_eval.grading import answer_checks, harnesses
 from air_eval.grading.performance import Answers, PerformanceKind
-from air_eval.grading.rules import Right, Rule, compare_answers, right_answers, rule_of, without_missing
+from air_eval.grading.rules import (
+    Right,
+    Rule,
+    compare_answers,
+    final_answers,
+    right_answers,
+    rule_of,
+    without_missing,
+)
 from air_eval.memory import without_garbage_collection
 from air_eval.steps.ids import UNKNOWN, Catalog
 
@@ -29,7 +37,10 @@ COLUMNS = {
     "probability": (*OF_THE_RIGHT_ANSWER, "probability", "prob"),
     "correct": ("correct", "is_correct"),
     "share": ("accuracy",),
+    "index": ("index",),
+    "truth": ("answer",),
 }
+UNFINISHED = "replies that end within a thought"
 ROUNDING = 1e-3
 """How far past 1 a half-precision probability may be."""
 
@@ -50,10 +61,16 @@ def read_answers(source: Any, catalog: Catalog, origin: str = "answers") -> Answ
     if is_consolidated(source):
         shares = [{"id": key, "accuracy": share} for key, share in source["accuracy"].items()]
         table = read_table(shares, COLUMNS, ["id"], origin)
+    elif samples := harnesses.lmms_samples(source, origin):
+        table = harnesses.from_lmms(samples, catalog, origin)
     elif hasattr(source, "items") and not hasattr(source, "columns") and not _has_id_field(source):
         table = _keyed_table(source, origin)
     else:
-        table = read_table(source, COLUMNS, ["id"], origin)
+        table = read_table(source, COLUMNS, [], origin)
+        if harnesses.is_vlmevalkit(table):
+            table = harnesses.from_vlmevalkit(table, catalog)
+        elif "id" not in table:
+            raise table.lacks(ID_COLUMNS)
     return _grade_table(table, catalog)
 
 
@@ -65,15 +82,13 @@ def carried_answers(columns: Mapping[str, Sequence[Any]], catalog: Catalog, orig
     try:
         return read_answers(records, catalog, origin)
     except AirError as error:
-        doubt(
-            origin,
-            f"Its answers are left out: {str(error).removeprefix(origin).lstrip(':, ')}".replace("\n", " "),
-        )
+        cause = " ".join(str(error).removeprefix(origin).lstrip(":,").split())
+        doubt(origin, f"Its answers are left out: {cause}")
         return None
 
 
 def _has_id_field(content: Any) -> bool:
-    fields = set(map(header_key, ID_COLUMNS))
+    fields = set(map(header_key, (*ID_COLUMNS, "index")))
     # A mapping with a key for every question is not a record.
     return len(content) < 1000 and any(header_key(key) in fields for key, _ in content.items())
 
@@ -123,8 +138,7 @@ def _grade_table(table: Columns, catalog: Catalog) -> Answers:
         for role, name in table.names.items()
         if header_key(name) not in map(header_key, OF_THE_RIGHT_ANSWER)
     }
-    # Only a text table has no null, so only there does an empty cell stand for one.
-    return _grade(ids, predictions, marks, catalog, table.origin, vague, blanks=table.unit == "line")
+    return _grade(ids, predictions, marks, catalog, table.origin, vague, blanks=not table.has_nulls)
 
 
 def grade(
@@ -157,8 +171,12 @@ def _grade(
     """
     codes = catalog.match(ids, origin)
     catalog.require_overlap(ids, codes, origin)
+    is_unfinished = np.zeros(len(codes), bool)
     if predictions is not None:
-        predictions = without_missing(predictions, right_answers(catalog, codes), blanks=blanks)
+        right = right_answers(catalog, codes)
+        replies = without_missing(predictions, right, blanks=blanks)
+        predictions = final_answers(replies, right)
+        is_unfinished[:] = [final is None and reply is not None for final, reply in zip(predictions, replies)]
     marks = {kind: values for kind, values in marks.items() if not np.isnan(values).all()}
     left_out = Counter({"answers to unknown questions": int((codes == UNKNOWN).sum())})
     rows = _first_of_each(codes, predictions, marks.values(), catalog, origin)
@@ -168,6 +186,10 @@ def _grade(
     if said is not None and all(text is None for text in said):
         said = None
     if said is None and not marks:
+        if is_unfinished[rows].any():
+            raise AirError(
+                f"{origin}: its replies all end within a thought. Let the model write more tokens."
+            )
         raise AirError(f"{origin}: every answer, probability and flag in it is missing.")
 
     kind: PerformanceKind = next(iter(marks)) if marks else "correct"
@@ -190,8 +212,10 @@ def _grade(
     lacking = ~has_value if kind == "share" or (predictions is None and correct is None) else ~is_graded
     has_no_truth = np.array([not answer for answer in right], bool)
     left_out["answers to questions with no right answer"] = int((lacking & has_no_truth).sum())
-    left_out["missing answers"] = int((lacking & ~has_no_truth).sum())
-    answer_checks.check_missing(left_out["missing answers"], len(rows), origin)
+    unanswered = lacking & ~has_no_truth
+    left_out[UNFINISHED] = int((unanswered & is_unfinished[rows]).sum())
+    left_out["missing answers"] = int(unanswered.sum()) - left_out[UNFINISHED]
+    answer_checks.check_missing(int(unanswered.sum()), len(rows), origin)
     kept = np.flatnonzero(has_value | is_graded)
     if not len(kept):
         raise AirError(f"{origin}: no question of the study has both a value here and a right answer.")

@@ -1,8 +1,11 @@
-"""Finding the answer at the end of a model's reasoning."""
+"""Finding the answer at the end of a model's reasoning, and within its markup."""
 
+import html
 import re
+from collections.abc import Sequence
 
-THOUGHT_OPENS, THOUGHT_CLOSES = re.compile("<think(?:ing)?>"), re.compile("</think(?:ing)?>")
+THOUGHT_OPENS = re.compile(r"(?:<think(?:ing)?>|\[THINK\]|◁think▷)")
+THOUGHT_CLOSES = re.compile(r"(?:</think(?:ing)?>|\[/THINK\]|◁/think▷)")
 _MARKS = [
     re.compile(r"(?s)<answer>(.*?)(?:</answer>|$)"),
     re.compile(r"\\boxed\{(?:\\text\w*\{)?((?:[^{}]|\{[^{}]*\})*)\}"),
@@ -13,10 +16,26 @@ _MARKS = [
     ),
 ]
 _AROUND = ' \t\r\n*_`"“”'
+# Not <s> or <del>: a word that is struck out is no answer.
+_TAGS = re.compile(
+    r"(?i)</?(?:b|strong|i|em|u|mark|code|span|(p|div|br|pre|h[1-6]|ul|ol|li|html|body))(?:\s[^<>]*)?/?>"
+)
+_MARKDOWN = re.compile(r"```(?:\w*\n)?([^`]+)```|#{1,6} +(.+)|[*_`]+([^*_`]+)[*_`]+\.?")
 
 
 def after_thought(text: str) -> str:
     return THOUGHT_CLOSES.split(text)[-1]
+
+
+def is_unfinished(text: str, in_thought: bool = False) -> bool:
+    """Whether a reply ends within a thought. `in_thought` says that the prompt has opened one."""
+    return bool(THOUGHT_OPENS.search(after_thought(text)) or (in_thought and not THOUGHT_CLOSES.search(text)))
+
+
+def begin_in_thought(replies: Sequence[str]) -> bool:
+    """Whether most replies close a thought that they did not open, as when a chat template opens it."""
+    closing = [reply for reply in replies if THOUGHT_CLOSES.search(reply)]
+    return sum(not THOUGHT_OPENS.search(reply) for reply in closing) > len(replies) / 2
 
 
 def marked_answer(text: str) -> str | None:
@@ -25,8 +44,23 @@ def marked_answer(text: str) -> str | None:
     >>> marked_answer("<think>The answer is tea?</think> It is dark. **Answer:** coffee. It has a spoon.")
     'coffee'
     """
-    text, found = after_thought(text), False
+    text, found = _without_html(after_thought(text)), False
     for mark in _MARKS:
         if answers := mark.findall(text):
             text, found = answers[-1], True
     return (text.strip(_AROUND).removesuffix(".").strip(_AROUND) or None) if found else None
+
+
+def final_answer(text: str) -> str:
+    """What a finished reply marks as its answer or else all that follows its thought, without markup."""
+    if (answer := marked_answer(text)) is not None:
+        return answer
+    answer = _without_html(after_thought(text))
+    while wrapped := _MARKDOWN.fullmatch(answer.strip()):
+        answer = wrapped[wrapped.lastindex or 0]
+    return text if answer == text else answer.strip()
+
+
+def _without_html(text: str) -> str:
+    bare, tags = _TAGS.subn(lambda tag: "\n" if tag[1] else "", text)
+    return html.unescape(bare) if tags else text

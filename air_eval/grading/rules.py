@@ -9,6 +9,7 @@ import numpy as np
 
 from air_eval.formats.cells import is_missing
 from air_eval.grading import vqa
+from air_eval.grading.final_answer import THOUGHT_CLOSES, begin_in_thought, final_answer, is_unfinished
 from air_eval.registry import Registry
 from air_eval.steps.ids import UNKNOWN, Catalog
 
@@ -66,7 +67,21 @@ def credit(catalog: Catalog, codes: Sequence[int] | np.ndarray, said: Sequence[s
     It is NaN where the answer is missing, as None and `N/A` are, or where no right answer is known.
     """
     right = right_answers(catalog, codes)
-    return compare_answers(without_missing(said, right, blanks=False), right, rule_of(catalog))
+    bare = final_answers(without_missing(said, right, blanks=False), right)
+    return compare_answers(bare, right, rule_of(catalog))
+
+
+def final_answers(said: Sequence[str | None], right: Sequence[Right]) -> list[str | None]:
+    """Each reply's final answer, and None for one that ends within a thought. A right answer stays whole."""
+    replies = [text for text in said if text is not None]
+    distinct = set(replies)
+    in_thought = any(map(THOUGHT_CLOSES.search, distinct)) and begin_in_thought(replies)
+    finals = {text: None if is_unfinished(text, in_thought) else final_answer(text) for text in distinct}
+    changed = {text: final for text, final in finals.items() if final != text}
+    if not changed:
+        return list(said)
+    matches = compare_answers(said, right).tolist()
+    return [changed[text] if text in changed and match != 1 else text for text, match in zip(said, matches)]
 
 
 def right_answers(catalog: Catalog, codes: Sequence[int] | np.ndarray) -> list[Right]:

@@ -128,7 +128,8 @@ def test_integer_ids_are_taken_where_they_cannot_be_mistaken():
         ("a.csv", "id,correct\n\n7,maybe\n", "line 3.*'maybe'"),
         ("a.csv", "id,answer\n,yes\n", "line 2: no value"),
         ("a.csv", 'id,answer\n7,"none\n8,bear\n', "quote"),
-        ("a.xlsx", "PK", "Save it as CSV"),
+        ("a.xlsx", "PK", "cannot be read as a workbook"),
+        ("a.ods", "PK", "Save it as CSV"),
     ],
 )
 def test_a_mistake_names_its_cause(tmp_path, name, content, message):

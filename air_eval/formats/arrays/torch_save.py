@@ -79,7 +79,8 @@ def unpickle_stream(file: IO[bytes]) -> Any:
     return content
 
 
-_STAND_INS: dict[str, Any] = {f"torch.{name}Storage": code for name, code in _STORAGES.items()} | {
+_STAND_INS: dict[str, Any] = {
+    **{f"torch.{name}Storage": code for name, code in _STORAGES.items()},
     "torch._utils._rebuild_tensor": StoredTensor,
     "torch._utils._rebuild_tensor_v2": StoredTensor,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
