@@ -13,6 +13,7 @@ from air_eval.models.checkpoint import is_checkpoint
 from air_eval.study.study import StudyLike
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.attend import attend_pretrained
+from air_eval.vlm.peft_adapters import PEFT_CONFIG
 
 
 def attend(model: Adapter | PathLike, study: StudyLike, out: PathLike, **options: Any) -> WrittenBundle:
@@ -21,8 +22,8 @@ def attend(model: Adapter | PathLike, study: StudyLike, out: PathLike, **options
     `options` are that function's. One that is None keeps its default.
     """
     given = {name: value for name, value in options.items() if value is not None}
-    for_checkpoints, for_pretrained = _options(attend_checkpoint), _options(attend_pretrained)
-    if not isinstance(model, Adapter) and _is_meant_as_checkpoint(Path(model)):
+    for_checkpoints, for_pretrained = options_of(attend_checkpoint), options_of(attend_pretrained)
+    if not isinstance(model, Adapter) and is_meant_as_checkpoint(Path(model)):
         if unfit := sorted(given.keys() & for_pretrained - for_checkpoints):
             raise AirError(
                 f"{model} is a checkpoint of `air_eval.train()`, and `{unfit[0]}=` is for pretrained models. "
@@ -37,14 +38,14 @@ def attend(model: Adapter | PathLike, study: StudyLike, out: PathLike, **options
     return attend_pretrained(model, study, out, **given)
 
 
-def _options(function: Callable[..., WrittenBundle]) -> set[str]:
+def options_of(function: Callable[..., WrittenBundle]) -> set[str]:
     return {
         name for name, one in signature(function).parameters.items() if one.default is not Parameter.empty
     }
 
 
-def _is_meant_as_checkpoint(path: Path) -> bool:
+def is_meant_as_checkpoint(path: Path) -> bool:
     """Also true of a broken or unfinished one, whose fault only its own loader can name."""
-    if path.is_dir() and not (path / "config.json").exists():
+    if path.is_dir() and not any((path / file).exists() for file in ("config.json", PEFT_CONFIG)):
         return any(path.glob("*.safetensors"))
     return path.suffix == ".safetensors" or is_checkpoint(path)

@@ -1,5 +1,6 @@
 """Where and in what precision a model runs, and the processes that share the work."""
 
+import gc
 import os
 import re
 import weakref
@@ -60,6 +61,15 @@ def computing(advice: str) -> Iterator[None]:
         raise AirError(f"The device ran out of memory. {advice}") from error
     finally:
         cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+
+
+def free_memory() -> None:
+    """Hand back what models that nothing refers to any longer have held."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    if torch.backends.mps.is_available():
+        torch.mps.empty_cache()
 
 
 def seed_torch(device: torch.device, *key: int) -> None:

@@ -1,10 +1,11 @@
 """Loading pretrained networks through transformers, with its complaints as one-line messages."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 from safetensors import SafetensorError
@@ -27,6 +28,11 @@ def loading(name: str) -> Iterator[None]:
         yield
     except AirError:
         raise
+    except UnpicklingError as error:
+        raise AirError(
+            f"{name}: its weights are a pickle that holds more than tensors, and could run code. "
+            "Save them as safetensors."
+        ) from error
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
         fault = "cannot be loaded" if Path(name).exists() else "no such folder, and the hub did not supply it"
@@ -55,10 +61,24 @@ def load_image_processor(name: str) -> Any:
 def load_weights(model_class: Any, name: str, dtype: object = "float32", **options: Any) -> Any:
     """A frozen model. transformers would leave weights that the file lacks random."""
     model, report = model_class.from_pretrained(
-        name, dtype=dtype, trust_remote_code=False, output_loading_info=True, **options
+        name,
+        dtype=dtype,
+        trust_remote_code=False,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,  # so that they are reported
+        **options,
     )
-    if missing := sorted(report["missing_keys"]):
-        raise AirError(
-            f"{name}: its file lacks {len(missing)} weights, such as {missing[0]}. Choose another."
-        )
+    require_complete(name, report, "Choose another.")
     return model.eval().requires_grad_(False)
+
+
+def require_complete(name: str, report: Mapping[str, Any], advice: str) -> None:
+    """`report` is what transformers says of the weights that it has loaded."""
+    if missing := sorted(report["missing_keys"]):
+        raise AirError(f"{name}: its file lacks {len(missing)} weights, such as {missing[0]}. {advice}")
+    if misfits := sorted(report["mismatched_keys"]):
+        key, found, wanted = misfits[0]
+        raise AirError(
+            f"{name}: {len(misfits)} of its weights have another shape than the model's: {key} is "
+            f"{tuple(found)}, not {tuple(wanted)}. {advice}"
+        )

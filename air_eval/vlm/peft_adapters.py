@@ -1,0 +1,60 @@
+"""PEFT adapters, such as a LoRA. They stay beside the base's weights, as merging would round them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from air_eval.errors import AirError
+from air_eval.runtime.hub import require_complete
+from air_eval.vlm.repository import Repository
+from air_eval.vlm.weights import ADAPTER_NAME
+
+PEFT_CONFIG = "adapter_config.json"
+KINDS = ("LORA", "ADALORA", "IA3", "LOHA", "LOKR")
+"""Those that lie wholly within the layers. Others act in `PeftModel.forward`, which is not called."""
+_REFUSED_OPTIONS = {
+    "alora_invocation_tokens": "acts only after certain tokens",
+    "layer_replication": "adds layers",
+    "megatron_config": "names code to import",
+}
+
+
+def find_base(adapter: Repository, config: Mapping[str, Any]) -> Repository:
+    _require_supported(adapter.name, config)
+    if adapter.has_weights():
+        raise AirError(
+            f"{adapter.name}: holds both a whole model and an adapter, which may or may not be merged into "
+            "it. Give a folder with only one of them."
+        )
+    if not (base := config.get("base_model_name_or_path")):
+        raise AirError(f"{adapter.name}: names no base. Set base_model_name_or_path in its {PEFT_CONFIG}.")
+    return Repository(str(base), config.get("revision"))
+
+
+def attach(model: Any, adapter: Repository) -> None:
+    """Every weight of the adapter must find a place, and every place a weight. `model` may be empty."""
+    # Unlike PEFT's own loader, this one follows the layers that transformers has renamed.
+    report = model.load_adapter(adapter.name, ignore_mismatched_sizes=True)
+    if homeless := sorted(report.unexpected_keys):
+        raise AirError(
+            f"{adapter.name}: {len(homeless)} of its weights, such as {homeless[0]}, have no place in "
+            f"{model.name_or_path}. Check base_model_name_or_path and target_modules in its {PEFT_CONFIG}."
+        )
+    advice = f"Check base_model_name_or_path, r and target_modules in its {PEFT_CONFIG}."
+    require_complete(adapter.name, report.to_dict(), advice)
+    setattr(model.eval().requires_grad_(False), ADAPTER_NAME, adapter.name)
+
+
+def unwrapped(model: Any) -> Any:
+    """The transformers model within a `PeftModel`, with the adapter's layers in it. Others as they are."""
+    for config in getattr(model, "peft_config", {}).values():
+        _require_supported("The model's adapter", config.to_dict())
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def _require_supported(name: str, config: Mapping[str, Any]) -> None:
+    if (kind := config.get("peft_type")) not in KINDS:
+        kind = getattr(kind, "value", kind)
+        raise AirError(f"{name} is of the kind {kind}. Supported are: {', '.join(KINDS)}.")
+    for option, why in _REFUSED_OPTIONS.items():
+        if config.get(option):
+            raise AirError(f"{name} has {option}, which {why}, and is not supported.")
