@@ -1,42 +1,36 @@
 """Running a pretrained model over a study's photos, and turning its readings into a file of maps."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as with_fields
-from functools import partial
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 
 from air_eval.attention.maps import SourceInfo
-from air_eval.errors import AirError
 from air_eval.formats.bundle import WrittenBundle, write_bundle
 from air_eval.formats.files import PathLike
 from air_eval.formats.journal import Journal, open_journal
 from air_eval.grading.performance import mean_credit
 from air_eval.grading.rules import credit
-from air_eval.progress import track
+from air_eval.progress import track_questions
 from air_eval.runtime.outputs import bundle_path
 from air_eval.study.step_keys import steps_keys
 from air_eval.study.step_names import step_names
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter
-from air_eval.vlm.decoder import Decoder
-from air_eval.vlm.doubts import warn_of_misfits
-from air_eval.vlm.heads import TOP_HEADS, HeadRanking
-from air_eval.vlm.loading import as_adapter
+from air_eval.vlm.asking import SUPERVISED, Asking
+from air_eval.vlm.doubts import warn_for_each
+from air_eval.vlm.heads import HeadRanking
+from air_eval.vlm.loading import Blueprint, DeviceMap, as_blueprint
 from air_eval.vlm.mapping import Kept, Mapper
-from air_eval.vlm.methods import DEFAULT_METHOD, Method, find_method
+from air_eval.vlm.methods import DEFAULT_METHOD, find_method
 from air_eval.vlm.photos import Photo, gather_photos, with_regions
 from air_eval.vlm.reading import Reading
-from air_eval.vlm.replies import count_unanswered, most_tokens
+from air_eval.vlm.replies import count_unanswered
 
-REASON_FIRST = (
-    'First describe what you see that bears on the question, step by step. Then write "Answer:" and a single '
-    "word or phrase."
-)
-SUPERVISED = "heads"
 CHOOSING_QUESTIONS = 512
 """Heads are chosen on about this many questions, whose every head waits on disk until then."""
 
@@ -51,43 +45,71 @@ class PretrainedAttention(WrittenBundle):
     """How many steps the questions have."""
     step_maps: int
     """How many of them have a map of their own. The others are named by no word."""
+    paths: dict[str, Path]
+    """Each method's file. `path` is the first."""
 
 
-@dataclass(frozen=True)
 class _Run:
-    """Maps photo by photo, from the journal or else from the model."""
+    """Maps photo by photo, from the journal or else from the model, which all methods share."""
 
-    mapper: Mapper
-    journal: Journal
-    max_tokens: int | None
-    """Of a generated reply. None asks for short answers."""
+    def __init__(self, mapper: Mapper, journal: Journal, asking: Asking) -> None:
+        self._mapper, self._journal, self._asking = mapper, journal, asking
+        self._blind = {
+            name: find_method(name, for_replies=asking.generates)
+            for name in asking.methods
+            if name != SUPERVISED
+        }
+        self._sampled: set[str] = set()
+        self.ranking: HeadRanking | None = None
 
-    def by_method(self, photo: Photo, method: Method, key: str = "") -> Kept:
-        compute = partial(self.mapper.answered, photo, method)
-        if self.max_tokens is not None:
-            compute = partial(self.mapper.written, photo, method, self.max_tokens)
-        return self.journal.remember(f"{self.mapper.key(photo)} {key}", Kept, compute)
+    def choose_heads(self, study: Study, photos: list[Photo], label: str) -> None:
+        sample, done = _choosing_sample(study, photos), self._journal.stored_keys()
+        left = [photo for photo in sample if self._every_head_key(photo) not in done]
+        for photo in track_questions(left, _sizes(left), f"{label}, choosing heads", sum(_sizes(sample))):
+            self._every_head(photo)
+        self.ranking = HeadRanking(study, ((one, self._every_head(one)) for one in sample), self._asking.heads)
+        self._sampled = {photo.image_id for photo in sample}
 
-    def by_heads(
-        self, study: Study, photos: list[Photo], count: int
-    ) -> tuple[Callable[[Photo], Kept], HeadRanking]:
-        sample = _choosing_sample(study, photos)
-        read = ((photo, self._every_head(photo)) for photo in track(sample, "Choosing heads"))
-        ranking, sampled = HeadRanking(study, read, count), {photo.image_id for photo in sample}
+    def finish(self, photos: list[Photo], label: str) -> None:
+        done = self._journal.stored_keys()
+        left = [photo for photo in photos if self._key(photo) not in done]
+        if not self._asking.generates:  # The model has seen these, and their speed would mislead.
+            left = [photo for photo in left if photo.image_id not in self._sampled]
+        for photo in track_questions(left, _sizes(left), label, sum(_sizes(photos))):
+            self.maps(photo)
 
-        def maps(photo: Photo) -> Kept:
-            image_id, method = photo.image_id, ranking.method(photo.image_id)
-            if image_id in sampled and self.max_tokens is None:
-                return self.mapper.from_heads(photo, method, self._every_head(photo))
-            return self.by_method(
-                photo, method, f"{ranking.best(image_id)} {ranking.best_of_each_layer(image_id)}"
-            )
+    def maps(self, photo: Photo) -> dict[str, Kept]:
+        return self._journal.remember(self._key(photo), dict[str, Kept], lambda: self._compute(photo))
 
-        return maps, ranking
+    def _key(self, photo: Photo) -> str:
+        ranking, image_id = self.ranking, photo.image_id
+        heads = ranking and (ranking.best(image_id), ranking.best_of_each_layer(image_id))
+        return f"{self._mapper.key(photo)} {heads}"
+
+    def _compute(self, photo: Photo) -> dict[str, Kept]:
+        mapper, blind = self._mapper, list(self._blind.values())
+        supervised = [self.ranking.method(photo.image_id)] if self.ranking else []
+        if self._asking.max_tokens is not None:
+            kept = mapper.written(photo, blind + supervised, self._asking.max_tokens)
+        elif photo.image_id in self._sampled:
+            readings = self._every_head(photo)
+            kept = [*mapper.answered(photo, blind, readings), mapper.from_heads(photo, supervised[0], readings)]
+        else:
+            kept = mapper.answered(photo, blind + supervised, mapper.read(photo, blind + supervised))
+        return dict(zip([*self._blind, SUPERVISED], kept))
+
+    def _every_head_key(self, photo: Photo) -> str:
+        return f"{self._mapper.key(photo)} every head"
 
     def _every_head(self, photo: Photo) -> list[Reading]:
-        read = partial(self.mapper.every_head, photo)
-        return self.journal.remember(f"{self.mapper.key(photo)} every head", list[Reading], read)
+        methods = [] if self._asking.generates else list(self._blind.values())
+        return self._journal.remember(
+            self._every_head_key(photo), list[Reading], lambda: self._mapper.read(photo, methods, True)
+        )
+
+
+def _sizes(photos: list[Photo]) -> list[int]:
+    return [len(photo.questions) for photo in photos]
 
 
 def _choosing_sample(study: Study, photos: list[Photo]) -> list[Photo]:
@@ -105,7 +127,7 @@ def attend_pretrained(
     study: StudyLike,
     out: PathLike,
     *,
-    method: str = DEFAULT_METHOD,
+    method: str | Sequence[str] = DEFAULT_METHOD,
     heads: int | None = None,
     layers: bool = False,
     step_maps: bool = True,
@@ -114,7 +136,9 @@ def attend_pretrained(
     resolution: int | None = None,
     instruction: str | None = None,
     precision: str | None = None,
+    quantise: str | None = None,
     device: str | None = None,
+    device_map: DeviceMap | None = None,
     batch_size: int | None = None,
     limit: int | None = None,
     replace: bool = False,
@@ -124,83 +148,96 @@ def attend_pretrained(
     An interrupted run resumes.
 
     Args:
-        model: A Hugging Face name, a folder, or what `load_pretrained` or `adapt` returned.
+        model: A model's or a PEFT adapter's Hugging Face name or folder, or what `load_pretrained` or
+            `adapt` returned.
         method: How layers and heads become one map: `contrast`, `relative`, `mean` or `heads`; for short
-            answers also `gradient` and `rollout`, and with `generate` also `lens`.
+            answers also `gradient` and `rollout`, and with `generate` also `lens`. Several share one pass
+            over the model, and each goes to `OUT-METHOD.npz`.
         heads: How many heads the method `heads` takes.
         layers: Also keep each layer's map, as a frame.
         step_maps: Also keep a map for each step, from the words that name it.
         generate: Let the model reason, describe or think, and keep a map for each word that it writes.
             A step then gets the map of the words that mention it.
         max_tokens: The most that it may write with `generate`; by default 512.
-        resolution, instruction, precision, device: See `load_pretrained`.
+        resolution, instruction, precision, quantise, device, device_map: See `load_pretrained`.
         batch_size: How many questions about one photo are asked at a time.
         limit: Take only the first so many questions.
         replace: Overwrite `out`, and drop an unfinished run that had other options.
     """
-    out = bundle_path(out, replace)
-    chosen = None if method == SUPERVISED else find_method(method, SUPERVISED, for_replies=generate)
-    if generate:
-        max_tokens = most_tokens(max_tokens)
-    elif max_tokens is not None:
-        raise AirError("`max_tokens=` bounds what `generate=True` writes. Give both, or neither.")
-    if heads is not None and method != SUPERVISED:
-        raise AirError(f'`heads=` belongs to `method="{SUPERVISED}"`, not to {method}. Leave it out.')
+    asking = Asking.checked(method, heads, layers, step_maps, generate, max_tokens, batch_size)
+    out = bundle_path(out, replace or len(asking.methods) > 1)
+    paths = {asking.methods[0]: out}
+    if len(asking.methods) > 1:
+        paths = {name: bundle_path(out.with_stem(f"{out.stem}-{name}"), replace) for name in asking.methods}
     study = open_study(study)
     photos, left_out = gather_photos(study, limit)
-    adapter = as_adapter(
-        model, resolution=resolution, instruction=instruction, precision=precision, device=device
+    planned = as_blueprint(
+        model,
+        resolution=resolution,
+        instruction=instruction,
+        precision=precision,
+        quantise=quantise,
+        device=device,
+        device_map=device_map,
     )
-    if generate:
-        adapter = _writer(adapter, study)
-    settings = adapter.settings | {"method": method} | ({"max tokens": str(max_tokens)} if generate else {})
-    if step_maps:
-        settings["step maps"] = "reply" if generate else "question"
-    misfits = () if generate else warn_of_misfits(adapter, photos, method)
-    count = TOP_HEADS if heads is None else heads
+    return attend_photos(planned, photos, left_out, asking, paths, replace=replace)
+
+
+def attend_photos(
+    model: Adapter | Blueprint,
+    photos: list[Photo],
+    left_out: dict[str, int],
+    asking: Asking,
+    paths: dict[str, Path],
+    *,
+    replace: bool,
+    label: str = "Attending",
+    noted: Mapping[str, str] | None = None,
+) -> PretrainedAttention:
+    """Write each method's file. `noted` joins their settings."""
+    study, first = photos[0].study, asking.methods[0]
+    if isinstance(model, Blueprint):
+        asking.fitted(model.shell, study)
+        model = model.load()
+    adapter = asking.fitted(model, study)
+    misfits = {} if asking.generates else warn_for_each(adapter, photos, asking.methods)
     ids = [one for photo in photos for one in photo.question_ids]
-    mapper = Mapper(adapter, dict(zip(ids, step_names(study, ids))) if step_maps else {}, layers, batch_size)
-    keys = steps_keys(study, ids) if step_maps else [None] * len(ids)
-    with open_journal(out, settings | {"layers": str(layers), "heads": str(count)}, replace) as journal:
-        run = _Run(mapper, journal, max_tokens)
-        if chosen is None:
-            maps, ranking = run.by_heads(study, photos, count)
-            settings["heads"] = " ".join(f"{layer}.{head}" for layer, head in ranking.best())
-        else:
-            maps = partial(run.by_method, method=chosen)
-        # The file's description needs every reply, so the maps wait in the journal until then.
+    names = dict(zip(ids, step_names(study, ids))) if asking.step_maps else {}
+    keys = steps_keys(study, ids) if asking.step_maps else [None] * len(ids)
+    of_model = adapter.settings
+    of_run = asking.settings(SUPERVISED) | {"method": ", ".join(sorted(asking.methods))}
+    with open_journal(min(paths.values()), of_model | of_run, replace) as journal:
+        run = _Run(Mapper(adapter, names, asking.layers, asking.batch_size), journal, asking)
+        if SUPERVISED in asking.methods:
+            run.choose_heads(study, photos, label)
+        # A file's description needs every reply, so the maps wait in the journal until then.
+        run.finish(photos, label)
         said, reasons, mapped = zip(
             *(
                 (record.answer, why, sum(one is not None for one in record.steps or ()))
-                for photo in track(photos, "Attending")
-                for record, why in maps(photo)
+                for photo in photos
+                for record, why in run.maps(photo)[first]
             )
         )
         rights = [right for photo in photos for right in photo.answers]
         unanswered, warnings = count_unanswered(list(compress(reasons, rights)))
-        labels = adapter.layers if layers else ()
-        info = SourceInfo(
-            frame_kind="layer",
-            frame_labels=tuple(f"layer {layer}" for layer in labels),
-            supervised=chosen is None,
-            settings=settings,
-            warnings=misfits + warnings,
-        )
-        records = (record for photo in photos for record, _ in maps(photo))
-        write_bundle(out, (with_fields(record, steps_key=key) for record, key in zip(records, keys)), info)
+        for method, path in paths.items():
+            settings = of_model | asking.settings(method) | dict(noted or {})
+            if method == SUPERVISED and run.ranking:
+                best = run.ranking.best()
+                settings["heads"] = " ".join(f"{adapter.layers[layer]}.{head}" for layer, head in best)
+            info = SourceInfo(
+                frame_kind="layer",
+                frame_labels=tuple(f"layer {layer}" for layer in adapter.layers if asking.layers),
+                supervised=method == SUPERVISED,
+                settings={name: value for name, value in settings.items() if value},
+                warnings=misfits.get(method, ()) + warnings,
+            )
+            records = (record for photo in photos for record, _ in run.maps(photo)[method])
+            write_bundle(path, (with_fields(one, steps_key=key) for one, key in zip(records, keys)), info)
     codes = study.codes(ids)
     credits, steps = credit(study.catalog, codes, said), int(study.plan.step_counts[codes].sum())
     graded = int(np.isfinite(credits).sum())
     return PretrainedAttention(
-        out, len(said), mean_credit(credits), left_out, graded, unanswered, steps, sum(mapped)
+        paths[first], len(said), mean_credit(credits), left_out, graded, unanswered, steps, sum(mapped), paths
     )
-
-
-def _writer(adapter: Adapter, study: Study) -> Decoder:
-    """Questions with no right answers, such as requests for a description, are put as they are."""
-    if not isinstance(adapter, Decoder):
-        raise AirError(
-            f"A {adapter.model.config.model_type} model does not look at the photo while it writes, so its "
-            "words have no maps. Leave out `generate=True`, or use a chat model such as SmolVLM."
-        )
-    return adapter.for_writing(REASON_FIRST if any(study.catalog.answers) else "")

@@ -14,6 +14,11 @@ from air_eval.vlm.reading import Looks, Reading
 TOP_HEADS = 1
 
 
+def require_heads(count: int, available: int) -> None:
+    if not 1 <= count <= available:
+        raise AirError(f"The model has {available} heads, so `heads=` cannot be {count}.")
+
+
 class HeadRanking:
     """Each head's summed score over questions, kept by photo so that a photo's own share can be left out."""
 
@@ -22,8 +27,6 @@ class HeadRanking:
         self._by_photo: dict[str, np.ndarray] = {}
         for photo, readings in read:
             for question_id, reading in zip(photo.question_ids, readings):
-                if not 1 <= count <= (available := reading.heads[..., 0].size):
-                    raise AirError(f"The model has {available} heads, so `heads=` cannot be {count}.")
                 scores = step_scores(study, question_id, reading.layout.to_photo(reading.heads))
                 if counts := np.isfinite(scores).sum(axis=-1).max():
                     so_far = self._by_photo.get(photo.image_id, 0)

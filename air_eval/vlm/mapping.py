@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from air_eval.formats.bundle import Attended
 from air_eval.text.alignment import StepName, mentioning_words, naming_words
@@ -12,7 +13,7 @@ from air_eval.text.passage import Passage
 from air_eval.text.words import word_spans
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.decoder import Decoder
-from air_eval.vlm.methods import Method
+from air_eval.vlm.methods import Method, extras_of, side_by_side
 from air_eval.vlm.passages import as_passage, placing
 from air_eval.vlm.photos import Photo
 from air_eval.vlm.reading import Looks, Reading, Writing
@@ -40,31 +41,44 @@ class Mapper:
             for one, text in zip(photo.question_ids, photo.questions)
         ]
 
-    def every_head(self, photo: Photo) -> list[Reading]:
-        return photo.read(self.adapter, (), self.batch_size, self.parts(photo))
+    def read(self, photo: Photo, methods: Sequence[Method], every_head: bool = False) -> list[Reading]:
+        """One pass. The `parts` are (parts, maps, tokens): each method's map, and then every head's."""
+
+        def keep(looks: Looks) -> Tensor:
+            maps = [method.of_all_layers(looks)[..., None, :] for method in methods]
+            return torch.cat(maps + [looks.heads.flatten(-3, -2)] * every_head, dim=-2)
+
+        return photo.read(self.adapter, extras_of(methods), self.batch_size, self.parts(photo), keep)
+
+    def answered(self, photo: Photo, methods: Sequence[Method], readings: list[Reading]) -> list[Kept]:
+        """For each method, from what `read` gave for them."""
+        return [
+            self._of_readings(photo, method, [replace(one, parts=one.parts[:, place]) for one in readings])
+            for place, method in enumerate(methods)
+        ]
 
     def from_heads(self, photo: Photo, method: Method, readings: list[Reading]) -> Kept:
-        """What `answered` gives, from what `every_head` gave."""
-        maps = (method.of_all_layers(Looks(one.layout, torch.from_numpy(one.parts))) for one in readings)
-        readings = [replace(one, parts=parts.numpy()) for one, parts in zip(readings, maps)]
-        return self._of_readings(photo, method, readings)
+        """For a method that was not known yet when `read` kept every head."""
 
-    def answered(self, photo: Photo, method: Method) -> Kept:
-        readings = photo.read(
-            self.adapter, method.extras, self.batch_size, self.parts(photo), method.of_all_layers
-        )
-        return self._of_readings(photo, method, readings)
+        def parts(reading: Reading) -> np.ndarray:
+            layers, heads, _ = reading.heads.shape
+            kept = torch.from_numpy(reading.parts[:, -layers * heads :]).unflatten(1, (layers, heads))
+            return method.of_all_layers(Looks(reading.layout, kept)).numpy()
 
-    def written(self, photo: Photo, method: Method, max_tokens: int) -> Kept:
+        return self._of_readings(photo, method, [replace(one, parts=parts(one)) for one in readings])
+
+    def written(self, photo: Photo, methods: Sequence[Method], max_tokens: int) -> list[Kept]:
+        """For each method, from one reply to each question."""
         assert isinstance(self.adapter, Decoder)
         batches, image = photo.batches(self.batch_size), self.adapter.encode(photo.picture())
-        kept: Kept = []
+        kept: list[Kept] = [[] for _ in methods]
         for rows in batches:
-            writings = self.adapter.write(image, photo.questions[rows], method, max_tokens)
-            for question_id, writing in zip(photo.question_ids[rows], writings):
-                said = self.adapter.conclusion(writing)
-                reply = as_passage(writing, self.adapter.tokenizer, placing(self.adapter, image, method))
-                kept.append((self._of_writing(question_id, writing, reply, said.answer), said.no_answer))
+            writings = self.adapter.write(image, photo.questions[rows], side_by_side(methods), max_tokens)
+            for question_id, joint in zip(photo.question_ids[rows], writings):
+                said = self.adapter.conclusion(joint)
+                for method, writing, own in zip(methods, _apart(joint, len(methods)), kept):
+                    reply = as_passage(writing, self.adapter.tokenizer, placing(self.adapter, image, method))
+                    own.append((self._of_writing(question_id, writing, reply, said.answer), said.no_answer))
         return kept
 
     def _of_readings(self, photo: Photo, method: Method, readings: list[Reading]) -> Kept:
@@ -96,3 +110,12 @@ class Mapper:
             steps=steps if self.steps else None,
             reply=reply,
         )
+
+
+def _apart(joint: Writing, count: int) -> list[Writing]:
+    """Each method's own, of those that were `side_by_side`."""
+    arrays = (np.split(one, count, axis=-1) for one in (joint.rows, joint.layers, joint.question, joint.parts))
+    return [
+        replace(joint, rows=rows, layers=layers, question=question, parts=parts)
+        for rows, layers, question, parts in zip(*arrays)
+    ]

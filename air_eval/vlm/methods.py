@@ -1,6 +1,6 @@
 """Ways to make one map of all layers and heads without seeing any region."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,6 +34,20 @@ class Method:
         arrays = {name: torch.from_numpy(getattr(reading, name)) for name in ("heads", *self.extras)}
         whole, layers = self.combine(Looks(reading.layout, **arrays))
         return reading.layout.to_photo(whole.numpy()), reading.layout.to_photo(layers.numpy())
+
+
+def side_by_side(methods: Sequence[Method]) -> Method:
+    """One method whose maps are those of `methods`, joined along their last axis."""
+
+    def combine(looks: Looks) -> tuple[Tensor, Tensor]:
+        wholes, layers = zip(*(method.combine(looks) for method in methods))
+        return torch.cat(wholes, dim=-1), torch.cat(layers, dim=-1)
+
+    return Method(extras_of(methods), combine)
+
+
+def extras_of(methods: Sequence[Method]) -> tuple[Extra, ...]:
+    return tuple(dict.fromkeys(extra for method in methods for extra in method.extras))
 
 
 def _over_layers(layers: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +35,7 @@ class Photo:
     answers: list[tuple[str, ...]] = field(default_factory=list)
     """Each question's accepted answers, if it has any."""
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Changes with the picture and with its questions, so that no stale work is resumed."""
         asked = repr((self.question_ids, self.questions, self.answers, self.study.manifest.conventions))
@@ -74,10 +74,14 @@ class Photo:
         ]
 
     def batches(self, size: int | None) -> list[slice]:
-        size = BATCH_SIZE if size is None else size
-        if size < 1:
-            raise AirError(f"The batch size must be at least 1, not {size}.")
+        size = checked_batch_size(size)
         return [slice(start, start + size) for start in range(0, len(self.questions), size)]
+
+
+def checked_batch_size(size: int | None) -> int:
+    if size is not None and size < 1:
+        raise AirError(f"The batch size must be at least 1, not {size}.")
+    return size or BATCH_SIZE
 
 
 def gather_photos(
