@@ -8,6 +8,7 @@ from .datasets.registry import register_dataset as register_dataset
 from .datasets.shapes.download import fetch_shapes as fetch_shapes
 from .demo import run_demo as run_demo
 from .errors import AirError as AirError
+from .evaluating.evaluate import evaluate as evaluate
 from .formats.bundle import Attended as Attended
 from .formats.bundle import write_bundle as write_bundle
 from .formats.features.store import ImageFeatures as ImageFeatures

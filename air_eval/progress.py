@@ -67,7 +67,9 @@ def _on_a_terminal() -> bool:
 def _bar(description: str, total: int) -> Iterator[Callable[[int, str], None]]:
     from rich import console, progress
 
-    name, state = (progress.TextColumn(f"{{task.{one}}}", markup=False) for one in ("description", "fields[state]"))
+    name, state = (
+        progress.TextColumn(f"{{task.{one}}}", markup=False) for one in ("description", "fields[state]")
+    )
     screen = console.Console(stderr=True)
     with progress.Progress(
         name, progress.BarColumn(), state, console=screen, auto_refresh=False, transient=True

@@ -67,7 +67,9 @@ class _Run:
         left = [photo for photo in sample if self._every_head_key(photo) not in done]
         for photo in track_questions(left, _sizes(left), f"{label}, choosing heads", sum(_sizes(sample))):
             self._every_head(photo)
-        self.ranking = HeadRanking(study, ((one, self._every_head(one)) for one in sample), self._asking.heads)
+        self.ranking = HeadRanking(
+            study, ((one, self._every_head(one)) for one in sample), self._asking.heads
+        )
         self._sampled = {photo.image_id for photo in sample}
 
     def finish(self, photos: list[Photo], label: str) -> None:
@@ -93,7 +95,10 @@ class _Run:
             kept = mapper.written(photo, blind + supervised, self._asking.max_tokens)
         elif photo.image_id in self._sampled:
             readings = self._every_head(photo)
-            kept = [*mapper.answered(photo, blind, readings), mapper.from_heads(photo, supervised[0], readings)]
+            kept = [
+                *mapper.answered(photo, blind, readings),
+                mapper.from_heads(photo, supervised[0], readings),
+            ]
         else:
             kept = mapper.answered(photo, blind + supervised, mapper.read(photo, blind + supervised))
         return dict(zip([*self._blind, SUPERVISED], kept))

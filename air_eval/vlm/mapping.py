@@ -114,7 +114,9 @@ class Mapper:
 
 def _apart(joint: Writing, count: int) -> list[Writing]:
     """Each method's own, of those that were `side_by_side`."""
-    arrays = (np.split(one, count, axis=-1) for one in (joint.rows, joint.layers, joint.question, joint.parts))
+    arrays = (
+        np.split(one, count, axis=-1) for one in (joint.rows, joint.layers, joint.question, joint.parts)
+    )
     return [
         replace(joint, rows=rows, layers=layers, question=question, parts=parts)
         for rows, layers, question, parts in zip(*arrays)

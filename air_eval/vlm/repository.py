@@ -48,7 +48,7 @@ class Repository:
         if not Path(self.name).is_dir():
             return path.parent.name[:12]
         files = sorted({one for pattern in _WHAT_IS_LOADED for one in path.parent.glob(pattern)})
-        return hashlib.sha256(" ".join(map(_digest, files)).encode()).hexdigest()[:12]
+        return hashlib.sha256(" ".join(map(file_digest, files)).encode()).hexdigest()[:12]
 
     def _fetch(self, file: str) -> Path | None:
         from transformers.utils import cached_file
@@ -61,9 +61,9 @@ class Repository:
         return None if found is None else Path(found)
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     if path.suffix == ".safetensors":  # It is mapped, so only the sample is read.
         with safe_open(path, "pt") as tensors:
             return sample_digest(map(tensors.get_tensor, sorted(tensors.keys())))
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()[:12]

@@ -1,22 +1,25 @@
-"""`air attend`, `air sweep` and `air causal`."""
+"""`air evaluate`, `air attend`, `air sweep` and `air causal`."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from air_cli.grouped import Grouped
-from air_cli.output import Json, print_json, print_table
+from air_cli.output import Json, format_cell, print_json, print_table
 from air_cli.pages import Images
 from air_cli.study import StudyFolder
+from air_cli.terms import in_our_terms
 
 app = typer.Typer()
 
 PRETRAINED = "Options for pretrained models"
 CHECKPOINTS = "Options for checkpoints of `air train`"
 UNSUPERVISED = "contrast (default), relative, gradient, rollout, mean"
+ANY_MODEL = "A model's or a PEFT adapter's Hugging Face name or folder, or a checkpoint of `air train`."
 
-Pretrained = Annotated[str, typer.Argument(help="A Hugging Face name, or a folder with such a model.")]
+Pretrained = Annotated[str, typer.Argument(help="A model's or a PEFT adapter's Hugging Face name or folder.")]
 Folder = Annotated[Path | None, typer.Option(help="A folder for the tables. With it, a stopped run resumes.")]
 Resolution = Annotated[
     int | None,
@@ -37,8 +40,19 @@ Instruction = Annotated[
 Precision = Annotated[
     str | None,
     typer.Option(
-        help="float32 (default), bfloat16, or mixed: only the vision tower in bfloat16.",
+        help="float32, bfloat16, float16, or mixed: only the vision tower in bfloat16. The default, auto, is "
+        "the checkpoint's own on a GPU and float32 on a CPU.",
         rich_help_panel=PRETRAINED,
+    ),
+]
+Quantise = Annotated[
+    str | None,
+    typer.Option(help="8bit or 4bit: quantise a chat model's language layers.", rich_help_panel=PRETRAINED),
+]
+DeviceMap = Annotated[
+    str | None,
+    typer.Option(
+        help="auto, balanced or sequential: spread the model over every GPU.", rich_help_panel=PRETRAINED
     ),
 ]
 Device = Annotated[str | None, typer.Option(help="auto (default), cpu, mps, cuda or cuda:N.")]
@@ -47,57 +61,137 @@ Limit = Annotated[int | None, typer.Option(min=1, help="Take only the first so m
 Replace = Annotated[
     bool, typer.Option("--replace", help="Overwrite results, and an unfinished run with other options.")
 ]
+Methods = Annotated[
+    list[str] | None,
+    typer.Option(
+        help=f"{UNSUPERVISED}, lens (with --generate), or heads, which sees the regions. Repeat it for "
+        "several, which share one pass.",
+        rich_help_panel=PRETRAINED,
+    ),
+]
+Heads = Annotated[
+    int | None,
+    typer.Option(min=1, help="How many heads --method heads takes (1).", rich_help_panel=PRETRAINED),
+]
+Layers = Annotated[
+    bool, typer.Option("--layers", help="Keep each layer's map as a frame.", rich_help_panel=PRETRAINED)
+]
+StepMaps = Annotated[
+    bool | None,
+    typer.Option(help="Keep a map for each step (default).", show_default=False, rich_help_panel=PRETRAINED),
+]
+Generate = Annotated[
+    bool,
+    typer.Option(
+        "--generate",
+        help="Let the model reason, describe or think, and keep a map for each word that it writes.",
+        rich_help_panel=PRETRAINED,
+    ),
+]
+MaxTokens = Annotated[
+    int | None,
+    typer.Option(min=1, help="The most that --generate writes (512).", rich_help_panel=PRETRAINED),
+]
+Features = Annotated[
+    Path | None,
+    typer.Option(help="The feature store, if not the one it was trained on.", rich_help_panel=CHECKPOINTS),
+]
+
+
+def _with_interval(mean: float, low: float, high: float) -> str:
+    return format_cell(mean) + f" [{low:.2f}, {high:.2f}]" * (not math.isnan(low))
+
+
+@app.command(cls=Grouped)
+def evaluate(
+    study: StudyFolder,
+    models: Annotated[list[str], typer.Argument(help=f"One or more. {ANY_MODEL}")],
+    name: Annotated[
+        list[str] | None,
+        typer.Option(help="The sources' names: repeat it, once for each model.", show_default="the models'"),
+    ] = None,
+    method: Methods = None,
+    heads: Heads = None,
+    layers: Layers = False,
+    step_maps: StepMaps = None,
+    generate: Generate = False,
+    max_tokens: MaxTokens = None,
+    resolution: Resolution = None,
+    instruction: Instruction = None,
+    precision: Precision = None,
+    quantise: Quantise = None,
+    device_map: DeviceMap = None,
+    features: Features = None,
+    device: Device = None,
+    batch_size: BatchSize = None,
+    limit: Limit = None,
+    images: Images = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Run a model again whose earlier results have other settings.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """From models' names to a report: attend, score, correlate and report. Repeat it to resume."""
+    import air_eval
+
+    result = air_eval.evaluate(
+        air_eval.open_study(study, images=images),
+        models,
+        names=name or None,
+        method=method or None,
+        heads=heads,
+        layers=layers or None,
+        step_maps=step_maps,
+        generate=generate or None,
+        max_tokens=max_tokens,
+        resolution=resolution,
+        instruction=instruction,
+        precision=precision,
+        quantise=quantise,
+        device_map=device_map,
+        features=features,
+        device=device,
+        batch_size=batch_size,
+        limit=limit,
+        replace=replace,
+    )
+    rows = result.sources.to_dict("records")
+    if as_json:
+        return print_json({"report": result.report, "sources": rows, "notes": result.notes})
+    print_table(
+        [
+            {
+                "source": f"{row['source']} ({row['marks']})".removesuffix(" ()"),
+                "questions": row["questions"],
+                "AiR-E": _with_interval(row["air_e"], row["low"], row["high"]),
+                "minus center": _with_interval(row["lead"], row["lead_low"], row["lead_high"]),
+                "accuracy": row["accuracy"],
+            }
+            for row in rows
+        ],
+        "Mean over scored steps, with 95% intervals from five photos on",
+        "Where `minus center` is above 0, a model looks at the right regions more than a blob in the middle does.",
+    )
+    print(*map(in_our_terms, result.notes), f"Open {result.report}", sep="\n")
 
 
 @app.command(cls=Grouped)
 def attend(
-    model: Annotated[
-        str,
-        typer.Argument(help="A checkpoint of `air train`, a Hugging Face name, or such a model's folder."),
-    ],
+    model: Annotated[str, typer.Argument(help=ANY_MODEL)],
     study: StudyFolder,
     out: Annotated[Path, typer.Option(help="The .npz file to write, for `air score`.")],
-    method: Annotated[
-        str | None,
-        typer.Option(
-            help=f"{UNSUPERVISED}, lens (with --generate), or heads, which sees the regions.",
-            rich_help_panel=PRETRAINED,
-        ),
-    ] = None,
-    heads: Annotated[
-        int | None,
-        typer.Option(min=1, help="How many heads --method heads takes (1).", rich_help_panel=PRETRAINED),
-    ] = None,
-    layers: Annotated[
-        bool, typer.Option("--layers", help="Keep each layer's map as a frame.", rich_help_panel=PRETRAINED)
-    ] = False,
-    step_maps: Annotated[
-        bool | None,
-        typer.Option(
-            help="Keep a map for each step (default).", show_default=False, rich_help_panel=PRETRAINED
-        ),
-    ] = None,
-    generate: Annotated[
-        bool,
-        typer.Option(
-            "--generate",
-            help="Let the model reason, describe or think, and keep a map for each word that it writes.",
-            rich_help_panel=PRETRAINED,
-        ),
-    ] = False,
-    max_tokens: Annotated[
-        int | None,
-        typer.Option(min=1, help="The most that --generate writes (512).", rich_help_panel=PRETRAINED),
-    ] = None,
+    method: Methods = None,
+    heads: Heads = None,
+    layers: Layers = False,
+    step_maps: StepMaps = None,
+    generate: Generate = False,
+    max_tokens: MaxTokens = None,
     resolution: Resolution = None,
     instruction: Instruction = None,
     precision: Precision = None,
-    features: Annotated[
-        Path | None,
-        typer.Option(
-            help="The feature store, if not the one it was trained on.", rich_help_panel=CHECKPOINTS
-        ),
-    ] = None,
+    quantise: Quantise = None,
+    device_map: DeviceMap = None,
+    features: Features = None,
     device: Device = None,
     batch_size: BatchSize = None,
     limit: Limit = None,
@@ -114,7 +208,7 @@ def attend(
         model,
         open_study(study, images=images),
         out,
-        method=method,
+        method=method or None,
         heads=heads,
         layers=layers or None,
         step_maps=step_maps,
@@ -123,6 +217,8 @@ def attend(
         resolution=resolution,
         instruction=instruction,
         precision=precision,
+        quantise=quantise,
+        device_map=device_map,
         features=features,
         device=device,
         batch_size=batch_size,
@@ -137,7 +233,9 @@ def attend(
             row["accuracy covers"] = graded
         if isinstance(result, PretrainedAttention) and step_maps is not False:
             row["steps with a map"] = f"{result.step_maps:,} of {result.steps:,}"
-        print_table([row], caption=f"Next: air score {study} {result.path}")
+        files = list(result.paths.values()) if isinstance(result, PretrainedAttention) else [result.path]
+        next_step = f"Next: air score {study} {' '.join(map(str, files))}"
+        print_table([row | {"file": file} for file in files], caption=next_step)
 
 
 @app.command()
@@ -148,6 +246,8 @@ def sweep(
     resolution: Resolution = None,
     instruction: Instruction = None,
     precision: Precision = None,
+    quantise: Quantise = None,
+    device_map: DeviceMap = None,
     device: Device = None,
     batch_size: BatchSize = None,
     limit: Limit = None,
@@ -166,6 +266,8 @@ def sweep(
         resolution=resolution,
         instruction=instruction,
         precision=precision,
+        quantise=quantise,
+        device_map=device_map,
         device=device,
         batch_size=batch_size,
         limit=limit,
@@ -196,6 +298,8 @@ def causal(
     resolution: Resolution = None,
     instruction: Instruction = None,
     precision: Precision = None,
+    quantise: Quantise = None,
+    device_map: DeviceMap = None,
     device: Device = None,
     batch_size: BatchSize = None,
     limit: Limit = None,
@@ -217,6 +321,8 @@ def causal(
         resolution=resolution,
         instruction=instruction,
         precision=precision,
+        quantise=quantise,
+        device_map=device_map,
         device=device,
         batch_size=batch_size,
         limit=limit,

@@ -9,6 +9,7 @@ _OPTIONS = {
     "TableLayout.columns": "column",
     "columns": "column",
     "metrics": "metric",
+    "names": "name",
     "settings": "set",
     "sources": "source",
     "splits": "split",

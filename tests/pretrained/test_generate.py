@@ -7,7 +7,7 @@ import air_eval
 from air_eval.errors import AirError
 from air_eval.formats.photos import read_photo
 from air_eval.grading.final_answer import marked_answer
-from air_eval.vlm.attend import REASON_FIRST
+from air_eval.vlm.asking import REASON_FIRST
 from air_eval.vlm.loading import adapt
 from air_eval.vlm.watch import watch
 from tests.pretrained import tiny

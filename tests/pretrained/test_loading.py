@@ -132,7 +132,9 @@ def test_an_adapter_brings_its_own_processor(tmp_path):
         ({"megatron_config": {"a": 1}, "megatron_core": "this"}, "names code to import"),
     ],
 )
-def test_an_adapter_that_does_not_fit_is_refused_before_its_base_loads(changes, message, tmp_path, no_loading):
+def test_an_adapter_that_does_not_fit_is_refused_before_its_base_loads(
+    changes, message, tmp_path, no_loading
+):
     tuned(tmp_path)
     edit(tmp_path / "tuned" / "adapter_config.json", **changes)
     no_loading()
