@@ -9,13 +9,14 @@ from air_eval.vlm.repository import Repository
 from air_eval.vlm.weights import ADAPTER_NAME
 
 PEFT_CONFIG = "adapter_config.json"
-KINDS = ("LORA", "ADALORA", "IA3", "LOHA", "LOKR")
+KINDS = ("LORA", "IA3", "LOHA", "LOKR")
 """Those that lie wholly within the layers. Others act in `PeftModel.forward`, which is not called."""
 _REFUSED_OPTIONS = {
     "alora_invocation_tokens": "acts only after certain tokens",
     "layer_replication": "adds layers",
     "megatron_config": "names code to import",
 }
+_UNREPEATABLE = ("corda", "loftq", "lora_ga")
 
 
 def find_base(adapter: Repository, config: Mapping[str, Any]) -> Repository:
@@ -25,6 +26,11 @@ def find_base(adapter: Repository, config: Mapping[str, Any]) -> Repository:
             f"{adapter.name}: holds both a whole model and an adapter, which may or may not be merged into "
             "it. Give a folder with only one of them."
         )
+    if (start := config.get("init_lora_weights")) in _UNREPEATABLE or str(start).startswith("pissa_niter"):
+        raise AirError(
+            f"{adapter.name}: its start, {start}, changed the base in a way that cannot be repeated. "
+            "Merge it into the base that it was trained on, and save the whole model."
+        )
     if not (base := config.get("base_model_name_or_path")):
         raise AirError(f"{adapter.name}: names no base. Set base_model_name_or_path in its {PEFT_CONFIG}.")
     return Repository(str(base), config.get("revision"))
@@ -32,8 +38,17 @@ def find_base(adapter: Repository, config: Mapping[str, Any]) -> Repository:
 
 def attach(model: Any, adapter: Repository) -> None:
     """Every weight of the adapter must find a place, and every place a weight. `model` may be empty."""
+    from peft import PeftConfig, load_peft_weights
+
+    config = PeftConfig.from_pretrained(adapter.name)
+    if model.device.type == "meta" and isinstance(getattr(config, "init_lora_weights", None), str):
+        config.init_lora_weights = True  # PiSSA and the like begin by changing the base's values.
+    weights = {
+        key + ".weight" * key.endswith("lora_magnitude_vector"): values  # DoRA saves them without it.
+        for key, values in load_peft_weights(adapter.name, device="cpu").items()
+    }
     # Unlike PEFT's own loader, this one follows the layers that transformers has renamed.
-    report = model.load_adapter(adapter.name, ignore_mismatched_sizes=True)
+    report = model.load_adapter(peft_config=config, adapter_state_dict=weights, ignore_mismatched_sizes=True)
     if homeless := sorted(report.unexpected_keys):
         raise AirError(
             f"{adapter.name}: {len(homeless)} of its weights, such as {homeless[0]}, have no place in "

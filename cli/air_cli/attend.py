@@ -170,7 +170,7 @@ def evaluate(
             for row in rows
         ],
         "Mean over scored steps, with 95% intervals from five photos on",
-        "Where `minus center` is above 0, a model looks at the right regions more than a blob in the middle does.",
+        "minus center: how much more a model looks at the right regions than a blob in the middle does.",
     )
     print(*map(in_our_terms, result.notes), f"Open {result.report}", sep="\n")
 

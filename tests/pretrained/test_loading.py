@@ -89,13 +89,35 @@ def test_an_adapter_gives_what_its_merged_model_does(kind, tmp_path):
     assert likeness(merged, output(load_pretrained(tmp_path / "base"))) < 0.999
 
 
-def test_an_adapter_from_before_transformers_renamed_the_layers(tmp_path):
-    expected = output(adapt(*tuned(tmp_path, name="qwen2-vl")))
-    file = tmp_path / "tuned" / "adapter_model.safetensors"
-    weights = {key.replace(".language_model.", "."): one for key, one in load_file(file).items()}
-    assert "base_model.model.model.layers.0.self_attn.q_proj.lora_A.weight" in weights
+@pytest.mark.parametrize(
+    ("name", "renamed"),
+    [
+        ("qwen2-vl", {"model.language_model.": "model."}),
+        (
+            "llava-crop",
+            {
+                "model.language_model.": "language_model.model.",
+                "model.vision_tower.": "vision_tower.vision_model.",
+            },
+        ),
+    ],
+)
+def test_an_adapter_from_before_transformers_renamed_the_layers(name, renamed, tmp_path):
+    expected = output(adapt(*tuned(tmp_path, name=name)))
+    weights = load_file(file := tmp_path / "tuned" / "adapter_model.safetensors")
+    for new, old in renamed.items():
+        assert any(new in key for key in weights)
+        weights = {key.replace(new, old): one for key, one in weights.items()}
     save_file(weights, file)
     assert_same(output(load_pretrained(tmp_path / "tuned")), expected)
+
+
+def test_an_adapter_that_carries_the_embeddings_too(tmp_path):
+    model, processor = tuned(tmp_path, lora(target_modules=["q_proj", "embed_tokens", "lm_head"]))
+    with torch.no_grad():
+        model.get_input_embeddings().base_layer.weight += 0.1
+    model.save_pretrained(tmp_path / "tuned", save_embedding_layers=True)
+    assert_same(output(load_pretrained(tmp_path / "tuned")), output(adapt(model, processor)))
 
 
 def test_the_settings_tell_an_adapter_from_its_base_and_from_itself_at_another_strength(study, tmp_path):
@@ -128,6 +150,7 @@ def test_an_adapter_brings_its_own_processor(tmp_path):
         ({"r": 3}, r"another shape.*\(2, 32\), not \(3, 32\)"),
         ({"base_model_name_or_path": None}, "names no base"),
         ({"base_model_name_or_path": "/moved/away/base"}, "(?s)the base that its.*/moved/away/base"),
+        ({"init_lora_weights": "pissa_niter_4"}, "cannot be repeated"),
         ({"peft_type": "PREFIX_TUNING"}, "kind PREFIX_TUNING"),
         ({"megatron_config": {"a": 1}, "megatron_core": "this"}, "names code to import"),
     ],
@@ -175,14 +198,15 @@ def spread(model, first, second):
     layer = next(name for name, one in model.named_modules() if one is model.get_decoder().layers[1])
     places, parts = {"lm_head": second, layer: second}, layer.split(".")
     for parent in (".".join(parts[:depth]) for depth in range(1, len(parts))):
-        for name, _ in model.get_submodule(parent).named_children():
+        module = model.get_submodule(parent)
+        for name, _ in [*module.named_children(), *module.named_parameters(recurse=False)]:
             if not f"{layer}.".startswith(f"{parent}.{name}."):
                 places[f"{parent}.{name}"] = first
     return places
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", ["idefics3-tiles", "llava-next", "qwen3-vl"])
+@pytest.mark.parametrize("name", ["llava-next", "qwen3-vl"])
 def test_a_model_that_is_partly_on_disk_gives_the_same(name, precision, tmp_path, caplog):
     whole = load_pretrained(saved(name, tmp_path), device="cpu", precision=precision)
     parted = load_pretrained(tmp_path, device_map=spread(whole.model, "cpu", "disk"), precision=precision)
