@@ -8,7 +8,7 @@ from air_eval.study.study import Study
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.decoder import Decoder
 from air_eval.vlm.heads import TOP_HEADS, require_heads
-from air_eval.vlm.methods import DEFAULT_METHOD, find_method
+from air_eval.vlm.methods import DEFAULT_METHOD, Method, find_method
 from air_eval.vlm.photos import checked_batch_size
 from air_eval.vlm.replies import most_tokens
 
@@ -56,8 +56,16 @@ class Asking:
     def generates(self) -> bool:
         return self.max_tokens is not None
 
+    @property
+    def blind_methods(self) -> dict[str, Method]:
+        """Those that see no regions."""
+        names = (name for name in self.methods if name != SUPERVISED)
+        return {name: find_method(name, for_replies=self.generates) for name in names}
+
     def fitted(self, adapter: Adapter, study: Study) -> Adapter:
         """The model as it is to be asked, unless it cannot be. It needs no weights for this."""
+        for method in self.blind_methods.values():
+            adapter.check_method(method)
         if SUPERVISED in self.methods:
             in_a_layer = adapter.model.config.text_config.num_attention_heads
             require_heads(self.heads, len(adapter.layers) * in_a_layer)

@@ -26,7 +26,7 @@ from air_eval.vlm.doubts import warn_for_each
 from air_eval.vlm.heads import HeadRanking
 from air_eval.vlm.loading import Blueprint, DeviceMap, as_blueprint
 from air_eval.vlm.mapping import Kept, Mapper
-from air_eval.vlm.methods import DEFAULT_METHOD, find_method
+from air_eval.vlm.methods import DEFAULT_METHOD
 from air_eval.vlm.photos import Photo, gather_photos, with_regions
 from air_eval.vlm.reading import Reading
 from air_eval.vlm.replies import count_unanswered
@@ -54,11 +54,7 @@ class _Run:
 
     def __init__(self, mapper: Mapper, journal: Journal, asking: Asking) -> None:
         self._mapper, self._journal, self._asking = mapper, journal, asking
-        self._blind = {
-            name: find_method(name, for_replies=asking.generates)
-            for name in asking.methods
-            if name != SUPERVISED
-        }
+        self._blind = asking.blind_methods
         self._sampled: set[str] = set()
         self.ranking: HeadRanking | None = None
 

@@ -149,8 +149,8 @@ def load_pretrained(
         precision: `float32`, `bfloat16`, `float16`, or `mixed`, in which only the vision tower runs in
             bfloat16. `auto` is the checkpoint's own on a GPU, and float32 on a CPU.
         quantise: `8bit` or `4bit`, for a chat model's language layers.
-        resolution: The longest side that SmolVLM tiles, or the side of the largest square that Qwen-VL
-            takes in, in pixels. The default is the model's own.
+        resolution: The longest side of the photo that the model is shown, in pixels; for Qwen-VL and
+            InternVL, the side of a square with as many. The default is the model's own.
         instruction: The text after each question. The default asks chat models for a short answer.
     """
     return Blueprint(

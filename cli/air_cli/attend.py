@@ -25,8 +25,8 @@ Resolution = Annotated[
     int | None,
     typer.Option(
         min=1,
-        help="Pixels: the longest side that SmolVLM tiles, or the side of the largest square that Qwen-VL "
-        "takes in. The default is the model's own.",
+        help="Pixels: the longest side of the photo that the model is shown; for Qwen-VL and InternVL, the "
+        "side of a square with as many pixels. The default is the model's own.",
         rich_help_panel=PRETRAINED,
     ),
 ]
