@@ -79,7 +79,7 @@ class ReplyStatistics:
     replies: pd.DataFrame
     """`question`, `words` and `is_cut_off`."""
     steps: pd.DataFrame
-    """For each of their steps, its `row` in the index, `has_name`, and how many `words` mention it."""
+    """For each of their steps: `row` in the index, `has_name`, `in_answer`, and the `words` mentioning it."""
     words: WordSums
     right: np.ndarray
     """For each question of the study, 1, 0 or NaN."""
@@ -133,8 +133,10 @@ class ReplyStatistics:
         """
         index, right = self.index, self.right[self._questions]
         counted = np.isfinite(right) & ~self.replies["is_cut_off"].to_numpy()
+        mentioned = self._is_mentioned.copy()
+        mentioned[self.steps["row"][self.steps["in_answer"]]] = np.nan
         measures: Mapping[str, np.ndarray] = {
-            "mentioned": group_means(self._is_mentioned, index.question, index.n_questions)[self._questions],
+            "mentioned": group_means(mentioned, index.question, index.n_questions)[self._questions],
             **{measure: self.words.means(measure) for measure in ("above_shuffled", "on_image")},
             "words": self.replies["words"].to_numpy(),
         }
@@ -167,6 +169,7 @@ class ReplyStatistics:
             ("positions", "finished replies of one to four words, so no fifths"): (
                 ~is_cut_off & (lengths > 0) & (lengths < len(FIFTHS))
             ).sum(),
+            ("outcomes", "steps that the right answer itself mentions"): self.steps["in_answer"].sum(),
             ("outcomes", "replies that were cut off"): is_cut_off.sum(),
             ("outcomes", "finished replies that were not graded"): (ungraded & ~is_cut_off).sum(),
         }

@@ -38,7 +38,7 @@ MOST_STEPS = 8
 _MOST_PAIRED = 5
 """More sources than this are each compared with the first alone."""
 _LABELS = {"own_step": "Own step", "whole": "Whole map", "specificity": "Specificity"}
-_WHOLE_MEANING = "Whole map is the AiR-E of the whole question's map on the same steps."
+_WHOLE_MEANING = "Whole map is the AiR-E of the one map for the whole question or reply on the same steps."
 _OWN = "Each source is on the steps that it has maps for, so rows with different steps are not comparable."
 
 
@@ -71,7 +71,7 @@ class StepTables:
             *origin_notes(mapped),
             _OWN,
         ]
-        caption = "Each step's own map beside the whole question's, for the sources that have step maps."
+        caption = "Each step's own map beside the whole map, for the sources that have step maps."
         return self.layout.table(
             "Scores of step maps", caption, ["questions", *self.layout.with_total], blocks, notes
         )
@@ -141,7 +141,7 @@ class StepTables:
         tables = {"step-scores": self.scores(), "step-differences": self.differences()}
         if (correlations := self.correlations()).rows:
             tables["step-correlations"] = correlations
-        about = "Does attention move from step to step? The other tables score the whole question's map."
+        about = "Does attention move from step to step? The other tables score the whole map."
         return Section("step-maps", "Step maps", tables, about)
 
     def against_steps(self, map_scores: Callable[[Results], pd.DataFrame]) -> dict[str, Table]:
@@ -191,6 +191,6 @@ class StepTables:
                 1,
                 "Maps against steps, minus the whole map",
                 "Mean AiR-E of each step's map (rows) on each step's regions (columns), "
-                "minus that of the whole question's map on the same regions.",
+                "minus that of the whole map on the same regions.",
             ),
         }

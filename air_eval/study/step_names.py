@@ -3,9 +3,10 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 
 from air_eval.columns import to_arrow
+from air_eval.errors import log
 from air_eval.steps.question import EVIDENCE
 from air_eval.study.decomposition_files import QUESTIONS, STEPS
 from air_eval.study.study import Study
@@ -17,6 +18,23 @@ _INHERITING = ("filter", "query", "verify", "compare", "and", "or")
 
 
 def step_names(study: Study, question_ids: Iterable[str]) -> list[list[StepName]]:
+    """What to look for in a text, for each question."""
+    found = stored_names(study, question_ids)
+    # The scene's category cannot stand in for the question's word: in "a truck or a bus?" it is the answer.
+    if study.manifest.dataset == "gqa" and any(map(_lacks_words, chain.from_iterable(found))):
+        log.warning(
+            "An earlier version made this study and did not keep the steps' words, so no step can be "
+            "found in a text. Run `air_eval.decompose()` again; its scores are kept."
+        )
+        return [[StepName("") for _ in steps] for steps in found]
+    return found
+
+
+def _lacks_words(step: StepName) -> bool:
+    return step.operation == "select" and not step.words and step.category not in ("", "scene")
+
+
+def stored_names(study: Study, question_ids: Iterable[str]) -> list[list[StepName]]:
     """The steps of each question. A lone `evidence` step that has no words is named by its question."""
     codes = study.codes(question_ids)
     table = study.table(STEPS, ["operation", "words", "attribute", "category", "after", "step"])

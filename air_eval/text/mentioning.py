@@ -22,14 +22,10 @@ class Mentioning:
         qualities = {spelling(part.name) for part in self._parts if part.role is Role.QUALITY}
         self._terms = terms = read_terms(text, vocabulary.spellings | qualities)
         self._things: defaultdict[int, set[int]] = defaultdict(set)
-        meant: dict[str, list[int]] = {}
         for at, closest in vocabulary.among(terms):
-            if (meaning := terms[at].meaning) not in meant:
-                meant[meaning] = [
-                    number for number in self._names if self._is_meant(number, closest, meaning)
-                ]
-            for number in meant[meaning]:
-                self._things[number].add(at)
+            for number, names in self._names.items():
+                if any(name in closest for name in names):
+                    self._things[number].add(at)
         self._nouns = english().nouns
         self._with_things = {term.sentence for term in terms if term.meaning in self._nouns}
 
@@ -45,14 +41,6 @@ class Mentioning:
         for step, terms in self._phrases():
             found[step].update(terms)
         return [[row for at in sorted(terms) for row in self._terms[at].rows] for terms in found]
-
-    def _is_meant(self, number: int, names: list[str], meaning: str) -> bool:
-        """If the animal is a dog, `animal` and `puppy` mention it, and `cat` does not."""
-        part, known = self._parts[number], english()
-        if any(name in part.categories for name in names):
-            return True
-        is_called_so = known.meaning(part.name) == meaning or meaning in known.short_names
-        return part.role is Role.THING and part.name in names and (is_called_so or not part.categories)
 
     def _said_of_its_thing(self, part: Part) -> Iterator[int]:
         """A quality, relation or topic counts unless its noun or its sentence is about other things."""
@@ -136,11 +124,15 @@ def _telling(part: Part) -> set[str]:
 
 
 def _names(part: Part) -> tuple[str, ...]:
-    """A thing's names. The step that asks for a thing's name is mentioned by that name."""
-    if part.role is Role.THING:
-        is_telling = part.name and english().meaning(part.name) not in english().function_words
-        return (part.name, *part.categories) if is_telling else part.categories
-    return part.categories if part.role is Role.TOPIC and part.name == "name" else ()
+    """The question's word for a thing, if it has one.
+
+    What the scene calls it is often the right answer, so only right replies would mention the step.
+    """
+    if part.role is not Role.THING or part.is_asked_for:
+        return ()
+    if not part.name:
+        return part.categories
+    return () if english().meaning(part.name) in english().function_words else (part.name,)
 
 
 def _is_beside(one: Part, other: Part) -> bool:

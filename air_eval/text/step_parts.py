@@ -107,7 +107,7 @@ class _Reader:
         if operation in ("filter", "verify") and attribute and not words:
             return self._qualities(attribute, is_claim=operation == "verify")
         if _is_bare(step):
-            return self._topics(step, categories)
+            return self._topics(step)
         if categories and (
             not words or words == step.category or (operation == "select" and _is_name(words))
         ):
@@ -160,7 +160,7 @@ class _Reader:
             self._add(Role.QUALITY, name, self._above, side, about=self._above, is_negated=bool(negated))
         return self._above
 
-    def _topics(self, step: StepName, categories: tuple[str, ...]) -> int | None:
+    def _topics(self, step: StepName) -> int | None:
         operation, attribute = step.operation, step.attribute.strip()
         if operation in _JOINING:
             last = self._inputs[-1] if self._inputs else None
@@ -171,7 +171,7 @@ class _Reader:
             first = self._heads[self._inputs[0]] if self._inputs else None
             self._add(Role.TOPIC, operation, first, BEFORE, about=first)
         if attribute:
-            self._add(Role.TOPIC, attribute, self._above, BEFORE, about=self._above, categories=categories)
+            self._add(Role.TOPIC, attribute, self._above, BEFORE, about=self._above)
         return self._above
 
 

@@ -9,6 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from air_eval import __version__
 from air_eval.datasets.producer import Producer
@@ -22,10 +24,12 @@ from air_eval.memory import without_garbage_collection
 from air_eval.progress import track
 from air_eval.steps.ids import few
 from air_eval.study import revisions
-from air_eval.study.decomposition_files import FILES, PHOTOS, joined_texts, tabulate
+from air_eval.study.decomposition_files import FILES, PHOTOS, STEPS, joined_texts, tabulate
 from air_eval.study.decomposition_writer import DecompositionWriter, Digest
 from air_eval.study.folder import Change, changing
 from air_eval.study.manifest import FORMAT_VERSION, InputFile, Manifest
+from air_eval.study.reply_files import REPLIES
+from air_eval.study.source_files import table_file
 from air_eval.study.study import Study
 
 if TYPE_CHECKING:
@@ -155,7 +159,7 @@ def _commit(change: Change, manifest: Manifest, replace: bool) -> None:
         if before is None:
             if taken := [name for name in (*FILES, *stored_photos) if (root / name).exists()]:
                 raise AirError(f"{root}: is not a study, yet holds a {taken[0]}. Choose another folder.")
-        elif before.digest == manifest.digest or (before.sources and _digest_now(root) == manifest.digest):
+        elif _keeps_scores(change, before, manifest, replace):
             manifest.digest, manifest.sources, manifest.published = (
                 before.digest,
                 before.sources,
@@ -174,6 +178,31 @@ def _commit(change: Change, manifest: Manifest, replace: bool) -> None:
             *(stored_photos if manifest.images != PHOTOS or change.file(PHOTOS).exists() else ()),
         ]
         revisions.commit(change, before, manifest, outdated)
+
+
+def _keeps_scores(change: Change, before: Manifest, after: Manifest, replace: bool) -> bool:
+    if before.digest != after.digest and not (before.sources and _digest_now(change.root) == after.digest):
+        return False
+    from_words = [
+        name
+        for name, source in before.sources.items()
+        if "step maps" in source.info.settings or table_file(name, REPLIES) in source.files
+    ]
+    if not from_words or _names_of_steps(change.file(STEPS)) == _names_of_steps(change.root / STEPS):
+        return True
+    if replace:
+        return False
+    raise AirError(
+        f"{change.root}: the steps' words have changed, and {few(from_words)} had its steps found by them.\n"
+        "Take it out with `air_eval.remove()` first, or give `replace=True` to delete all scores."
+    )
+
+
+def _names_of_steps(path: Path) -> pa.Table:
+    with files.reading(path, "a table of a study"), pq.ParquetFile(path) as file:
+        return file.read(
+            [one for one in ("words", "attribute", "category") if one in file.schema_arrow.names]
+        )
 
 
 def _digest_now(root: Path) -> str | None:

@@ -104,5 +104,9 @@ def _tables(study: Study, index: StepIndex, source: Results, seed: int) -> dict[
         else:
             why = "replies that were scored before the study had this vocabulary; score them again"
             left_out["hallucination", why] = len(questions)
+    elif study.manifest.dataset == "coco":
+        left_out["hallucination", "replies in a study with no vocabulary; decompose it again"] = len(
+            questions
+        )
     rows = [(*key, count) for key, count in left_out.items() if count]
     return tables | {"left_out": pd.DataFrame(rows, columns=["table", "what", "count"])}

@@ -72,7 +72,7 @@ class _ReplyScorer:
             },
             WORDS: _word_columns(questions, passages, counts, mentions)
             | {name: to_arrow(values) for name, values in measures.items()},
-            MENTIONS: _mention_columns(questions, steps, mentions),
+            MENTIONS: _mention_columns(questions, steps, mentions, self._study.catalog.answers),
         }
         if self.vocabulary.names:
             tables[OBJECTS] = _object_columns(self.vocabulary, questions, steps, passages, measures)
@@ -164,13 +164,18 @@ def _word_columns(
 
 
 def _mention_columns(
-    questions: np.ndarray, steps: list[list[StepName]], mentions: list[list[list[int]]]
+    questions: np.ndarray,
+    steps: list[list[StepName]],
+    mentions: list[list[list[int]]],
+    answers: Sequence[str | None],
 ) -> dict[str, pa.Array]:
     step_counts = lengths(steps)
+    in_answer = (mentioning_words(answers[question] or "", own) for question, own in zip(questions, steps))
     return {
         "question": to_arrow(np.repeat(questions, step_counts)),
         "step": to_arrow(ranges(0, step_counts).astype(np.int16)),
         "has_name": to_arrow(np.fromiter(chain.from_iterable(map(can_be_mentioned, steps)), bool)),
+        "in_answer": to_arrow(lengths(list(chain.from_iterable(in_answer))) > 0),
         "words": to_arrow(lengths(list(chain.from_iterable(mentions)))),
     }
 

@@ -76,11 +76,24 @@ def test_a_chain_of_thought_mentions_gqas_steps():
         StepName("query", "", "name", "cat", (2,)),
     ]
     text, expected = unmarked(
-        "The animal[0] is a brown[1] puppy[0] on a brown sofa, not a horse. A man is sitting on a box.\n"
-        "It is brown[1]. Some kind of kitten[23] sits[2] on the dog[0]. There is no other dog[0].",
+        "The animal[0] is a brown[1] puppy[0] on a brown sofa. A man is sitting on a box.\n"
+        "It is brown[1]. Some kind of thing sits[2] on the dog[0]. There is no other dog[0].",
         4,
     )
     assert mentioning_words(text, steps) == expected
+
+
+def test_a_right_reply_mentions_no_more_than_a_wrong_one():
+    steps = [
+        StepName("select", "animal", "", "dog"),
+        StepName("relate", "holding what", "holding", "frisbee", (0,)),
+        StepName("query", "", "name", "frisbee", (1,)),
+    ]
+    right, wrong = (
+        mentioning_words(f"I see a {one}. Answer: {two}", steps)
+        for one, two in (("dog", "frisbee"), ("cat", "ball"))
+    )
+    assert right == wrong == [[3], [], []]
 
 
 def test_small_words_are_no_mention():

@@ -6,11 +6,12 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 import air_eval
-from air_eval.study.step_names import step_names, steps_key
+from air_eval.study.step_names import step_names, steps_key, stored_names
 from air_eval.synthetic.world import WorldSize, write_world
 from air_eval.text.alignment import StepName, naming_words
 from air_eval.text.words import word_spans
@@ -36,7 +37,7 @@ def named(study):
     ]
 
 
-def test_a_gqa_study_without_words_aligns_and_keeps_its_scores_when_decomposed_again(tmp_path):
+def test_a_gqa_study_without_words_names_no_step_and_keeps_its_scores_when_decomposed_again(tmp_path, caplog):
     study = air_eval.decompose(tmp_path / "study", QUESTIONS, SCENES)
     (steps,), digest = step_names(study, ["q"]), study.manifest.digest
     assert [step.words for step in steps] == ["animal", "person behind", "holding what"]
@@ -45,20 +46,37 @@ def test_a_gqa_study_without_words_aligns_and_keeps_its_scores_when_decomposed_a
     path = study.folder / "steps.parquet"
     pq.write_table(pq.read_table(path).drop_columns(["words", "after"]), path)
     older = air_eval.open_study(study.folder)
-    assert step_names(older, ["q"]) == [[replace(step, words="") for step in steps]]
-    assert steps_key(step_names(older, ["q"])[0]) == steps_key(steps)
-    assert named(older) == [["animal", "person behind", "hold"]]
+    assert stored_names(older, ["q"]) == [[replace(step, words="") for step in steps]]
+    assert steps_key(stored_names(older, ["q"])[0]) == steps_key(steps)
+    assert named(older) == [["", "", ""]]
+    assert "did not keep the steps' words" in caplog.text
 
     again = air_eval.decompose(study.folder, QUESTIONS, SCENES)
     assert (again.manifest.digest, step_names(again, ["q"])) == (digest, [steps])
     assert again.scores("mine")["air_e"].equals(scores["air_e"])
 
 
+def test_scores_that_came_from_words_do_not_outlive_them(tmp_path):
+    def decompose(words, **options):
+        steps = [{"operation": "find", "words": words, "regions": [{"box": [1, 1, 5, 5]}]}]
+        record = {"question_id": "q", "image": "a.jpg", "width": 9, "height": 9, "steps": steps}
+        return air_eval.decompose(tmp_path / "study", steps=[record], **options)
+
+    grid, info = np.eye(3), air_eval.SourceInfo(settings={"step maps": "question"})
+    air_eval.write_bundle(tmp_path / "model.npz", [air_eval.Attended("q", grid, steps=[grid])], info)
+    air_eval.score(decompose("cup"), {"q": grid}, name="whole")
+    air_eval.score(decompose("table"), tmp_path / "model.npz")
+    assert {"whole", "model"} <= set(decompose("table").sources)
+    with pytest.raises(air_eval.AirError, match="words have changed, and 'model'"):
+        decompose("cup")
+    assert not decompose("cup", replace=True).sources
+
+
 def test_a_study_of_format_1_has_names(tmp_path):
     study = air_eval.open_study(
         shutil.copytree(Path(__file__).parents[1] / "fixtures/study-v1", tmp_path / "s")
     )
-    steps = [step for own in step_names(study, study.catalog.ids) for step in own]
+    steps = [step for own in stored_names(study, study.catalog.ids) for step in own]
     assert [step.category for step in steps] == study.steps["category"].tolist()
     assert all(bool(step.after) == (step.operation != "select") for step in steps)
 
