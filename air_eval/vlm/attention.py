@@ -95,7 +95,8 @@ class Attender:
         from transformers.masking_utils import sdpa_mask
 
         # Otherwise None could also stand for a mask that hides nothing.
-        return sdpa_mask(**description | {"allow_is_bidirectional_skip": False})
+        description["allow_is_bidirectional_skip"] = False
+        return sdpa_mask(**description)
 
     def attend(self, layer: int, block: Block) -> Tensor:
         """(batch, heads, queries, width)."""

@@ -77,7 +77,7 @@ class Continuation(Attender):
         with running(self.prefix.language_model, self):
             output = self.prefix.language_model(
                 inputs_embeds=embeddings,
-                position_ids=positions,
+                position_ids=positions.to(embeddings.device),
                 attention_mask=self.is_token,  # or the positions of padding would pass for packed texts
                 use_cache=False,
             )
