@@ -73,7 +73,8 @@ def heads_figure(heads: pd.DataFrame, best_heads: pd.DataFrame, model: str, foot
                 best["head"],
                 layers.index(best["layer"]),
                 "o",
-                markerfacecolor="white",
+                markerfacecolor="none",
+                markersize=7,
                 markeredgecolor="black",
             )
         title = f"{shortened(str(operation), 30)} (n = {best['n']:,.0f})"

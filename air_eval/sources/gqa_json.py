@@ -41,7 +41,7 @@ def read(path: Path, request: Request) -> list[Source] | None:
     shards, left_out = keyed_shards(
         arrays, path, request, lambda codes: partial(_box_rows, sizes[codes]) if are_boxes else _square_grids
     )
-    return [Source(name, str(path), shards, left_out=left_out)]
+    return [Source(name, str(path), shards, left_out=left_out, answer_columns=arrays.answers)]
 
 
 def _has_gqa_records(path: Path) -> bool:

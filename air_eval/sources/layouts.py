@@ -94,7 +94,7 @@ def _require_plain_grids(
             ids,
             given,
             'which may be one grid or a flat map for each step.\nFor one grid give `grid="stored"`; '
-            "for flat maps, their `grid=(H, W)` or their `boxes=FILE`.",
+            'for flat maps, `grid=(H, W)`, `grid="aspect"` or `boxes=FILE`.',
         )
 
 

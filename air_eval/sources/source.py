@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from air_eval.attention.maps import Fit, Maps, SourceInfo
+from air_eval.formats.arrays.arrangement import AnswerColumns
 from air_eval.grading.performance import Answers
 from air_eval.text.passage import Passage
 
@@ -42,5 +43,7 @@ class Source:
     """The study's rows of the questions that have a reply."""
     streamed: Iterable[tuple[str, pa.Table]] = ()
     """Tables as `extras`, but in parts, each with its table's key. Taken once the maps are scored."""
+    answer_columns: AnswerColumns | None = None
+    """What its file's records say of the answers, not yet graded."""
     fit: Fit | None = "stretch"
     """That of its shards' grids. None if nobody has said: they are stretched, unless they show otherwise."""

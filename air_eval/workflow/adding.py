@@ -22,7 +22,7 @@ from air_eval.study.folder import Change, changing
 from air_eval.study.manifest import Manifest, SourceRecord
 from air_eval.study.source_files import check_name
 from air_eval.study.study import Study, open_study
-from air_eval.workflow.head_scores import HeadWriter
+from air_eval.workflow.head_scores import HeadWriter, has_heads
 from air_eval.workflow.shards import Scorer, score_here
 from air_eval.workflow.source_writer import NOT_FINITE, SourceWriter, Tally
 
@@ -115,6 +115,7 @@ def add_sources(
             siblings |= dict.fromkeys(source.siblings, identity)
             record, tally = _score(study, change, scorer, source, metrics, keep_maps, cluster)
             _require_step_maps(study.manifest, record, len(asked) > len(metrics), replace)
+            _require_heads(study.manifest, record, replace)
             record.origin = identity
             records[source.name] = record
             means += _means(study, record, tally, metrics)
@@ -168,6 +169,15 @@ def _require_step_maps(manifest: Manifest, record: SourceRecord, are_asked_for: 
         raise AirError(
             f"{record.name} has step maps, whose scores this run would delete.\n"
             'Give `frames="steps"` or a file with step maps again, or `replace=True`.'
+        )
+
+
+def _require_heads(manifest: Manifest, record: SourceRecord, replace: bool) -> None:
+    before = manifest.sources.get(record.name)
+    if before and has_heads(before) and not (has_heads(record) or replace):
+        raise AirError(
+            f"{record.name} has scores of its heads, which this run would delete.\n"
+            "Name the heads' axis in `frames=` again, or give `replace=True`."
         )
 
 

@@ -13,6 +13,7 @@ from air_eval.columns import as_table, to_arrow
 from air_eval.errors import AirError
 from air_eval.ragged import offsets_of, owners_of, ranges
 from air_eval.steps.plan import Plan
+from air_eval.study.manifest import SourceRecord
 from air_eval.study.source_files import table_file
 from air_eval.study.study import Study
 
@@ -88,8 +89,8 @@ class HeadWriter:
         self._write(HEADS, as_table(columns))
 
 
-def has_heads(study: Study, name: str) -> bool:
-    return table_file(name, HEADS) in study.source(name).files
+def has_heads(record: SourceRecord) -> bool:
+    return table_file(record.name, HEADS) in record.files
 
 
 def read_heads(study: Study, name: str) -> tuple[np.ndarray, Iterator[np.ndarray]]:

@@ -29,7 +29,7 @@ def head_section(
     """With a CSV file of all heads for each source, which is too long for the page."""
     index, tables, figures, files = layout.summaries.index, {}, {}, {}
     for source in sources:
-        if not (source.is_stored and source.questions.any() and has_heads(study, source.name)):
+        if not (source.is_stored and source.questions.any() and has_heads(study.source(source.name))):
             continue
         rows, layers = read_heads(study, source.name)
         images = index.image[index.question[rows]]

@@ -156,11 +156,20 @@ def _read_one(study: Study, attention: Any, request: Request, answers: Any) -> l
 
 def _with_answers(sources: list[Source], answers: Any, study: Study) -> list[Source]:
     if answers is None:
-        return sources
+        return [_with_own_answers(source, study) for source in sources]
     from air_eval.grading.answers import read_answers
 
     graded = read_answers(answers, study.catalog)
     return [dataclasses.replace(source, answers=graded) for source in sources]
+
+
+def _with_own_answers(source: Source, study: Study) -> Source:
+    if source.answer_columns is None:
+        return source
+    from air_eval.grading.answers import carried_answers
+
+    graded = carried_answers(source.answer_columns, study.catalog, source.origin)
+    return dataclasses.replace(source, answers=graded)
 
 
 def box_file(boxes: Boxes) -> BoxFile:

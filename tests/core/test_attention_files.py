@@ -332,7 +332,7 @@ def test_an_id_given_twice(study, grids, tmp_path):
             air_eval.score(study, path)
 
 
-@pytest.mark.parametrize("name", ["plain.npz", "bundle.npz"])
+@pytest.mark.parametrize("name", ["plain.npz", "gqa.json", "bundle.npz"])
 def test_a_map_with_nan_is_counted_and_most_are_refused(study, grids, tmp_path, name):
     grids["123"][2, 3] = np.nan
     WRITERS[name](tmp_path / name, grids)

@@ -159,6 +159,21 @@ def test_axes_that_do_not_fit_are_refused(study, shape, frames, grid, message):
     assert not study.sources
 
 
+def test_a_rerun_does_not_lose_the_heads_unasked(study, tmp_path):
+    np.savez(tmp_path / "m.npz", **noise(3, 5, 7))
+    air_eval.score(study, tmp_path / "m.npz", frames="heads")
+    with pytest.raises(AirError, match="scores of its heads"):
+        air_eval.score(study, tmp_path / "m.npz")
+    assert heads_of(study, "m").shape == (1, 3, 6)
+
+
+def test_answers_in_the_records_are_graded_unless_others_are_given(study, grids):
+    records = {i: {"attention": grid, "answer": "no"} for i, grid in grids.items()}
+    assert air_eval.score(study, records).sources[0].accuracy == pytest.approx(1 / 3)
+    given = {"0123": "cat", "123": "yes", "77": "no"}
+    assert air_eval.score(study, records, answers=given, name="other").sources[0].accuracy == 1
+
+
 def test_questions_must_have_the_same_heads(study):
     with pytest.raises(AirError, match="'77' has 3×2 layers and heads, and others have 2×3"):
         air_eval.score(study, noise(2, 3, 5, 7) | noise(3, 2, 5, 7, ids=["77"]), frames="layers,heads")
