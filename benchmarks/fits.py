@@ -128,7 +128,7 @@ def sources(arguments: argparse.Namespace) -> Iterator[tuple[str, air_eval.Study
             )
     for path in arguments.maps:
         study = gqa_study(arguments.gqa, parity)
-        (source,) = air_eval.score(study, path).sources
+        (source,) = air_eval.score(study, path, fit="stretch").sources
         grids = {
             code: grid
             for maps in study.maps(source.name)

@@ -240,10 +240,11 @@ class SourceWriter(ExitStack):
             self._write_answers(source.answers, left_out) if source.answers else [np.empty(0)] * 2
         )
         fit = source.fit or "stretch"
+        settings = source.info.settings | ({} if fit == "stretch" else {"fit": fit})
         return SourceRecord(
             name=source.name,
             origin=source.origin,
-            info=source.info,
+            info=msgspec.structs.replace(source.info, settings=settings),
             scored=len(questions),
             left_out=counted_once(left_out, len(tally.has_map) - len(questions)),
             performance=source.answers.kind if source.answers else None,

@@ -138,7 +138,12 @@ def test_step_maps_pictures_and_the_shuffled_baseline(study, fit):
     air_eval.score(study, stacks, name="m", frames="steps", fit=fit)
     air_eval.score_baseline(study, "shuffled")
     study = air_eval.open_study(study.path)
-    assert study.sources["m"].fit == study.sources["shuffled"].fit == fit
+    assert (
+        study.sources["m"].fit
+        == study.sources["shuffled"].fit
+        == study.sources["m"].info.settings["fit"]
+        == fit
+    )
 
     def scores(i, grid):
         return dense_scores({i: QUESTIONS[i]}, SCENES, lambda _, *size: laid(grid, fit, *size))
