@@ -73,6 +73,10 @@ class Adapter(ABC, Generic[Seen, Asked]):
 
     def check_method(self, method: Method) -> None:
         """Refuse a method that this model cannot give."""
+        self._check_extras(method.extras)
+
+    def _check_extras(self, extras: Collection[Extra]) -> None:
+        """Refuse those that this model cannot record."""
 
     @property
     def settings(self) -> dict[str, str]:
@@ -87,7 +91,8 @@ class Adapter(ABC, Generic[Seen, Asked]):
         return {name: value for name, value in settings.items() if value}
 
     def _configuration_digest(self) -> str:
-        """Of what people edit in a model's folder: its sizes, its chat template and its vocabulary."""
+        """Of what people edit in a model's folder: sizes, chat template, vocabulary, generation settings."""
+        generation = self.model.generation_config.to_diff_dict() | {"transformers_version": None}
         parts = [
             self.model.config.to_diff_dict() | {"transformers_version": None, "_name_or_path": None},
             self.processor.to_dict(),
@@ -95,6 +100,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
             self.processor.chat_template,
             self.tokenizer.get_vocab(),
             self._stop_tokens,
+            {name: value for name, value in generation.items() if not name.startswith("_")},
         ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
@@ -118,25 +124,35 @@ class Adapter(ABC, Generic[Seen, Asked]):
 
         Of the looks of each question's `parts`, only what `keep` makes of them leaves the device.
         """
-        with self._computing(f"a lower `batch_size=`, {LESS_MEMORY}"):
-            replies, probabilities, looks = self._read(image, questions, right_answers, extras, rule, parts)
-            kept = finite_array(keep(looks.take(slice(None), slice(1, None))))
-        whole = looks.take(slice(None), 0)
-        arrays = {name: finite_array(getattr(whole, name)) for name in {"heads", *extras} - {"generic"}}
-        generic = finite_array(looks.generic) if "generic" in extras else None
-        return [
-            Reading(
-                image.layout,
-                reply.answer,
-                probabilities[row],
-                generic=generic,
-                no_answer=reply.no_answer,
-                tokens=tuple(reply.tokens),
-                parts=kept[row, : len(parts[row]) if parts else 0],
-                **{name: array[row] for name, array in arrays.items()},
-            )
-            for row, reply in enumerate(replies)
-        ]
+        self._check_extras(extras)
+        readings = []
+        for rows in self._batches(len(questions)):
+            with self._computing(f"a lower `batch_size=`, {LESS_MEMORY}"):
+                replies, probabilities, looks = self._read(
+                    image, questions[rows], right_answers[rows], extras, rule, parts[rows]
+                )
+                kept = finite_array(keep(looks.take(slice(None), slice(1, None))))
+            whole = looks.take(slice(None), 0)
+            arrays = {name: finite_array(getattr(whole, name)) for name in {"heads", *extras} - {"generic"}}
+            generic = finite_array(looks.generic) if "generic" in extras else None
+            readings += [
+                Reading(
+                    image.layout,
+                    reply.answer,
+                    probabilities[row],
+                    generic=generic,
+                    no_answer=reply.no_answer,
+                    tokens=tuple(reply.tokens),
+                    parts=kept[row, : len(parts[rows][row]) if parts else 0],
+                    **{name: array[row] for name, array in arrays.items()},
+                )
+                for row, reply in enumerate(replies)
+            ]
+        return readings
+
+    def _batches(self, count: int) -> list[slice]:
+        """Which of so many questions can run together."""
+        return [slice(count)]
 
     @torch.no_grad()
     def probability(

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from datetime import date
@@ -15,14 +15,13 @@ from PIL.Image import Image
 from torch import Tensor
 
 from air_eval.errors import AirError
-from air_eval.grading.rules import EXACT, Right, Rule
 from air_eval.vlm.adapter import GENERIC_PROMPT, LESS_MEMORY, Adapter, Encoded
 from air_eval.vlm.attention import attention_modules, taken_over
 from air_eval.vlm.geometry import Layout
 from air_eval.vlm.greedy import Greedy
 from air_eval.vlm.methods import Method
 from air_eval.vlm.prompts import TOKEN_INPUTS, ImagePrompt, Observer, Prompts, first_tokens
-from air_eval.vlm.reading import Looks, Reading, Writing, every_head
+from air_eval.vlm.reading import Writing
 from air_eval.vlm.recorder import Extra, Parts, Recorder, token_groups
 from air_eval.vlm.replies import MAX_ANSWER_TOKENS, Reply, opens_thought, parse_reasoning, parse_reply
 from air_eval.vlm.shared_prefix import LANGUAGE_MODELS, SharedPrefix
@@ -64,7 +63,7 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         return self._layers
 
     def check_method(self, method: Method) -> None:
-        self._check_extras(method.extras)
+        super().check_method(method)
         if method.has_lens and (self._cross_layers or self._image_sees_text):
             why = "has no such states" if self._cross_layers else "changes them with each question"
             raise AirError(
@@ -103,24 +102,6 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         writer.instruction = self.instruction if self.has_own_instruction else instruction
         return writer
 
-    def read(
-        self,
-        image: Encoded[ImagePrompt],
-        questions: Sequence[str],
-        right_answers: Sequence[Right],
-        extras: Collection[Extra] = (),
-        rule: Rule = EXACT,
-        parts: Sequence[Parts] = (),
-        keep: Callable[[Looks], Tensor] = every_head,
-    ) -> list[Reading]:
-        self._check_extras(extras)
-        read = super().read
-        return [
-            reading
-            for rows in self._batches(len(questions))
-            for reading in read(image, questions[rows], right_answers[rows], extras, rule, parts[rows], keep)
-        ]
-
     @torch.no_grad()
     def write(
         self,
@@ -154,7 +135,9 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         return [trace.writing(row, own, len(parts[row]) if parts else 0) for row, own in enumerate(replies)]
 
     def _batches(self, count: int) -> list[slice]:
-        return [slice(None)] if self.shares_prefix else [slice(row, row + 1) for row in range(count)]
+        return (
+            super()._batches(count) if self.shares_prefix else [slice(row, row + 1) for row in range(count)]
+        )
 
     @contextmanager
     def _computing(self, advice: str) -> Iterator[None]:

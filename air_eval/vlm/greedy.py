@@ -59,5 +59,6 @@ def _rules(model: Any, prompt: Tensor, most: int) -> Any:
         do_sample=False,
         num_beams=1,
         use_cache=False,
+        cache_implementation=None,  # Gemma 3 names one
         custom_generate=lambda *_, logits_processor, **__: logits_processor,
     )

@@ -86,7 +86,9 @@ def test_a_batch_writes_what_generate_does_and_sees_what_eager_attention_sees(na
 def test_short_answers_follow_the_checkpoints_generation_settings():
     adapter = adapt(*tiny.build("qwen2.5-vl"))
     plain = adapter.read(adapter.encode(PHOTO), QUESTIONS[:1], [None])[0].tokens
+    settings = adapter.settings
     adapter.model.generation_config.suppress_tokens = [plain[0]]
+    assert adapter.settings["configuration"] != settings["configuration"]
     ruled = adapter.read(adapter.encode(PHOTO), QUESTIONS[:1], [None])[0].tokens
     assert plain != ruled == tuple(usual.written(adapter, PHOTO, QUESTIONS[0], 11)[0])
 
