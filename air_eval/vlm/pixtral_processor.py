@@ -30,7 +30,7 @@ class PixtralProcessor(ProcessorMixin):
         # Mistral Small 3.1 was published with a pattern that splits words otherwise than in its training.
         return super().from_pretrained(*args, fix_mistral_regex=True, **options)
 
-    def __call__(  # type: ignore[override]
+    def __call__(
         self,
         images: list[Any],
         text: list[str],
