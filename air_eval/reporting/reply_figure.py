@@ -40,7 +40,7 @@ def positions_figure(positions: pd.DataFrame, sources: Sequence[Results], footno
             axes.axhline(0, color=GREY, lw=0.4, zorder=0)
             axes.set_ylabel("" if column else MEASURES[measure])
         ticks = [label.removesuffix(" fifth") for label in rows["position"].unique()]
-        panels[-1, column].set_xticks(range(len(ticks)), ticks, size=7)
+        panels[-1, column].set_xticks(range(len(ticks)), ticks, size=7 if len(ticks) < 7 else 5.5)
         panels[-1, column].set(xlabel=_SCALES[scale], xlim=(-0.5, len(ticks) - 0.5))
     handles = [Line2D([], [], color=colour, marker=marker) for colour, marker in looks]
     names = [marked(shortened(source.name, 28), source.marks) for source in sources]

@@ -217,6 +217,12 @@ class Adapter(ABC, Generic[Seen, Asked]):
             looks = replace(looks, rollout=self._rollout(image.seen, recorder))
         return looks
 
+    def _instructed(self, question: str, gap: str) -> str:
+        """The instruction follows the question, unless it says where the question goes."""
+        if "{question}" in self.instruction:
+            return self.instruction.replace("{question}", question)
+        return f"{question}{gap}{self.instruction}" if self.instruction else question
+
     def _replies(self, asked: Asked) -> list[Reply]:
         return [self._parse(tokens) for tokens in self._answer(asked)]
 

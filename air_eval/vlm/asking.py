@@ -12,9 +12,10 @@ from air_eval.vlm.methods import DEFAULT_METHOD, Method, find_method
 from air_eval.vlm.photos import checked_batch_size
 from air_eval.vlm.replies import most_tokens
 
+# Small models answer in one word if the question comes first.
 REASON_FIRST = (
-    'First describe what you see that bears on the question, step by step. Then write "Answer:" and a single '
-    "word or phrase."
+    'Describe the image, and reason step by step about the question "{question}" '
+    'End with "Answer:" and a short answer.'
 )
 SUPERVISED = "heads"
 

@@ -47,14 +47,15 @@ class Blip(Adapter[Tensor, Questions]):
     def _ask(
         self, seen: Tensor, questions: Sequence[str], extras: Collection[Extra], parts: Sequence[Parts]
     ) -> tuple[Questions, Recorder, Tensor]:
-        prompts = [f"{question} {self.instruction}" for question in questions]
+        prompts = [self._instructed(question, " ") for question in questions]
         encoding = self.tokenizer(prompts, split_special_tokens=True, return_offsets_mapping=True)
         tokens, is_token = self._pad(encoding["input_ids"])
         if tokens.shape[1] > (limit := self.model.config.text_config.max_position_embeddings):
             raise AirError(f"A question has {tokens.shape[1]} tokens; the model takes {limit}. Shorten it.")
         encoder = self.model.text_encoder
         embeddings = encoder.get_input_embeddings()(tokens).detach().requires_grad_()
-        groups = token_groups(is_token, [np.array(spans) for spans in encoding["offset_mapping"]], parts)
+        start = max(self.instruction.find("{question}"), 0)
+        groups = token_groups(is_token, [np.array(own) - start for own in encoding["offset_mapping"]], parts)
         recorder = Recorder(groups, torch.arange(seen.shape[1], device=self.device), extras)
         with ExitStack() as hooks:
             for layer in encoder.encoder.layer:

@@ -161,7 +161,7 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         ).to(self.device, self.model.dtype)
 
     def _prompt(self, question: str) -> str:
-        text = f"{question}\n{self.instruction}" if self.instruction else question
+        text = self._instructed(question, "\n")
         # Pixtral's first template reads `content`.
         content = [{"type": "image"}, {"type": "text", "text": text, "content": text}]
         messages = [{"role": "user", "content": content}]

@@ -58,7 +58,7 @@ class PaliGemma(Decoder):
 
     def _prompt(self, question: str) -> str:
         task = "" if re.match(r"(answer|caption|describe) en\b", question) else "answer en "
-        return f"<image>{task}{question}{self.instruction and ' '}{self.instruction}"
+        return f"<image>{task}{self._instructed(question, ' ')}"
 
     def _as_processed(self, prompt: str) -> str:
         return prompt.replace("<image>", f"<image>{self.tokenizer.bos_token}") + "\n"

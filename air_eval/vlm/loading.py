@@ -151,7 +151,8 @@ def load_pretrained(
         quantise: `8bit` or `4bit`, for a chat model's language layers.
         resolution: The longest side of the photo that the model is shown, in pixels; for Qwen-VL and
             InternVL, the side of a square with as many. The default is the model's own.
-        instruction: The text after each question. The default asks chat models for a short answer.
+        instruction: The text after each question, or around it if it holds `{question}`. The default asks
+            chat models for a short answer.
     """
     return Blueprint(
         name,

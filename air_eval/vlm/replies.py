@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from air_eval.errors import AirError, log
-from air_eval.grading.final_answer import THOUGHT_CLOSES, THOUGHT_OPENS, after_thought, marked_answer
+from air_eval.grading.final_answer import (
+    THOUGHT_CLOSES,
+    THOUGHT_OPENS,
+    after_thought,
+    final_answer,
+    is_unfinished,
+    marked_answer,
+)
 from air_eval.grading.rules import Right, Rule, accepted, compare_answers, normalise_answer
 from air_eval.sources.source import list_reasons
 
@@ -74,21 +81,21 @@ def parse_reply(tokens: list[int], tokenizer: Any, in_thought: bool = False) -> 
 
 
 def parse_reasoning(tokens: list[int], is_cut_off: bool, tokenizer: Any, in_thought: bool) -> Reply:
-    """The answer that a long reply marks as such or, if it is a phrase after any thought, all of it."""
+    """The phrase that a long reply marks as its answer, or that is all of it after any thought."""
     if is_cut_off:
         return Reply(tokens, no_answer=UNFINISHED)
     text = tokenizer.decode(tokens)
-    if not THOUGHT_CLOSES.search(text) and (in_thought or THOUGHT_OPENS.search(text)):
+    if is_unfinished(text, in_thought):
         return Reply(tokens, no_answer=THINKING)
     # A tag may be a special token, so the others are dropped only now.
     said = after_thought(text)
     for special in {str(token) for token in tokenizer.added_tokens_decoder.values() if token.special}:
         said = said if special in ("<answer>", "</answer>") else said.replace(special, "")
-    answer = marked_answer(said)
-    is_short = len(tokenizer.encode(said.strip(), add_special_tokens=False)) <= MAX_ANSWER_TOKENS
-    if answer is None and is_short and not _IN_A_SENTENCE.search(said):
-        answer = said
-    return Reply(tokens, no_answer=UNMARKED) if answer is None else Reply(tokens, normalise_answer(answer))
+    answer = final_answer(said)
+    is_short = len(tokenizer.encode(answer.strip(), add_special_tokens=False)) <= MAX_ANSWER_TOKENS
+    if _IN_A_SENTENCE.search(answer) or not (is_short or marked_answer(said)):
+        return Reply(tokens, no_answer=UNMARKED)
+    return Reply(tokens, normalise_answer(answer))
 
 
 def wordings(right: Right, rule: Rule) -> dict[str, float]:

@@ -33,7 +33,8 @@ Resolution = Annotated[
 Instruction = Annotated[
     str | None,
     typer.Option(
-        help="The text after each question. The default asks chat models for a short answer.",
+        help="The text after each question, or around it if it holds {question}. The default asks chat "
+        "models for a short answer.",
         rich_help_panel=PRETRAINED,
     ),
 ]

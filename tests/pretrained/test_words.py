@@ -216,3 +216,12 @@ def test_the_lens_weights_a_word_by_the_models_own_logits_at_the_images_tokens(n
     expected = image.layout.to_photo(plain.parts[1] * weights / weights.mean())
     assert_close(lensed.question.maps[1], gaussian_filter(expected, 0.6, mode="nearest"))
     assert_close(lensed.whole, image.layout.to_photo(plain.question))
+
+
+@pytest.mark.parametrize("name", ["blip", "idefics3-tiles"])
+def test_an_instruction_may_surround_the_question(name):
+    around = watch(
+        adapt(*tiny.build(name), instruction="Write {question} Answer"), PHOTO, "Which cup", method="mean"
+    )
+    spelled = watch(adapt(*tiny.build(name), instruction=""), PHOTO, "Write Which cup Answer", method="mean")
+    assert_close(around.question.maps, spelled.question.maps[1:3])
