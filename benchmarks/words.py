@@ -23,7 +23,7 @@ ANSWERING: dict[str, tuple[str, dict[str, Any]]] = {
     "BLIP": (MODELS["blip"], {}),
     "SmolVLM-256M": (SMOLVLM, {"resolution": 512}),
 }
-WRITING = {"resolution": 512, "generate": True}
+MAX_TOKENS = {"descriptions": 512, "reasoning": 200}
 
 
 def add(study: air_eval.Study, file: Path, model: str, **options: Any) -> None:
@@ -78,7 +78,8 @@ def keep_reply_tables(study: air_eval.Study, out: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         air_eval.report(study, out=Path(folder, "report"), questions=1)
         found = Path(folder, "report", "replies").iterdir()
-        write_into(out, {path.name: path.read_bytes() for path in found if path.suffix in (".md", ".png")})
+        kept = [path for path in found if path.name.endswith(("intervals.md", "left-out.md", ".png"))]
+        write_into(out, {path.name.replace("-intervals", ""): path.read_bytes() for path in kept})
 
 
 def run(part: str, arguments: argparse.Namespace) -> None:
@@ -89,7 +90,14 @@ def run(part: str, arguments: argparse.Namespace) -> None:
             add(study, maps / f"{name}.npz", model, **options)
         write_table(steps_table(study), out, "steps")
     else:
-        add(study, maps / "SmolVLM-256M.npz", SMOLVLM, **WRITING)
+        add(
+            study,
+            maps / "SmolVLM-256M.npz",
+            SMOLVLM,
+            resolution=512,
+            generate=True,
+            max_tokens=MAX_TOKENS[part],
+        )
         keep_reply_tables(study, out / part)
 
 
