@@ -6,15 +6,25 @@ from collections.abc import Sequence
 
 THOUGHT_OPENS = re.compile(r"(?:<think(?:ing)?>|\[THINK\]|◁think▷)")
 THOUGHT_CLOSES = re.compile(r"(?:</think(?:ing)?>|\[/THINK\]|◁/think▷)")
+# An answer ends with its line or its sentence, but not at a point of "St. Louis" or "U.S. flag".
+# A bullet before it is dropped, unless it starts a list of several.
+_ANSWER = (
+    r"(?:[ *_]*\n\s*[-•+] (?!.*\n\s*[-•+] ))?[\s*_]*(.+?)"
+    r"(?:(?<!\.[A-Z])(?<!\b(?:St|Mr|Ms|Dr|Mt))\. |\n|$)"
+)
+_HEADING = r"(?<![^\n])[#*_ ]*(?:final )?answer[*_ ]*(?=\r?\n)"
+_LABEL = rf"(?i:\bfinal answer is\b[*_ ]*:?|(?:\b|(?<=_))answer[*_ ]*:|{_HEADING})"
 _MARKS = [
     re.compile(r"(?s)<answer>(.*?)(?:</answer>|$)"),
     re.compile(r"\\boxed\{(?:\\text\w*\{)?((?:[^{}]|\{[^{}]*\})*)\}"),
-    # An answer ends with its line or its sentence, but not at a point of "St. Louis" or "U.S. flag".
-    re.compile(
-        r"\b(?i:answer(?: is\b[*_ ]*:?|[*_ ]*:))[\s*_]*(.+?)"
-        r"(?:(?<!\.[A-Z])(?<!\b(?:St|Mr|Ms|Dr|Mt))\. |\n|$)"
-    ),
+    re.compile(rf"{_LABEL}(?:[\s*_]{{0,9}}(?i:(?:final )?answer)[*_ ]*:)*{_ANSWER}"),
+    re.compile(rf"\b(?i:answer is)\b[*_ ]*:?{_ANSWER}"),
 ]
+"""The surest first. Each is looked for within what the one before has found."""
+_REASON = re.compile(
+    r"(?is)(?:(?<=^yes)|(?<=^no))[*_\"”'’]*, (?!(?:or |and )?(?:yes|no)\W*$).*|[, ] ?because\b.*"
+)
+_QUOTED = re.compile(r"(?s)['‘](.+?)\.?['’]")
 _AROUND = ' \t\r\n*_`"“”'
 # Not <s> or <del>: a word that is struck out is no answer.
 _TAGS = re.compile(
@@ -48,7 +58,10 @@ def marked_answer(text: str) -> str | None:
     for mark in _MARKS:
         if answers := mark.findall(text):
             text, found = answers[-1], True
-    return (text.strip(_AROUND).removesuffix(".").strip(_AROUND) or None) if found else None
+    if not found:
+        return None
+    text = _REASON.sub("", text.strip(_AROUND)).strip(_AROUND).removesuffix(".").strip(_AROUND)
+    return (quoted[1] if (quoted := _QUOTED.fullmatch(text)) else text) or None
 
 
 def final_answer(text: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from air_eval.errors import AirError, doubt
-from air_eval.formats.cells import Columns, all_are, header_key, is_null
+from air_eval.formats.cells import Columns, all_are, as_key, header_key, is_null
 from air_eval.grading.final_answer import THOUGHT_CLOSES
 from air_eval.grading.rules import accepted, normaliser, right_answers
 from air_eval.steps.ids import UNKNOWN, Catalog
@@ -85,7 +85,7 @@ def _alone(value: Any) -> Any:
 
 def is_vlmevalkit(table: Columns) -> bool:
     keys = set(map(header_key, table.header))
-    return {"index", "question", "prediction"} <= keys
+    return {"index", "prediction"} <= keys and ("question" in keys or "id" not in table)
 
 
 def from_vlmevalkit(table: Columns, catalog: Catalog) -> Columns:
@@ -112,7 +112,7 @@ def from_vlmevalkit(table: Columns, catalog: Catalog) -> Columns:
     if (agrees == 1).sum() > enough and not (agrees == 0).any():
         return _with_ids(table, ids)
     if may_count_rows:
-        return _with_ids(table, _by_position(table, list(map(int, index)), catalog))
+        return _with_ids(table, _by_position(table, index, catalog))
     catalog.require_overlap(ids, codes, table.origin)
     row = int(np.flatnonzero(agrees == 0 if (agrees == 0).any() else codes != UNKNOWN)[0])
     raise _disagreement(table, row, int(codes[row]), catalog, "by `index`")
@@ -122,15 +122,15 @@ def _with_ids(table: Columns, ids: list[str]) -> Columns:
     return replace(table, names=table.names | {"id": "question_id"}, columns=table.columns | {"id": ids})
 
 
-def _by_position(table: Columns, positions: Sequence[Any], catalog: Catalog) -> list[str]:
+def _by_position(table: Columns, cells: Sequence[Any], catalog: Catalog) -> list[str]:
     """The study's ids at these positions, if every right answer in the table bears that out."""
-    for row, position in enumerate(positions):
-        if not isinstance(position, int) or not 0 <= position < len(catalog.ids):
+    for row, cell in enumerate(cells):
+        if not as_key(cell).isdecimal() or int(as_key(cell)) >= len(catalog.ids):
             raise AirError(
-                f"{table.where(row)}: has no id, and {position!r:.40} is no position among the study's "
+                f"{table.where(row)}: has no id, and {cell!r:.40} is no position among the study's "
                 f"{len(catalog.ids):,} questions.\n{_ADD_IDS}"
             )
-    codes = np.array(positions)
+    codes = np.array(positions := [int(as_key(cell)) for cell in cells])
     if len(others := np.flatnonzero(_agreement(table, codes, catalog) != 1)):
         raise _disagreement(table, int(others[0]), int(codes[others[0]]), catalog, "by position")
     answers = [catalog.answers[code] for code in sorted(set(positions))]

@@ -10,6 +10,7 @@ import pytest
 
 from air_eval.errors import AirError, gathering_doubts
 from air_eval.grading.answers import UNFINISHED, carried_answers, grade, read_answers
+from air_eval.grading.final_answer import marked_answer
 from air_eval.grading.rules import credit
 from tests.answers.test_answers import catalog_of, performance, saved
 
@@ -57,6 +58,35 @@ def test_no_word_is_picked_out_of_an_answer(text):
     assert performance({"1": text}, catalog_of({"1": "man"})) == {"1": 0}
 
 
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("Answer: yes\n\nThis answer is based on the image.", "yes"),
+        ("Answer: left. The answer is clear from the photo.", "left"),
+        ("Answer: cat\nNo, it barks. The final answer is dog.", "dog"),
+        ("Answer: The answer is red.", "red"),
+        ("Answer: Yes, there is a cup.", "Yes"),
+        ("Answer: **No**, no cup is there.", "No"),
+        ("Answer: yes, or no", "yes, or no"),
+        ("Answer: piano, drums", "piano, drums"),
+        ("So the answer is yes, because it is red.", "yes"),
+        ("The answer is **red** because it is a rose.", "red"),
+        ("**Final Answer**\n\nred", "red"),
+        ("It is a rose.\r\n### Answer\r\nred\r\n", "red"),
+        ("I know the answer\nfrom the photo.", None),
+        ("Answer: 'red'.", "red"),
+        ("Answer: the boys'", "the boys'"),
+        ("Answer:\n\n- red", "red"),
+        ("Answer:\n- red\n- blue", "- red"),
+        ("Answer:\n-5", "-5"),
+        ("Answer: Answer: fire hydrant.", "fire hydrant"),
+        ("Answer:\n**Final answer:** red", "red"),
+    ],
+)
+def test_what_a_reply_marks(text, answer):
+    assert marked_answer(text) == answer
+
+
 @pytest.mark.parametrize("text", ["__init__", "<b>", "# 5", "answer: none"])
 def test_a_right_answer_that_looks_like_markup(text):
     assert performance({"1": text}, catalog_of({"1": text})) == {"1": 1}
@@ -93,7 +123,7 @@ def samples(version):
             | {
                 "doc": {"doc_id": 9 - position, "doc": {"id": key, "imageId": "n1"}, "resps": [[said]]},
                 "both ids": {"doc": {"id": position, "question_id": key}},
-                "0.4": {"input": "What?", "doc_hash": "ab"},
+                "0.4": {"doc_id": [0, "1", 2.0, 3][position], "input": "What?", "doc_hash": "ab"},
                 "0.7": {
                     "filtered_resps": said,
                     "resps": f"<think>Hm.</think> {said}",
@@ -221,7 +251,7 @@ def test_a_rows_number_that_is_an_id_by_chance():
         (kit([0, 2, 1, 3]), "row 3: by position it is question '30'"),
         (kit([5, 6, 7, 8]), "none of its ids"),
         (kit(list(RIGHT)).drop(columns="answer"), "name it `question_id`"),
-        (kit(list(RIGHT)).drop(columns="question"), "no column named question_id"),
+        (kit(list(RIGHT)).drop(columns="index"), "no column named question_id"),
         (kit(list(RIGHT), prediction=datetime.datetime(2020, 3, 4)), "row 2: 'prediction'.*not text"),
     ],
 )
