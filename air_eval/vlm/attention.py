@@ -111,7 +111,8 @@ def attention_modules(language_model: Any) -> dict[int, Any]:
     return {
         module.layer_idx: module
         for module in language_model.modules()
-        if all(hasattr(module, name) for name in ("layer_idx", "q_proj", "k_proj", "o_proj"))
+        if "layer_idx" in vars(module)
+        and all(hasattr(module, name) for name in ("q_proj", "k_proj", "o_proj"))
     }
 
 
