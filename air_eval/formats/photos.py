@@ -22,6 +22,7 @@ class Photos:
 
     def __init__(self, folder: PathLike, *, turn: bool = True) -> None:
         self.folder, self.turn = Path(folder).absolute(), turn
+        self._expected: dict[Path, tuple[int, int]] = {}
 
     def find(self, name: str, *, search: bool = True) -> Path | None:
         """The one photo whose path ends in `name`, which may lack its ending. Without `search`, only the
@@ -52,7 +53,20 @@ class Photos:
     def size(self, path: Path) -> tuple[int, int]:
         """Width and height."""
         shown, stored = self.sizes(path)
-        return shown if self.turn else stored
+        return shown if self._turns(path) else stored
+
+    def expect(self, path: Path, size: tuple[int, int]) -> None:
+        """Say which size the photo's regions refer to."""
+        self._expected[path] = size
+        if self.turn:
+            self.require_upright(path, size)
+
+    def _turns(self, path: Path) -> bool:
+        """Even where tags are ignored, regions that fit only the turned photo were drawn on that."""
+        if self.turn or (size := self._expected.get(path)) is None:
+            return self.turn
+        shown, stored = self.sizes(path)
+        return have_one_shape(size, shown) and not have_one_shape(size, stored)
 
     @staticmethod
     def sizes(path: Path) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -77,7 +91,7 @@ class Photos:
         )
 
     def read(self, path: Path) -> Image.Image:
-        return read_photo(path, turn=self.turn)
+        return read_photo(path, turn=self._turns(path))
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:

@@ -295,9 +295,9 @@ class Study:
             self.photos.require_some()
             return None
         # A user's own photos may have been named only after the sizes were checked.
-        if size and self.photos.turn:
+        if size:
             with files.naming(f"image {image_id!r}"):
-                self.photos.require_upright(path, size)
+                self.photos.expect(path, size)
         return path
 
     @cached_property
