@@ -70,7 +70,12 @@ class _Trial:
 
     def leads(self, fit: Fit, is_decoy: bool) -> np.ndarray:
         """For each step. Scores are damped, or a few hits on tiny regions would outweigh all else."""
-        own, moved = np.arcsinh(air_e(self._field(fit, is_decoy), self._plan)).reshape(2, -1)
+        field = self._field(fit, is_decoy)
+        scores = air_e(field, self._plan)
+        if isinstance(field, Cropped):
+            # Narrowing a map lowers its AiR-E by this much on a region that still holds all of it.
+            scores /= np.repeat(np.sqrt(field.share), self._plan.step_counts)
+        own, moved = np.arcsinh(scores).reshape(2, -1)
         return own - moved
 
     def _field(self, fit: Fit, is_decoy: bool) -> Field:

@@ -77,7 +77,8 @@ class Cropped(Field):
         self.sizes = sizes
         self._seen = seen = Grids(values, inner)
         self._corners = (sizes - seen.sizes) // 2
-        self._share = share = seen.sizes.prod(axis=1) / sizes.prod(axis=1)
+        self.share = share = seen.sizes.prod(axis=1) / sizes.prod(axis=1)
+        """Of each image's pixels, in its crop."""
         self.is_empty, self.is_signed = seen.is_empty, seen.is_signed
         self.mean = share * seen.mean
         self.std = np.sqrt(share * (seen.std**2 + (1 - share) * seen.mean**2))
@@ -90,7 +91,7 @@ class Cropped(Field):
     def _deviations(
         self, counts: np.ndarray, whole: np.ndarray | Shapes, within: np.ndarray | Shapes
     ) -> np.ndarray:
-        surplus = areas(within) - np.repeat(self._share, counts) * areas(whole)
+        surplus = areas(within) - np.repeat(self.share, counts) * areas(whole)
         return self._seen.deviations(counts, within) + np.repeat(self._seen.mean, counts) * surplus
 
     def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:

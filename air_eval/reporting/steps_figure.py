@@ -191,7 +191,7 @@ def steps_figure(question: QuestionView, footnote: str) -> Figure:
     for band in bands:
         sheet.write(0.08, top + header, "Regions", weight="bold")
         if lead:
-            sheet.write(_LABELS, top + 0.04, "Whole question", weight="bold")
+            sheet.write(_LABELS, top + 0.04, "Whole map", weight="bold")
             _draw_tile(sheet.axes(_LABELS, top + header, wide, tall), question, None, None)
         for column in band:
             left, line = first + (column - band.start) * across, top + 0.04

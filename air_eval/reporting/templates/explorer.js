@@ -166,7 +166,7 @@ function open(index) {
   const heads = question.steps.map((step, number) =>
     element("div", "", element("b", "", `${number} ${step.operation}`), step.words, element("span", "note", step.remark)));
   const showsWhole = question.sources.some((source) => source.own);
-  if (showsWhole) heads.unshift(element("div", "", element("b", "", "Whole question")));
+  if (showsWhole) heads.unshift(element("div", "", element("b", "", "Whole map")));
   const sources = [chosen, ...question.sources.filter((source) => source !== chosen)];
   const steps = byId("steps");
   steps.style.setProperty("--steps", heads.length);
