@@ -40,7 +40,7 @@ def attach(model: Any, adapter: Repository) -> None:
     """Every weight of the adapter must find a place, and every place a weight. `model` may be empty."""
     from peft import PeftConfig, load_peft_weights
 
-    config = PeftConfig.from_pretrained(adapter.name)
+    config: Any = PeftConfig.from_pretrained(adapter.name)
     if model.device.type == "meta" and isinstance(getattr(config, "init_lora_weights", None), str):
         config.init_lora_weights = True  # PiSSA and the like begin by changing the base's values.
     weights = {
