@@ -15,7 +15,7 @@ from air_eval.runtime.hub import load_weights, loading
 from air_eval.vlm.adapter import LESS_MEMORY, Adapter
 from air_eval.vlm.families import find_family
 from air_eval.vlm.peft_adapters import PEFT_CONFIG, attach, find_base, unwrapped
-from air_eval.vlm.quantising import quantising, require_quantiser
+from air_eval.vlm.quantising import quantised_dtype, quantising
 from air_eval.vlm.repository import Repository
 from air_eval.vlm.weights import describe_quantisation
 
@@ -65,7 +65,7 @@ class Blueprint:
         self._quantising = quantise and quantising(self.name, self.shell, quantise, self._dtype)
         self._quantisation = self._quantising or getattr(model.config, "quantization_config", None)
         if self._quantisation:
-            require_quantiser(self.name, self._quantisation, self._device_map)
+            self._dtype = quantised_dtype(self.name, self._quantisation, self._device_map, self._dtype)
         if self._is_adapted:
             with loading(self.name):
                 attach(model, self._own)

@@ -35,12 +35,17 @@ def quantising(name: str, shell: Adapter, kind: str, dtype: torch.dtype) -> Any:
     )
 
 
-def require_quantiser(name: str, config: Any, device_map: Any) -> None:
-    """transformers would take the weights of a method that it does not know for plain ones."""
+def quantised_dtype(name: str, config: Any, device_map: Any, dtype: torch.dtype) -> torch.dtype:
+    """The precision that the quantiser makes of `dtype`, if it can run.
+
+    transformers would take the weights of a method that it does not know for plain ones.
+    """
     from transformers.quantizers import AutoHfQuantizer
 
     try:
-        AutoHfQuantizer.from_config(config).validate_environment(device_map=device_map, weights_only=True)
+        quantiser = AutoHfQuantizer.from_config(config)
+        quantiser.validate_environment(device_map=device_map, weights_only=True)
     except (ImportError, ValueError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise AirError(f"{name}: its quantisation cannot run here ({cause})") from error
+    return quantiser.update_dtype(dtype)

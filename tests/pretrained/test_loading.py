@@ -202,11 +202,13 @@ def spread(model, first, second):
         for name, _ in [*module.named_children(), *module.named_parameters(recurse=False)]:
             if not f"{layer}.".startswith(f"{parent}.{name}."):
                 places[f"{parent}.{name}"] = first
+    if model.lm_head.weight is model.get_input_embeddings().weight:
+        places[f"{'.'.join(parts[:-2])}.embed_tokens"] = second
     return places
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", ["llava-next", "qwen3-vl"])
+@pytest.mark.parametrize("name", ["llava-next", "mistral3"])  # The second has tied weights.
 def test_a_model_that_is_partly_on_disk_gives_the_same(name, precision, tmp_path, caplog):
     whole = load_pretrained(saved(name, tmp_path), device="cpu", precision=precision)
     parted = load_pretrained(tmp_path, device_map=spread(whole.model, "cpu", "disk"), precision=precision)
