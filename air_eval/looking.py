@@ -135,6 +135,8 @@ def look(
     instruction: str | None = None,
     resolution: int | None = None,
     precision: str | None = None,
+    quantise: str | None = None,
+    device_map: str | None = None,
     device: str | None = None,
 ) -> Looked:
     """Ask a pretrained model about a photo, and keep a map for each word of the question and the reply.
@@ -148,7 +150,7 @@ def look(
         method: How layers and heads become one map.
         max_tokens: The longest reply: by default 64 for a description, and 512 for an answer.
         instruction: The text after the question. The default asks for a short answer; "" asks nothing.
-        resolution: As for `load_pretrained`, like `precision` and `device`, but 512 for SmolVLM.
+        resolution: As for `load_pretrained`, like the arguments after it, but 512 for SmolVLM.
     """
     picture = shown_photo(photo)
     source = Path(photo).absolute() if isinstance(photo, str | os.PathLike) else None
@@ -171,7 +173,13 @@ def look(
     if is_name and resolution is None and str(model).startswith("HuggingFaceTB/SmolVLM"):
         resolution = SMOLVLM_RESOLUTION
     adapter = as_adapter(
-        model, resolution=resolution, instruction=instruction, precision=precision, device=device
+        model,
+        resolution=resolution,
+        instruction=instruction,
+        precision=precision,
+        quantise=quantise,
+        device_map=device_map,
+        device=device,
     )
     log.info("Looking …")
     if max_tokens is None and question is None:

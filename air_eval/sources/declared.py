@@ -124,8 +124,8 @@ class Declared:
         cells = values.reshape(len(values), -1)
         if (positive := (cells > 0).any(axis=1) & ~(cells < 0).any(axis=1)).any():
             raise AirError(
-                f"question {ids[int(positive.argmax())]!r} has no negative value, so its map is no log-density. "
-                "Leave out `log_density=`."
+                f"question {ids[int(positive.argmax())]!r} has no negative value, so its map is no "
+                "log-density. Leave out `log_density=`."
             )
         with np.errstate(over="ignore"):
             return np.exp(levelled(values), dtype=np.result_type(values, np.float32))

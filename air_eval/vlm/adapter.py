@@ -26,7 +26,7 @@ from air_eval.vlm.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply
 from air_eval.vlm.weights import describe_weights, input_device
 
 GENERIC_PROMPT = "Write a general description of the image."
-LESS_MEMORY = '`precision="bfloat16"`, a smaller model or another `device=`'
+LESS_MEMORY = '`precision="bfloat16"`, `quantise="4bit"`, `device_map="auto"` or a smaller model'
 TOKENS_AT_ONCE = 1024
 """Each token of the answers that are scored together takes a row as long as the vocabulary."""
 

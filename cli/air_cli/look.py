@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from air_cli.attend import Device
+from air_cli.attend import Device, DeviceMap, Precision, Quantise
 from air_cli.output import Json, print_json, print_table
 from air_eval.errors import AirError
 
@@ -63,7 +63,9 @@ def look(
             min=1, help="Pixels. More give finer maps, and take longer.", show_default="512 for SmolVLM"
         ),
     ] = None,
-    precision: Annotated[str | None, typer.Option(help="float32 (default), bfloat16 or mixed.")] = None,
+    precision: Precision = None,
+    quantise: Quantise = None,
+    device_map: DeviceMap = None,
     device: Device = None,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite the figure and the page.")] = False,
     as_json: Json = False,
@@ -84,6 +86,8 @@ def look(
         instruction=instruction,
         resolution=resolution,
         precision=precision,
+        quantise=quantise,
+        device_map=device_map,
         device=device,
     )
     if as_json:

@@ -1,4 +1,4 @@
-"""A study of format version 1, made from synthetic data, that every later version must open whole."""
+"""Stored studies of each format, made from synthetic data, that every later version must open whole."""
 
 import json
 import shutil
@@ -74,3 +74,15 @@ def test_scores_outlast_a_change_in_how_the_digest_is_made(tmp_path, grids, monk
     for _ in range(2):
         again = air_eval.decompose(tmp_path, QUESTIONS, SCENES)
         assert again.scores("M")["air_e"].equals(scored["air_e"])
+
+
+def test_format_3_opens_with_its_fit_step_maps_and_replies(tmp_path):
+    study = air_eval.open_study(shutil.copytree(FIXTURES / "study-v3", tmp_path / "study"))
+    scores, (whole,) = study.scores("padded"), study.maps("padded")
+    np.testing.assert_allclose(scores["specificity"], [1.815509, 1.992025, -0.215031, -0.708199], atol=1e-5)
+    again = air_eval.score_maps(study, whole.question_ids, whole.values, fit="pad")
+    np.testing.assert_allclose(again["air_e"], scores["air_e"], atol=2e-3)
+    assert [maps.step for maps in study.step_maps("padded")] == [0, 1]
+    assert study.objects("writer")["object"].tolist() == ["cup", "dog"] * 2
+    assert air_eval.replies(study).mentioned["n"].max() == 4
+    air_eval.report(study)
