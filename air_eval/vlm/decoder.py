@@ -88,8 +88,12 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
 
     @cached_property
     def _stop_tokens(self) -> list[int]:
-        stop = self.model.generation_config.eos_token_id
-        return np.unique(self.tokenizer.eos_token_id if stop is None else stop).tolist()
+        stated, end = self.model.generation_config.eos_token_id, self.tokenizer.eos_token
+        stop = set() if stated is None else set(np.ravel(stated).tolist())
+        # Some checkpoints, such as Qwen3.5's, do not state the token with which their template ends a turn.
+        if not stop or (end and end in self._prompt(GENERIC_PROMPT)):
+            stop.add(self.tokenizer.eos_token_id)
+        return sorted(stop)
 
     @cached_property
     def _added_tokens(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from air_eval.vlm.attention import Attender, Block, running
 from air_eval.vlm.greedy import Greedy
@@ -41,7 +42,11 @@ class Watcher(Attender):
         if self.before is not None:
             self.before.append(early)
         self.observe(attention := late.probabilities())
-        return torch.cat([early.output(), late.mix(attention)], dim=2) if self.first else late.mix(attention)
+        if not self.first:
+            return late.mix(attention)
+        # The image's own matrices are too large to keep for a backward pass, so that makes them again.
+        mixed = early.output() if self.zero is None else checkpoint(early.output, use_reentrant=False)
+        return torch.cat([mixed, late.mix(attention)], dim=2)
 
 
 @dataclass

@@ -166,3 +166,13 @@ def test_blips_answer_keeps_its_marks_where_they_were(answer):
     processor.tokenizer.add_tokens(["-", ":", ",", "5", "35", "68", "4", "1"])
     tokens = processor.tokenizer.encode(answer, add_special_tokens=False)
     assert adapt(model, processor)._parse(tokens).answer == answer
+
+
+def test_the_token_that_ends_the_templates_turns_ends_a_reply():
+    adapter = speaker(saying("red", "<end_of_utterance>", *ELEVEN))
+    adapter.tokenizer.eos_token = "<end_of_utterance>"
+    adapter.processor.chat_template = adapter.processor.chat_template.replace(
+        " BOT:", "<end_of_utterance> BOT:"
+    )
+    reading = ask(adapter)
+    assert (reading.answer, reading.probability) == ("red", pytest.approx(1, abs=1e-4))
