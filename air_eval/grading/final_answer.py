@@ -16,11 +16,22 @@ _HEADING = r"(?<![^\n])[#*_ ]*(?:final )?answer[*_ ]*(?=\r?\n)"
 _LABEL = rf"(?i:\bfinal answer is\b[*_ ]*:?|(?:\b|(?<=_))answer[*_ ]*:|{_HEADING})"
 _MARKS = [
     re.compile(r"(?s)<answer>(.*?)(?:</answer>|$)"),
+    re.compile(r"(?s)<\|begin_of_box\|>(.*?)(?:<\|end_of_box\|>|$)"),
     re.compile(r"\\boxed\{(?:\\text\w*\{)?((?:[^{}]|\{[^{}]*\})*)\}"),
     re.compile(rf"{_LABEL}(?:[\s*_]{{0,9}}(?i:(?:final )?answer)[*_ ]*:)*{_ANSWER}"),
     re.compile(rf"\b(?i:answer is)\b[*_ ]*:?{_ANSWER}"),
 ]
 """The surest first. Each is looked for within what the one before has found."""
+_CLAIM = re.compile(r"(?i)(?:final )?answer is")
+_NEW_CLAIM = re.compile(r"(?i)[.!?][*_\"”)]*\s|[;\n]|\b(?:but|so|therefore|thus|hence)\b(?! sure| certain)")
+_NEW_CLAUSE = re.compile(r"(?i)[,:—–](?! that\b| \w+, that\b)| - |\band\b")
+_CONDITION = re.compile(r"(?i)(?<!even )\b(?:if|unless)\b")
+_DENIAL = re.compile(
+    r"(?i)n['’]t\b|(?<!no )(?<!without )(?<!without a )\bdoubt"
+    r"|\b(?:not|cannot|never|neither|nor|whether|unable|unsure|uncertain|unclear|unlikely|impossible"
+    r"|hard to|no (?:way|idea|reason|evidence|sign))\b"
+)
+_LONGEST_SENTENCE = 400
 _REASON = re.compile(
     r"(?is)(?:(?<=^yes)|(?<=^no))[*_\"”'’]*, (?!(?:or |and )?(?:yes|no)\W*$).*|[, ] ?because\b.*"
 )
@@ -56,12 +67,29 @@ def marked_answer(text: str) -> str | None:
     """
     text, found = _without_html(after_thought(text)), False
     for mark in _MARKS:
-        if answers := mark.findall(text):
-            text, found = answers[-1], True
+        if (answer := _last_asserted(mark, text)) is not None:
+            text, found = answer, True
     if not found:
         return None
     text = _REASON.sub("", text.strip(_AROUND)).strip(_AROUND).removesuffix(".").strip(_AROUND)
     return (quoted[1] if (quoted := _QUOTED.fullmatch(text)) else text) or None
+
+
+def _last_asserted(mark: re.Pattern[str], text: str) -> str | None:
+    answer, start = None, 0
+    while match := mark.search(text, start):
+        if (claim := _CLAIM.match(match[0])) and _is_withheld(match):
+            start = match.start() + claim.end()
+        else:
+            answer, start = match[1], match.end()
+    return answer
+
+
+def _is_withheld(match: re.Match[str]) -> bool:
+    """Whether "the answer is" stands in a clause that denies or doubts it, or under a condition."""
+    before = _NEW_CLAIM.split(match.string[max(match.start() - _LONGEST_SENTENCE, 0) : match.start()])[-1]
+    after = match[1].partition("because")[0]
+    return bool(_CONDITION.search(f"{before} {after}") or _DENIAL.search(_NEW_CLAUSE.split(before)[-1]))
 
 
 def final_answer(text: str) -> str:

@@ -72,7 +72,10 @@ def credit(catalog: Catalog, codes: Sequence[int] | np.ndarray, said: Sequence[s
 
 
 def final_answers(said: Sequence[str | None], right: Sequence[Right]) -> list[str | None]:
-    """Each reply's final answer, and None for one that ends within a thought. A right answer stays whole."""
+    """Each reply's final answer, and None for one that ends within a thought.
+
+    A finished reply that is right as it stands is not cut, since `__init__` only looks like markup.
+    """
     replies = [text for text in said if text is not None]
     distinct = set(replies)
     in_thought = any(map(THOUGHT_CLOSES.search, distinct)) and begin_in_thought(replies)
@@ -81,7 +84,10 @@ def final_answers(said: Sequence[str | None], right: Sequence[Right]) -> list[st
     if not changed:
         return list(said)
     matches = compare_answers(said, right).tolist()
-    return [changed[text] if text in changed and match != 1 else text for text, match in zip(said, matches)]
+    return [
+        changed[text] if text in changed and (match != 1 or changed[text] is None) else text
+        for text, match in zip(said, matches)
+    ]
 
 
 def right_answers(catalog: Catalog, codes: Sequence[int] | np.ndarray) -> list[Right]:

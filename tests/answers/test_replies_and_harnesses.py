@@ -26,6 +26,8 @@ WRAPPERS = [
     "<think><answer>woman</answer></think> I see a woman. <answer> {} </answer>",
     "<answer>**{}**</answer>",
     "<answer>{}",
+    "<think>woman</think>\n<answer><|begin_of_box|>{}<|end_of_box|></answer>",
+    "It is a <|begin_of_box|>{}<|end_of_box|>.",
     "**{}**",
     "***{}.***",
     "__{}__.",
@@ -79,6 +81,21 @@ def test_no_word_is_picked_out_of_an_answer(text):
         ("Answer:\n\n- red", "red"),
         ("Answer:\n- red\n- blue", "- red"),
         ("Answer:\n-5", "-5"),
+        ("I don't think the answer is red.", None),
+        ("I do not think, however, that the final answer is red.", None),
+        ("I am not so sure the answer is red.", None),
+        ("I cannot tell whether the answer is red.", None),
+        ("I doubt the answer is red.", None),
+        ("If it is a rose, then the answer is red.", None),
+        ("The answer is yes, if that is a cup.", None),
+        ("The answer is blue. I don't think the answer is red.", "blue"),
+        ("I don't think the answer is red, the answer is blue.", "blue"),
+        ("It is not blue, so the answer is red.", "red"),
+        ("Since it isn't blue, the answer is red.", "red"),
+        ("I checked if it is blue. The answer is red.", "red"),
+        ("There is no doubt that the answer is red.", "red"),
+        ("The answer is yes, even if it is small.", "yes"),
+        ("I am not sure Answer: red", "red"),
         ("Answer: Answer: fire hydrant.", "fire hydrant"),
         ("Answer:\n**Final answer:** red", "red"),
     ],
@@ -106,6 +123,14 @@ def test_an_unfinished_thought_is_no_answer(opening, unfinished):
         answers = read_answers(dict(zip(RIGHT, said)), CATALOG)
     assert (answers.correct.tolist(), answers.left_out) == ([1, 0, 1], {UNFINISHED: 1})
     assert "1 of 4 answers are missing" in doubts[0]
+
+
+@pytest.mark.parametrize("bare", ["red", "blue"])
+def test_whether_a_reply_counts_does_not_depend_on_its_being_right(bare):
+    said = [*(f"Hm.</think>{text}" for text in SAID[:3]), bare]
+    answers = read_answers(dict(zip(RIGHT, said)), CATALOG)
+    assert (answers.correct.tolist(), answers.left_out) == ([1, 0, 1], {UNFINISHED: 1})
+    assert np.isnan(credit(CATALOG, range(4), said)[3])
 
 
 def test_replies_that_are_all_unfinished():
