@@ -44,16 +44,29 @@ def _choose(header: Sequence[Any], wanted: Wanted, required: Iterable[str], orig
     for role in required:
         if role not in found:
             raise no_column(origin, wanted[role], header)
-    keys = [header_key(name) for name in header]
-    for position in found.values():
-        if keys.count(keys[position]) > 1:
-            raise AirError(f"{origin}: two columns are named {header[position]!r}. Rename or remove one.")
     return found
 
 
-def read_table(source: Any, wanted: Wanted, required: Sequence[str], origin: str = "") -> Columns:
-    """Read the wanted columns of a file, a DataFrame, a list of records or a mapping of columns."""
-    source, origin = load_json(source, origin)
+def require_single(table: Columns, roles: Iterable[str]) -> None:
+    keys = [header_key(name) for name in table.header]
+    for name in (table.names[role] for role in roles):
+        if keys.count(header_key(name)) > 1:
+            raise AirError(f"{table.origin}: two columns are named {name!r}. Rename or remove one.")
+
+
+def read_table(
+    source: Any, wanted: Wanted, required: Sequence[str], origin: str = "", *, spare: Sequence[str] = ()
+) -> Columns:
+    """Read the wanted columns of a file, a DataFrame, a list of records or a mapping of columns.
+
+    The `spare` roles may go unused, so they may be there twice. Call `require_single` before using one.
+    """
+    table = _read_columns(*load_json(source, origin), wanted, required)
+    require_single(table, (role for role in table.names if role not in spare))
+    return table
+
+
+def _read_columns(source: Any, origin: str, wanted: Wanted, required: Sequence[str]) -> Columns:
     if not isinstance(source, Path):
         return _from_memory(source, wanted, required, origin)
     # Not .xls: EyeLink's Data Viewer gives that ending to its tab-separated text.
@@ -158,7 +171,7 @@ def _from_parquet(path: Path, wanted: Wanted, required: Sequence[str]) -> Column
     header = file.schema_arrow.names
     names = {role: header[i] for role, i in _choose(header, wanted, required, str(path)).items()}
     table = file.read(list(set(names.values())))
-    columns = {role: table[name].to_pylist() for role, name in names.items()}
+    columns = {role: table[table.column_names.index(name)].to_pylist() for role, name in names.items()}
     return Columns(str(path), names, columns, unit="row", header=header)
 
 

@@ -28,7 +28,9 @@ def with_flags(
     said: Sequence[str | None], matches: np.ndarray, flags: np.ndarray, origin: object
 ) -> np.ndarray:
     """The flags, and the answers' words where a flag is blank: people often mark only the right ones."""
-    check_flags(flags, matches, origin)
+    # A strict judge rejects `**red**`, so only whole replies can show that the column holds something else.
+    if (rejected := int((flags[matches == 1] == 0).sum())) > (matches == 1).sum() / 10:
+        doubt(origin, f"{rejected:,} replies end in the right answer, but `correct` counts them as wrong.")
     if blank := int((np.isnan(flags) & ~np.isnan(matches)).sum()):
         doubt(origin, f"{blank:,} answers have no `correct` flag, and were graded by their words.")
     check_failed(said, flags, origin)

@@ -37,9 +37,8 @@ COLUMNS = {
     "probability": (*OF_THE_RIGHT_ANSWER, "probability", "prob"),
     "correct": ("correct", "is_correct"),
     "share": ("accuracy",),
-    "index": ("index",),
-    "truth": ("answer",),
 }
+OF_VLMEVALKIT = {"index": ("index",), "truth": ("answer",)}
 UNFINISHED = "replies that end within a thought"
 ROUNDING = 1e-3
 """How far past 1 a half-precision probability may be."""
@@ -62,11 +61,11 @@ def read_answers(source: Any, catalog: Catalog, origin: str = "answers") -> Answ
         shares = [{"id": key, "accuracy": share} for key, share in source["accuracy"].items()]
         table = read_table(shares, COLUMNS, ["id"], origin)
     elif samples := harnesses.lmms_samples(source, origin):
-        table = harnesses.from_lmms(samples, catalog, origin)
+        table = harnesses.from_lmms(samples, read_table(samples, COLUMNS, [], origin), catalog)
     elif hasattr(source, "items") and not hasattr(source, "columns") and not _has_id_field(source):
         table = _keyed_table(source, origin)
     else:
-        table = read_table(source, COLUMNS, [], origin)
+        table = read_table(source, COLUMNS | OF_VLMEVALKIT, [], origin, spare=list(OF_VLMEVALKIT))
         if harnesses.is_vlmevalkit(table):
             table = harnesses.from_vlmevalkit(table, catalog)
         elif "id" not in table:
@@ -172,6 +171,7 @@ def _grade(
     codes = catalog.match(ids, origin)
     catalog.require_overlap(ids, codes, origin)
     is_unfinished = np.zeros(len(codes), bool)
+    replies: Sequence[str | None] = ()
     if predictions is not None:
         right = right_answers(catalog, codes)
         replies = without_missing(predictions, right, blanks=blanks)
@@ -196,6 +196,9 @@ def _grade(
     correct = marks.get("correct")
     right = right_answers(catalog, codes)
     if said is not None:
+        if correct is not None:
+            whole = [replies[row] for row in rows.tolist()]
+            answer_checks.check_flags(correct, compare_answers(whole, right, rule_of(catalog)), origin)
         correct = _judge(said, right, rule_of(catalog), correct, origin, vague.get("prediction"))
     if kind == "correct" and correct is not None:
         performance = correct

@@ -11,12 +11,15 @@ import numpy as np
 
 from air_eval.errors import AirError, doubt
 from air_eval.formats.cells import Columns, all_are, as_key, header_key, is_null
+from air_eval.formats.tables import require_single
 from air_eval.grading.final_answer import THOUGHT_CLOSES
 from air_eval.grading.rules import accepted, normaliser, right_answers
 from air_eval.steps.ids import UNKNOWN, Catalog
 
 _FAILED = "Failed to obtain answer"
 """How VLMEvalKit's prediction starts where the model or its server gave none."""
+_FEW_TARGETS = 3
+"""So many may differ because a data set has corrected its answers."""
 _ADD_IDS = "Give each record its `question_id`, or make the study from the same questions in the same order."
 
 
@@ -33,23 +36,44 @@ def lmms_samples(content: Any, origin: str) -> Sequence[Any] | None:
     return content if is_list and "filtered_resps" in content[0] else None
 
 
-def from_lmms(samples: Sequence[dict[str, Any]], catalog: Catalog, origin: str) -> Columns:
+def from_lmms(samples: Sequence[dict[str, Any]], fields: Columns, catalog: Catalog) -> Columns:
+    """`fields` is the samples read as a table, which has what a user has added to them."""
+    # A task may keep its right answer as `answer`.
+    if "id" in fields and "prediction" in fields and header_key(fields.names["prediction"]) != "answer":
+        return fields
+    origin = fields.origin
+    names = {"id": "question_id", "prediction": "filtered_resps", "truth": "target"}
     columns: dict[str, Sequence[Any]] = {
         "id": [_own_id(sample) for sample in samples],
         "prediction": [_reply(sample, f"{origin}, record {row + 1}") for row, sample in enumerate(samples)],
         "truth": [sample.get("target") for sample in samples],
     }
-    table = Columns(origin, {"id": "question_id", "prediction": "filtered_resps", "truth": "target"}, columns)
+    for role in fields.names.keys() & {"id", "probability", "correct"}:
+        names[role], columns[role] = fields.names[role], fields.columns[role]
+    table = Columns(origin, names, columns)
     if all(key is None for key in columns["id"]):
         return _with_ids(table, _by_position(table, [sample.get("doc_id") for sample in samples], catalog))
-    codes = catalog.match(table.labels("id"), origin)
-    agrees = _agreement(table, codes, catalog)
-    # Where a task has no answer in its documents, the target is one placeholder.
-    if len(set(map(str, columns["truth"]))) > 1 and (agrees == 0).sum() > (agrees == 1).sum():
-        doubt(
-            origin, "Most of its targets are not the study's answers, so its ids may be of other questions."
-        )
+    _check_targets(table, catalog)
     return table
+
+
+def _check_targets(table: Columns, catalog: Catalog) -> None:
+    codes = catalog.match(table.labels("id"), table.origin)
+    agrees = _agreement(table, codes, catalog)
+    others, compared = np.flatnonzero(agrees == 0), int(np.isfinite(agrees).sum())
+    # Where a task has no answer in its documents, the target is one placeholder.
+    targets = set(map(str, table.columns["truth"]))
+    if not len(others) or (len(targets) == 1 and targets.isdisjoint(catalog.answers)):
+        return
+    row = int(others[0])
+    sign = (
+        f"{len(others):,} of {compared:,} targets are not the study's answers, "
+        "so their ids may be of other questions."
+    )
+    if len(others) > _FEW_TARGETS or len(others) > compared / 2:
+        mend = f"{sign} Correct the ids or, if they are right, remove `target` from the records."
+        raise _disagreement(table, row, int(codes[row]), catalog, "by its id", mend)
+    doubt(table.origin, f"{sign} The first is record {row + 1:,}.")
 
 
 def _own_id(sample: dict[str, Any]) -> Any:
@@ -91,16 +115,17 @@ def is_vlmevalkit(table: Columns) -> bool:
 def from_vlmevalkit(table: Columns, catalog: Catalog) -> Columns:
     """Its `index` is the data set's id in some, stored as a number, and a row's number in others."""
     said = [None if text and text.startswith(_FAILED) else text for text in table.text("prediction")]
-    table = replace(table, columns=table.columns | {"prediction": said})
+    # It writes every prediction as text, so an empty cell is a model that said nothing.
+    table = replace(table, columns=table.columns | {"prediction": said}, has_nulls=True)
     if "id" in table:
         return table
+    require_single(table, table.names)
     if "truth" not in table:
         raise AirError(
             f"{table.origin}: has no `answer` by which to check that `index` holds the study's ids. "
             "If it does, name it `question_id`."
         )
-    # It writes every prediction as text, so an empty cell is a model that said nothing.
-    table, index = replace(table, has_nulls=True), table.keys("index")
+    index = table.keys("index")
     # An id that lost its zeros is restored only because its answer is then checked.
     whole = {key.lstrip("0"): key for key in catalog.ids if key.startswith("0")}
     ids = [key if key in catalog.rows else whole.get(key, key) for key in index]
@@ -143,11 +168,13 @@ def _by_position(table: Columns, cells: Sequence[Any], catalog: Catalog) -> list
     return [catalog.ids[code] for code in positions]
 
 
-def _disagreement(table: Columns, row: int, code: int, catalog: Catalog, how: str) -> AirError:
+def _disagreement(
+    table: Columns, row: int, code: int, catalog: Catalog, how: str, mend: str = _ADD_IDS
+) -> AirError:
     return AirError(
         f"{table.where(row)}: {how} it is question {catalog.ids[code]!r}, whose answer is "
         f"{catalog.answers[code]!r:.40}, but its {table.names['truth']!r} is "
-        f"{table.columns['truth'][row]!r:.40}.\n{_ADD_IDS}"
+        f"{table.columns['truth'][row]!r:.40}.\n{mend}"
     )
 
 

@@ -215,10 +215,46 @@ def test_targets_that_prove_no_order():
         read_answers(logs, catalog_of(right))
 
 
-def test_ids_of_other_questions_and_the_file_of_totals():
+def test_targets_that_show_ids_of_other_questions():
+    catalog = catalog_of({str(n): "yes" if n % 2 else "no" for n in range(12)})
+
+    def logs(shifted):
+        targets = [catalog.answers[n + (n < shifted)] for n in range(12)]
+        return [{"doc": {"id": str(n)}, "target": t, "filtered_resps": [t]} for n, t in enumerate(targets)]
+
+    for shifted in (1, 3):
+        with gathering_doubts() as doubts:
+            read_answers(logs(shifted), catalog)
+        assert doubts[0].startswith(f"{shifted} of 12 targets are not")
+    with pytest.raises(AirError, match=r"(?s)record 1: by its id .*4 of 12 targets"):
+        read_answers(logs(4), catalog)
+    with pytest.raises(AirError, match="2 of 3 targets"):
+        read_answers(logs(2)[:3], catalog)
+    with pytest.raises(AirError, match="6 of 12 targets"):
+        read_answers([log | {"target": "yes"} for log in logs(0)], catalog)
+    assert len(read_answers([log | {"target": None} for log in logs(4)], catalog).correct) == 12
+
+
+@pytest.mark.parametrize(("name", "values"), [("correct", [1, 1, 1, 0]), ("p_correct", [0.9, 0.1, 0.8, 0.2])])
+def test_fields_that_a_user_adds_to_samples(name, values):
+    logs = [
+        {"question_id": key, "filtered_resps": [said], name: value, "answer": RIGHT[key]}
+        for key, said, value in zip(RIGHT, SAID, values)
+    ]
+    own = [log | {"prediction": said, "filtered_resps": ["It is so"]} for log, said in zip(logs, SAID)]
+    for records in (logs, own):
+        answers = read_answers(records, CATALOG)
+        assert (answers.performance.tolist(), answers.predictions) == (values, SAID)
+
+
+def test_strict_flags_beside_markup():
+    table = pd.DataFrame({"id": list(RIGHT), "prediction": ["**red**", *SAID[1:]], "correct": [0, 0, 1, 0]})
     with gathering_doubts() as doubts:
-        read_answers(samples("doc"), catalog_of(dict.fromkeys(RIGHT, "blue")))
-    assert "ids may be of other questions" in doubts[0]
+        assert read_answers(table, CATALOG).correct.tolist() == [0, 0, 1, 0]
+    assert "1 replies end in the right answer" in doubts[0]
+
+
+def test_the_file_of_totals():
     with pytest.raises(AirError, match="totals"):
         read_answers({"results": {"gqa": {"exact_match,none": 0.6}}, "configs": {}}, CATALOG)
 
@@ -259,9 +295,23 @@ def test_vlmevalkits_failures_are_missing():
     assert (answers.correct.tolist(), answers.left_out) == ([1, 0], {"missing answers": 2})
 
 
-def test_vlmevalkits_empty_cell_is_a_wrong_answer(tmp_path):
-    KIT_WRITERS["xlsx"](kit(list(RIGHT), prediction=[*SAID[:3], ""]), tmp_path / "m.xlsx")
-    assert performance(tmp_path / "m.xlsx", CATALOG) == GRADED
+@pytest.mark.parametrize("ending", KIT_WRITERS)
+@pytest.mark.parametrize("ids", [{}, {"question_id": list(RIGHT)}])
+def test_vlmevalkits_empty_cell_is_a_wrong_answer(tmp_path, ending, ids):
+    KIT_WRITERS[ending](kit(list(RIGHT), prediction=[*SAID[:3], ""], **ids), path := tmp_path / f"m.{ending}")
+    assert performance(path, CATALOG) == GRADED
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "tsv"])
+@pytest.mark.parametrize("name", ["answer", "index"])
+def test_a_column_may_be_there_twice_only_if_it_is_unused(tmp_path, ending, name):
+    table = kit(list(RIGHT), question_id=list(RIGHT))
+    table = pd.concat([table, table[[name]]], axis=1)
+    KIT_WRITERS[ending](table, path := tmp_path / f"m.{ending}")
+    assert performance(path, CATALOG) == performance(table, CATALOG) == GRADED
+    KIT_WRITERS[ending](table.drop(columns="question_id"), path)
+    with pytest.raises(AirError, match=f"two columns are named '{name}'"):
+        read_answers(path, CATALOG)
 
 
 def test_a_rows_number_that_is_an_id_by_chance():
