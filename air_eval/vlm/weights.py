@@ -2,17 +2,19 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import torch
+import xxhash
 from torch import Tensor
 
 from air_eval.reporting.escape import without_folders
 
 ADAPTER_NAME = "air_adapter_name"
 """The attribute in which a model keeps where its PEFT adapter came from."""
-_SAMPLE = 256
-"""How many of a tensor's values go into a digest."""
+_CHUNK = 2**20
+"""How many of a tensor's values are copied at a time for a digest."""
 
 
 def input_device(model: Any) -> torch.device:
@@ -22,15 +24,12 @@ def input_device(model: Any) -> torch.device:
 
 
 def describe_weights(model: Any) -> dict[str, str]:
-    """`weights` is a digest of a sample of every parameter."""
+    """`weights` is a digest of all that a checkpoint of the model would hold."""
     quantisation = describe_quantisation(getattr(model.config, "quantization_config", None))
-    tensors: Iterable[Tensor] = _parameters(model)
-    if quantisation:  # GPTQ and AWQ keep their weights in buffers.
-        tensors = (one for part in (tensors, model.buffers()) for one in part if not one.is_meta)
     described = {
         "model": without_folders(model.name_or_path) or type(model).__name__,
         "adapter": _describe_adapter(model),
-        "weights": sample_digest(tensors),
+        "weights": sample_digest(chain(_other_state(model), _parameters(model))),
         "quantisation": quantisation,
     }
     return {name: value for name, value in described.items() if value}
@@ -50,10 +49,14 @@ def describe_quantisation(config: Any) -> str:
 
 
 def sample_digest(tensors: Iterable[Tensor]) -> str:
-    digest = hashlib.sha256()
+    """Of every value, in order. Half precision counts as the float32 that it would be loaded as."""
+    digest = xxhash.xxh3_128()  # SHA-256 would take longer than loading them.
     for tensor in tensors:
         values = tensor.data if type(tensor.data) is Tensor else tensor.dequantize()
-        digest.update(values.flatten()[:: values.numel() // _SAMPLE + 1].float().cpu().numpy().tobytes())
+        digest.update(str(tuple(values.shape)).encode())
+        for chunk in values.flatten().split(_CHUNK) if values.numel() else ():
+            chunk = chunk.cpu().float() if chunk.dtype in (torch.bfloat16, torch.float16) else chunk.cpu()
+            digest.update(chunk.contiguous().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:12]
 
 
@@ -70,6 +73,14 @@ def _parameters(model: Any) -> Iterator[Tensor]:
         owner, _, own_name = name.rpartition(".")
         with align_module_device(module := model.get_submodule(owner)):
             yield getattr(module, own_name)
+
+
+def _other_state(model: Any) -> Iterator[Tensor]:
+    """Saved buffers, in which GPTQ and AWQ keep their weights, and the scales of bitsandbytes."""
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    for name, values in model.state_dict().items():
+        if name not in parameters and isinstance(values, Tensor) and not values.is_meta:
+            yield values
 
 
 def _describe_adapter(model: Any) -> str:

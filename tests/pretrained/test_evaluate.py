@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 from typer.testing import CliRunner
 
 import air_eval
@@ -19,7 +20,9 @@ from air_eval.evaluating.names import model_names
 from air_eval.formats.bundle import read_replies
 from air_eval.formats.features.store import ImageFeatures
 from air_eval.vlm.adapter import Adapter
-from air_eval.vlm.loading import Blueprint, adapt
+from air_eval.vlm.loading import Blueprint, adapt, load_pretrained
+from air_eval.vlm.repository import file_digest
+from air_eval.vlm.weights import describe_weights
 from air_eval.workflow.report import Report
 from tests.pretrained import tiny
 from tests.pretrained.test_attend import air, counting, saved
@@ -140,6 +143,36 @@ def test_other_settings_weights_or_photos_are_never_reused(study, tmp_path, no_r
     with pytest.raises(AirError, match=r"qwen\.npz is of another model"):
         air_eval.evaluate(study, folder, limit=2)
     assert air_eval.evaluate(study, folder, limit=2, replace=True).sources["air_e"][0] != before["air_e"][0]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32])
+def test_any_edit_of_a_tensor_changes_its_files_digest(dtype, tmp_path, monkeypatch):
+    monkeypatch.setattr("air_eval.vlm.weights._CHUNK", 100_000)
+    matrix = (torch.randn(512, 512, generator=torch.Generator().manual_seed(0)) * 2**26).to(dtype)
+    versions = [matrix, matrix.reshape(256, -1), matrix[[0, 2, 1, *range(3, 512)]]]
+    for place in [(0, 1), (300, 400), (511, 511)]:
+        versions.append(matrix.clone())
+        versions[-1].view(torch.uint8)[place[0], place[1] * dtype.itemsize] ^= 1  # its lowest bit
+    digests = []
+    for values in [*versions, matrix]:
+        save_file({"w": values, "none": torch.ones(0, 4), "one": torch.tensor(1)}, tmp_path / "w.safetensors")
+        digests.append(file_digest(tmp_path / "w.safetensors"))
+    assert len(set(digests)) == len(versions) and digests[0] == digests[-1]
+
+
+@pytest.mark.parametrize("quantise", [None, "4bit", "8bit"])
+def test_the_recorded_digest_tells_edited_weights(quantise, tmp_path):
+    model, processor = tiny.build("llava-crop")
+    digests = []
+    for number, factor in enumerate(
+        [1, 1, 2]
+    ):  # Once quantised, doubled weights differ only in their scales.
+        model.get_decoder().layers[0].self_attn.o_proj.weight.data[-2:] *= factor
+        for part in (model, processor):
+            part.save_pretrained(tmp_path / str(number))
+        digests.append(load_pretrained(tmp_path / str(number), quantise=quantise).settings["weights"])
+    assert digests[0] == digests[1] != digests[2]
+    assert describe_weights(model.bfloat16()) == describe_weights(model.float())
 
 
 def test_checkpoints_of_one_name(study, tmp_path, no_report):
