@@ -19,7 +19,7 @@ from air_eval.models.checkpoint import load_checkpoint
 from air_eval.study.study import Study
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.asking import Asking
-from air_eval.vlm.attend import attend_photos
+from air_eval.vlm.attend import attend_photos, check_resumable
 from air_eval.vlm.loading import Blueprint
 from air_eval.vlm.methods import DEFAULT_METHOD
 from air_eval.vlm.photos import Photo
@@ -34,6 +34,9 @@ class Entrant(Protocol):
 
     def settings_of(self, file: Path) -> Settings | None:
         """Of a file from an earlier run, or None if that is not worth keeping."""
+
+    def check_resumable(self, files: Mapping[str, Path]) -> None:
+        """Refuse an unfinished run for these files that had other settings."""
 
     def attend(self, files: Mapping[str, Path], label: str, replace: bool) -> None:
         """Write these of its sources' files."""
@@ -63,9 +66,15 @@ class Pretrained:
     def settings_of(self, file: Path) -> Settings | None:
         return _read_info(file).settings
 
-    def attend(self, files: Mapping[str, Path], label: str, replace: bool) -> None:
+    def _narrowed(self, files: Mapping[str, Path]) -> tuple[Asking, dict[str, Path]]:
         paths = {self._methods[ending]: file for ending, file in files.items()}
-        asking = with_fields(self._asking, methods=tuple(paths))
+        return with_fields(self._asking, methods=tuple(paths)), paths
+
+    def check_resumable(self, files: Mapping[str, Path]) -> None:
+        check_resumable(*self._narrowed(files), self.wanted[next(iter(files))])
+
+    def attend(self, files: Mapping[str, Path], label: str, replace: bool) -> None:
+        asking, paths = self._narrowed(files)
         attend_photos(
             self._model, self._photos, {}, asking, paths, replace=replace, label=label, noted=self._noted
         )
@@ -94,6 +103,9 @@ class Trained:
 
     def settings_of(self, file: Path) -> Settings | None:
         return None
+
+    def check_resumable(self, files: Mapping[str, Path]) -> None:
+        """It keeps no unfinished work."""
 
     def attend(self, files: Mapping[str, Path], label: str, replace: bool) -> None:
         attend_checkpoint(self._checkpoint, self._study, files[""], replace=True, **self._options)

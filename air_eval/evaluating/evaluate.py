@@ -99,7 +99,8 @@ def _checked(
     log.info(f"Checking {len(models)} model{'s' * (len(models) > 1)}.")
     photos = [] if all(is_trained) else gather_photos(study, limit)[0]
     labels = [one.settings["model"] if isinstance(one, Adapter) else os.fspath(one) for one in models]
-    works, faults = [], []
+    entrants: list[tuple[str, str, Entrant]] = []
+    faults = []
     for model, label, name, trained in zip(models, labels, names or model_names(labels), is_trained):
         try:
             entrant: Entrant
@@ -107,15 +108,28 @@ def _checked(
                 entrant = Trained(label, study, for_trained)
             else:
                 entrant = Pretrained(as_blueprint(model, **for_pretrained), photos, asking)
-            works.append(find_work(study, name, entrant, is_own_name=bool(names), replace=replace))
+            entrants.append((label, name, entrant))
         except AirError as error:
-            faults.append(str(error) if str(error).startswith(label) else f"{label}: {error}")
+            faults.append(_fault(label, error))
+    # No model takes a source that another may write or has taken, and a name that the user chose stays.
+    own = {name + ending for _, name, entrant in entrants for ending in entrant.wanted}
+    works, free = [], set() if names else study.sources.keys() - own
+    for label, name, entrant in entrants:
+        try:
+            works.append(work := find_work(study, name, entrant, free, replace=replace))
+            free -= set(work.sources)
+        except AirError as error:
+            faults.append(_fault(label, error))
     if faults:
         raise AirError("\n".join(faults + ["No model was run."] * (len(models) > 1)))
-    claimed = Counter(source.casefold() for work in works for source in work.to_score)
+    claimed = Counter(source.casefold() for work in works for source in work.sources)
     if twice := [source for source, count in claimed.items() if count > 1]:
         raise AirError(f"Two sources would be called {twice[0]!r}. Give other `names=`.")
     return works
+
+
+def _fault(label: str, error: AirError) -> str:
+    return str(error) if str(error).startswith(label) else f"{label}: {error}"
 
 
 def _shared_out(options: dict[str, Any], is_trained: list[bool]) -> tuple[dict[str, Any], dict[str, Any]]:

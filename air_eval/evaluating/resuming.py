@@ -1,5 +1,6 @@
 """What is left to do for a model, given what the study holds."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,14 +24,14 @@ class Work:
     """By the source's name."""
 
 
-def find_work(study: Study, name: str, entrant: Entrant, *, is_own_name: bool, replace: bool) -> Work:
-    """A name that the user did not choose gives way to one under which the same run is stored already."""
+def find_work(study: Study, name: str, entrant: Entrant, free: Collection[str], *, replace: bool) -> Work:
+    """`name` gives way to one of the sources `free`, if the same run is stored there already."""
     work = Work(name, entrant)
     for ending, wanted in entrant.wanted.items():
         check_name(source := name + ending)
         same = [one for one, record in study.sources.items() if not _change(record.info.settings, wanted)]
-        if source in same or (same and not is_own_name):
-            work.sources.append(source if source in same else same[0])
+        if found := source if source in same else next((one for one in same if one in free), None):
+            work.sources.append(found)
             continue
         file = study.folder / FOLDER / f"{Path(scores_file(source)).stem}.npz"
         stored = entrant.settings_of(file) if file.exists() else None
@@ -46,6 +47,8 @@ def find_work(study: Study, name: str, entrant: Entrant, *, is_own_name: bool, r
         work.to_score[source] = file
         if not is_attended:
             work.to_attend[ending] = file
+    if work.to_attend and not replace:
+        entrant.check_resumable(work.to_attend)
     return work
 
 

@@ -81,25 +81,45 @@ def open_journal(out: Path | None, settings: dict[str, str], replace: bool = Fal
         with closing(sqlite3.connect("")) as temporary:
             yield Journal(temporary)
         return
-    path = out.resolve().with_name(f"{out.resolve().name}.partial")
+    path = _partial(out)
     with lasting_journal(path) as journal:
         _resume(journal, settings | MADE_BY, path, replace)
         yield journal
     path.unlink()
 
 
+def check_journal(out: Path, settings: dict[str, str]) -> None:
+    """Refuse now what `open_journal` would, judging by some of its settings. An empty one may be absent."""
+    if not (path := _partial(out)).exists():
+        return
+    with lasting_journal(path) as journal:
+        if earlier := journal.recall(_SETTINGS, dict[str, str]):
+            known = {name: value for name, value in settings.items() if value or name in earlier}
+            changes = journal.changes(_SETTINGS, earlier | known | MADE_BY)
+            if changes and journal.stored_keys() - {_SETTINGS}:
+                raise _refusal(path, changes)
+
+
+def _partial(out: Path) -> Path:
+    return out.resolve().with_name(f"{out.resolve().name}.partial")
+
+
+def _refusal(path: Path, changes: dict[str, str]) -> AirError:
+    if MADE_BY.keys() & changes:
+        return AirError(
+            f"{path}: another version of air-eval began this run, and its numbers may differ. "
+            "Give `replace=True` to start again."
+        )
+    return AirError(
+        f"{path}: an unfinished run has {next(iter(changes.values()))}. "
+        "Repeat its options to resume it, or give `replace=True` to start again."
+    )
+
+
 def _resume(journal: Journal, settings: dict[str, str], path: Path, replace: bool) -> None:
     changes, done = journal.changes(_SETTINGS, settings), journal.stored_keys() - {_SETTINGS}
     if changes and done and not replace:
-        if MADE_BY.keys() & changes:
-            raise AirError(
-                f"{path}: another version of air-eval began this run, and its numbers may differ. "
-                "Give `replace=True` to start again."
-            )
-        raise AirError(
-            f"{path}: an unfinished run has {next(iter(changes.values()))}. "
-            "Repeat its options to resume it, or give `replace=True` to start again."
-        )
+        raise _refusal(path, changes)
     if changes:
         journal.forget(done)
         journal.store(_SETTINGS, settings)

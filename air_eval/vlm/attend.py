@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from dataclasses import replace as with_fields
 from itertools import compress
@@ -11,8 +12,8 @@ import numpy as np
 
 from air_eval.attention.maps import SourceInfo
 from air_eval.formats.bundle import WrittenBundle, write_bundle
-from air_eval.formats.files import PathLike
-from air_eval.formats.journal import Journal, open_journal
+from air_eval.formats.files import PathLike, replacing
+from air_eval.formats.journal import Journal, check_journal, open_journal
 from air_eval.grading.performance import mean_credit
 from air_eval.grading.rules import credit
 from air_eval.progress import track_questions
@@ -33,6 +34,7 @@ from air_eval.vlm.replies import count_unanswered
 
 CHOOSING_QUESTIONS = 512
 """Heads are chosen on about this many questions, whose every head waits on disk until then."""
+_KNOWN_UNLOADED = ("precision", "quantisation", "resolution", "instruction")
 
 
 @dataclass(frozen=True)
@@ -184,6 +186,17 @@ def attend_pretrained(
     return attend_photos(planned, photos, left_out, asking, paths, replace=replace)
 
 
+def check_resumable(asking: Asking, paths: Mapping[str, Path], known: Mapping[str, str]) -> None:
+    """Refuse an unfinished run with other settings, as far as they are `known` before the model loads."""
+    of_model = {name: known[name] for name in _KNOWN_UNLOADED if name in known}
+    check_journal(min(paths.values()), of_model | _run_settings(asking, known))
+
+
+def _run_settings(asking: Asking, noted: Mapping[str, str]) -> dict[str, str]:
+    files = {"files": noted["files"]} if noted.get("files") else {}
+    return asking.settings(SUPERVISED) | {"method": ", ".join(sorted(asking.methods))} | files
+
+
 def attend_photos(
     model: Adapter | Blueprint,
     photos: list[Photo],
@@ -199,6 +212,8 @@ def attend_photos(
     study, first = photos[0].study, asking.methods[0]
     if isinstance(model, Blueprint):
         asking.fitted(model.shell, study)
+        if not replace:
+            check_resumable(asking, paths, noted or {})
         model = model.load()
     adapter = asking.fitted(model, study)
     misfits = {} if asking.generates else warn_for_each(adapter, photos, asking.methods)
@@ -206,8 +221,8 @@ def attend_photos(
     names = dict(zip(ids, step_names(study, ids))) if asking.step_maps else {}
     keys = steps_keys(study, ids) if asking.step_maps else [None] * len(ids)
     of_model = adapter.settings
-    of_run = asking.settings(SUPERVISED) | {"method": ", ".join(sorted(asking.methods))}
-    with open_journal(min(paths.values()), of_model | of_run, replace) as journal:
+    of_run = of_model | _run_settings(asking, noted or {})
+    with open_journal(min(paths.values()), of_run, replace) as journal, ExitStack() as together:
         run = _Run(Mapper(adapter, names, asking.layers, asking.batch_size), journal, asking)
         if SUPERVISED in asking.methods:
             run.choose_heads(study, photos, label)
@@ -235,7 +250,9 @@ def attend_photos(
                 warnings=misfits.get(method, ()) + warnings,
             )
             records = (record for photo in photos for record, _ in run.maps(photo)[method])
-            write_bundle(path, (with_fields(one, steps_key=key) for one, key in zip(records, keys)), info)
+            # No file appears before all are written, as the journal resumes only the same set of methods.
+            staged = together.enter_context(replacing(path))
+            write_bundle(staged, (with_fields(one, steps_key=key) for one, key in zip(records, keys)), info)
     codes = study.codes(ids)
     credits, steps = credit(study.catalog, codes, said), int(study.plan.step_counts[codes].sum())
     graded = int(np.isfinite(credits).sum())

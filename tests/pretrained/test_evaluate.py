@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import shutil
 import weakref
 
 import numpy as np
@@ -17,7 +18,7 @@ from air_eval import progress
 from air_eval.errors import AirError
 from air_eval.evaluating import evaluate as evaluating
 from air_eval.evaluating.names import model_names
-from air_eval.formats.bundle import read_replies
+from air_eval.formats.bundle import read_replies, write_bundle
 from air_eval.formats.features.store import ImageFeatures
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.loading import Blueprint, adapt, load_pretrained
@@ -182,6 +183,65 @@ def test_checkpoints_of_one_name(study, tmp_path, no_report):
         air_eval.evaluate(study, second)
     both = air_eval.evaluate(study, [first, second / "model.safetensors"]).sources
     assert both[["source", "reused"]].to_numpy().tolist() == [["run", True], ["1-run", False]]
+
+
+def test_no_model_takes_the_source_of_another(study, tmp_path, no_report):
+    def evaluated(*names, **options):
+        return air_eval.evaluate(study, [tmp_path / name for name in names], limit=2, **options).sources
+
+    saved("llava-crop", folder := tmp_path / "tuned")
+    first = evaluated("tuned")["air_e"][0]
+    for copy in ("v1", "v2", "v3"):
+        shutil.copytree(folder, tmp_path / copy)
+    model, _ = tiny.build("llava-crop")
+    model.get_decoder().layers[0].input_layernorm.weight.data += 1
+    model.save_pretrained(folder)
+    with pytest.raises(AirError, match="Two sources"):
+        evaluated("v1", "tuned", names=["tuned", "tuned"], replace=True)
+    both = evaluated("v1", "tuned", replace=True).set_index("source")["air_e"]
+    assert both["v1"] == first != both["tuned"]
+    assert evaluated("v2", "v3")[["source", "reused"]].to_numpy().tolist() == [["v1", True], ["v3", False]]
+
+
+@pytest.mark.parametrize("run", [air_eval.evaluate, air_eval.attend])
+def test_a_run_that_stops_between_its_files_resumes(run, study, tmp_path, no_report, monkeypatch):
+    encoded, folder = counting(adapter := adapt(*tiny.build("blip"))), study.path / "attended"
+    arguments = (study, adapter) if run is air_eval.evaluate else (adapter, study, folder / "maps.npz")
+
+    def stopping(path, records, info):
+        if info.settings["method"] == "mean":
+            raise KeyboardInterrupt
+        write_bundle(path, records, info)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("air_eval.vlm.attend.write_bundle", stopping)
+        run(*arguments, method=["contrast", "mean"], limit=2)
+    run(*arguments, method=["contrast", "mean"], limit=2)
+    assert len(encoded) == 2 and [file.suffix for file in folder.iterdir()] == [".npz", ".npz"]
+
+
+def test_another_unfinished_run_is_refused_before_any_loads(study, tmp_path, loaded, no_report, monkeypatch):
+    models = [saved("blip", tmp_path / "a"), saved("llava-crop", tmp_path / "b")]
+
+    def stopping(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("air_eval.vlm.attend.write_bundle", stopping)
+        air_eval.evaluate(study, models[1], limit=2)
+    gc.collect()
+    for options in [{"layers": True}, {"precision": "bfloat16"}]:
+        with pytest.raises(AirError, match=f"(?s)unfinished run has {next(iter(options))}.*No model was run"):
+            air_eval.evaluate(study, models, **options)
+    with pytest.raises(AirError, match="unfinished run has layers"):
+        air_eval.attend(models[1], study, study.path / "attended" / "b.npz", layers=True)
+    model, _ = tiny.build("llava-crop")
+    model.lm_head.weight.data += 1
+    model.save_pretrained(models[1])
+    with pytest.raises(AirError, match="unfinished run has files"):
+        air_eval.evaluate(study, models)
+    assert loaded == ["b"]
+    assert len(air_eval.evaluate(study, models, limit=2, replace=True).sources) == 2
 
 
 def test_every_model_is_checked_before_the_first_runs(study, tmp_path, loaded):
