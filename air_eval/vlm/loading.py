@@ -15,7 +15,8 @@ from air_eval.runtime.hub import load_weights, loading
 from air_eval.vlm.adapter import LESS_MEMORY, Adapter
 from air_eval.vlm.families import find_family
 from air_eval.vlm.peft_adapters import PEFT_CONFIG, attach, find_base, unwrapped
-from air_eval.vlm.quantising import quantised_dtype, quantising
+from air_eval.vlm.processors import adapted_processor, load_processor
+from air_eval.vlm.quantising import cast_unquantised, quantised_dtype, quantising, warn_of_rounded_biases
 from air_eval.vlm.repository import Repository
 from air_eval.vlm.weights import describe_quantisation
 
@@ -58,7 +59,12 @@ class Blueprint:
         self._is_adapted = peft_config is not None
         with self._loading_base():
             family, model = _empty_model(self._base)
-            processor = self._processor(family)
+        with loading(self.name):
+            kind = images_only(family.processor_class)
+            if self._is_adapted:
+                processor = adapted_processor(kind, self._own, self._base)
+            else:
+                processor = load_processor(kind, self._own)
         self.shell = family(model, processor, **self._options)
         """The adapter around a model that has no weights, and cannot run."""
         self._dtype = choose_dtype(precision, self._device, model.config)
@@ -66,6 +72,7 @@ class Blueprint:
         self._quantisation = self._quantising or getattr(model.config, "quantization_config", None)
         if self._quantisation:
             self._dtype = quantised_dtype(self.name, self._quantisation, self._device_map, self._dtype)
+            warn_of_rounded_biases(self.name, model, self._quantisation, self._dtype)
         if self._is_adapted:
             with loading(self.name):
                 attach(model, self._own)
@@ -97,6 +104,8 @@ class Blueprint:
                 attn_implementation=family.attention_implementation,
                 **({"quantization_config": self._quantising} if self._quantising else {}),
             )
+        if self._quantisation and not self._quantising:
+            cast_unquantised(model, self._dtype)
         if offloaded := sum(weight.numel() for weight in model.parameters() if weight.is_meta):
             if self._is_adapted:
                 raise AirError(
@@ -109,17 +118,6 @@ class Blueprint:
             with loading(self.name):
                 attach(model, self._own)
         return family(model, self.shell.processor, **self._options)
-
-    def _processor(self, family: type[Adapter]) -> Any:
-        """An adapter's own if it has one, as its training may have changed the template or the sizes."""
-        has_own = self._is_adapted and self._own.has("processor_config.json", "preprocessor_config.json")
-        source = self._own if has_own else self._base
-        return images_only(family.processor_class).from_pretrained(
-            source.name,
-            revision=source.revision or "main",
-            backend="pil",  # the same pixels with torchvision as without
-            trust_remote_code=False,
-        )
 
     @contextmanager
     def _loading_base(self) -> Iterator[None]:

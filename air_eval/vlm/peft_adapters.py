@@ -1,6 +1,7 @@
 """PEFT adapters, such as a LoRA. They stay beside the base's weights, as merging would round them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from air_eval.errors import AirError
@@ -47,6 +48,8 @@ def attach(model: Any, adapter: Repository) -> None:
         key + ".weight" * key.endswith("lora_magnitude_vector"): values  # DoRA saves them without it.
         for key, values in load_peft_weights(adapter.name, device="cpu").items()
     }
+    if config.peft_type != "IA3":
+        _follow_renaming(config, _new_paths(model, config, weights))
     # Unlike PEFT's own loader, this one follows the layers that transformers has renamed.
     report = model.load_adapter(peft_config=config, adapter_state_dict=weights, ignore_mismatched_sizes=True)
     if homeless := sorted(report.unexpected_keys):
@@ -64,6 +67,38 @@ def unwrapped(model: Any) -> Any:
     for config in getattr(model, "peft_config", {}).values():
         _require_supported("The model's adapter", config.to_dict())
     return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def _new_paths(model: Any, config: Any, keys: Iterable[str]) -> dict[str, str]:
+    """The path that each adapted layer has today, by the one that it was saved with."""
+    from peft.mapping import PEFT_TYPE_TO_PREFIX_MAPPING
+    from transformers.conversion_mapping import get_model_conversion_mapping
+    from transformers.core_model_loading import WeightRenaming, rename_source_key
+
+    renamings = [one for one in get_model_conversion_mapping(model) if isinstance(one, WeightRenaming)]
+    marker, state = f".{PEFT_TYPE_TO_PREFIX_MAPPING[config.peft_type]}", model.state_dict()
+    paths = {}
+    for old in {key.removeprefix("base_model.model.").split(marker)[0] for key in keys if marker in key}:
+        new, _ = rename_source_key(f"{old}.weight", renamings, [], model.base_model_prefix, state)
+        paths[old] = new.removesuffix(".weight")
+    return paths
+
+
+def _follow_renaming(config: Any, paths: Mapping[str, str]) -> None:
+    """transformers renames an old adapter's weights, but not the paths in its configuration."""
+    from peft.tuners.tuners_utils import check_target_module_exists
+    from peft.utils.other import get_pattern_key
+
+    if all(old == new for old, new in paths.items()):
+        return
+    for option in ("rank_pattern", "alpha_pattern"):
+        pattern = getattr(config, option) or {}
+        keys = {re.escape(new): get_pattern_key(pattern, old) for old, new in paths.items()}
+        renamed = {new: pattern[key] for new, key in keys.items() if key in pattern}
+        setattr(config, option, renamed | {key: pattern[key] for key in pattern if key not in keys.values()})
+    if all(check_target_module_exists(config, old) for old in paths):
+        config.target_modules = set(paths.values())
+        config.exclude_modules = config.layers_to_transform = config.layers_pattern = None
 
 
 def _require_supported(name: str, config: Mapping[str, Any]) -> None:

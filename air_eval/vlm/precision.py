@@ -5,35 +5,89 @@ tells one image token from another, and so do the rotation by position and the p
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 
 @contextmanager
-def float32_projections(projections: Iterable[nn.Module]) -> Iterator[None]:
+def float32_projections(projections: Iterable[Any]) -> Iterator[None]:
     """Have these projections compute and return float32."""
     with ExitStack() as hooks:
         for projection in projections:
+            base = projection.get_base_layer() if hasattr(projection, "get_base_layer") else projection
             # Idle hooks would slow a small model's generation.
-            if type(projection) is nn.Linear and projection.weight.dtype == torch.float32:
+            if _is_plain(base, torch.float32):
                 continue
-            # A LoRA holds its linear layers inside. A quantised subclass has no plain weights.
-            for part in projection.modules():
-                if type(part) is nn.Linear:
+            if base is not projection:
+                hooks.enter_context(_float32_around(base, projection))
+            for part in base.modules():
+                if _is_plain(part, torch.bfloat16, torch.float16):
                     hooks.enter_context(part.register_forward_hook(_unrounded, prepend=True))
+                elif isinstance(part, nn.Linear) and part.bias is not None:
+                    hooks.enter_context(_float32_bias(part))
             hooks.enter_context(projection.register_forward_hook(lambda _, __, output: output.float()))
+        yield
+
+
+def _is_plain(layer: nn.Module, *dtypes: torch.dtype) -> bool:
+    return type(layer) is nn.Linear and hasattr(layer, "weight") and layer.weight.dtype in dtypes
+
+
+@contextmanager
+def _float32_around(base: nn.Module, adapted: nn.Module) -> Iterator[None]:
+    """LoHa and LoKr round their sum to their input's precision, so only their base sees the model's."""
+    dtype = None
+
+    def widen(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+        nonlocal dtype
+        dtype = inputs[0].dtype
+        return inputs[0].float()
+
+    with (
+        adapted.register_forward_pre_hook(widen),
+        base.register_forward_pre_hook(lambda _, inputs: inputs[0].to(dtype), prepend=True),
+    ):
+        yield
+
+
+@contextmanager
+def _float32_bias(layer: Any) -> Iterator[None]:
+    """A quantised layer has no plain weights. It runs without its bias, which is added afterwards."""
+    bias = None
+
+    def remove(*_: Any) -> None:
+        nonlocal bias
+        bias, layer.bias = layer.bias, None
+
+    def add(_: nn.Module, __: Any, output: Tensor | None) -> Tensor | None:
+        layer.bias = bias
+        if output is None or bias is None:  # The pass failed, or an outer context holds the bias.
+            return output
+        with _fetched(layer):
+            return output.float() + layer.bias.to(output.device, torch.float32)
+
+    with ExitStack() as hooks:
+        hooks.callback(setattr, layer, "bias", layer.bias)  # Ctrl-C skips `add`.
+        hooks.enter_context(layer.register_forward_pre_hook(remove))
+        hooks.enter_context(layer.register_forward_hook(add, prepend=True, always_call=True))
         yield
 
 
 def _unrounded(layer: nn.Linear, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
     if output.dtype == torch.float32:
         return output
-    if layer.weight.is_meta:  # Offloaded weights are gone again after their own forward pass.
-        from accelerate.utils import align_module_device
+    with _fetched(layer):
+        bias = None if layer.bias is None else layer.bias.float()
+        return nn.functional.linear(inputs[0].to(output.device, torch.float32), layer.weight.float(), bias)
 
-        with align_module_device(layer):
-            return _unrounded(layer, inputs, output)
-    bias = None if layer.bias is None else layer.bias.float()
-    return nn.functional.linear(inputs[0].to(output.device, torch.float32), layer.weight.float(), bias)
+
+def _fetched(layer: nn.Module) -> AbstractContextManager[None]:
+    """Offloaded weights are gone again after their own forward pass."""
+    if not any(weight.is_meta for weight in layer.parameters()):
+        return nullcontext()
+    from accelerate.utils import align_module_device
+
+    return align_module_device(layer)

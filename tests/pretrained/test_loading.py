@@ -14,6 +14,7 @@ from air_eval.errors import AirError
 from air_eval.vlm import loading
 from air_eval.vlm.loading import Blueprint, adapt, choose_dtype, load_pretrained
 from air_eval.vlm.methods import METHODS
+from air_eval.vlm.quantising import warn_of_rounded_biases
 from tests.pretrained import tiny
 from tests.pretrained.test_attend import air, saved
 
@@ -102,12 +103,19 @@ def test_an_adapter_gives_what_its_merged_model_does(kind, tmp_path):
         ),
     ],
 )
-def test_an_adapter_from_before_transformers_renamed_the_layers(name, renamed, tmp_path):
-    expected = output(adapt(*tuned(tmp_path, name=name)))
+@pytest.mark.parametrize("has_full_paths", [False, True])
+def test_an_adapter_from_before_transformers_renamed_the_layers(name, renamed, has_full_paths, tmp_path):
+    layer = "model.language_model.layers.0.self_attn"
+    config = lora(alpha_pattern={f"{layer}.q_proj": 64}, rank_pattern={f"{layer}.k_proj": 3})
+    model, processor = tuned(tmp_path, config, name)
+    expected, settings = output(adapt(model, processor)), tmp_path / "tuned" / "adapter_config.json"
+    if has_full_paths:
+        edit(settings, target_modules=model.targeted_module_names)
     weights = load_file(file := tmp_path / "tuned" / "adapter_model.safetensors")
     for new, old in renamed.items():
         assert any(new in key for key in weights)
         weights = {key.replace(new, old): one for key, one in weights.items()}
+        settings.write_text(settings.read_text().replace(new, old))
     save_file(weights, file)
     assert_same(output(load_pretrained(tmp_path / "tuned")), expected)
 
@@ -139,6 +147,36 @@ def test_an_adapter_brings_its_own_processor(tmp_path):
     processor.chat_template += " dog"
     processor.save_pretrained(tmp_path / "tuned")
     assert load_pretrained(tmp_path / "tuned").processor.chat_template.endswith(" dog")
+
+
+@pytest.mark.parametrize("name", ["qwen2-vl", "llava-crop", "mistral3"])
+@pytest.mark.parametrize("part", ["tokenizer", "image_processor"])
+def test_an_adapter_brings_only_a_part_of_its_processor(part, name, tmp_path):
+    _, processor = tuned(tmp_path, name=name)
+    template, words = processor.chat_template, len(processor.tokenizer)
+    mean = list(processor.image_processor.image_mean)
+    processor.tokenizer.chat_template = template + " dog"
+    processor.tokenizer.add_tokens(["zebra"])
+    processor.image_processor.image_mean = [0.1, 0.2, 0.3]
+    getattr(processor, part).save_pretrained(tmp_path / "tuned")
+    loaded = Blueprint(tmp_path / "tuned").shell.processor
+    expected = (
+        (template + " dog", words + 1, mean) if part == "tokenizer" else (template, words, [0.1, 0.2, 0.3])
+    )
+    assert (loaded.chat_template, len(loaded.tokenizer), list(loaded.image_processor.image_mean)) == expected
+    assert getattr(loaded, "patch_size", None) == getattr(processor, "patch_size", None)
+
+
+def test_a_tokenizers_unchanged_template_for_text_does_not_replace_the_processors(tmp_path):
+    _, processor = tuned(tmp_path, name="llava-crop")
+    (tmp_path / "base" / "chat_template.jinja").unlink()
+    (tmp_path / "base" / "chat_template.json").write_text(
+        json.dumps({"chat_template": processor.chat_template})
+    )
+    edit(tmp_path / "base" / "tokenizer_config.json", chat_template="text alone")
+    Blueprint(tmp_path / "base").shell.tokenizer.save_pretrained(tmp_path / "tuned")
+    assert (tmp_path / "tuned" / "chat_template.jinja").read_text() == "text alone"
+    assert Blueprint(tmp_path / "tuned").shell.processor.chat_template == processor.chat_template
 
 
 @pytest.mark.parametrize(
@@ -249,6 +287,19 @@ def test_an_adapter_on_a_quantised_base_is_what_peft_makes_of_it(tmp_path):
     expected = output(adapt(peft.PeftModel.from_pretrained(base.model, tmp_path / "tuned"), base.processor))
     assert_same(output(load_pretrained(tmp_path / "tuned", quantise="4bit", device="cpu")), expected)
     assert likeness(expected, without) < 0.999
+
+
+@pytest.mark.parametrize("name", ["qwen3-vl", "qwen3-vl-moe", "qwen3.5-moe"])
+def test_experts_that_stay_unquantised_get_a_warning_before_any_weights_load(name, tmp_path, caplog):
+    pytest.importorskip("bitsandbytes")
+    Blueprint(saved(name, tmp_path), quantise="4bit")
+    assert ("leaves its experts" in caplog.text) == name.endswith("moe")
+
+
+@pytest.mark.parametrize(("name", "has_biases"), [("qwen2-vl", True), ("llava-crop", False)])
+def test_biases_that_a_quantiser_rounds_get_a_warning(name, has_biases, caplog):
+    warn_of_rounded_biases(name, tiny.build(name)[0], {"quant_method": "awq"}, torch.float16)
+    assert ("can blur" in caplog.text) == has_biases
 
 
 def test_the_default_precision_is_the_checkpoints_own_only_on_a_gpu(tmp_path):

@@ -11,6 +11,7 @@ from air_eval.errors import AirError
 from air_eval.vlm import loading
 from air_eval.vlm.causal import causal_check
 from air_eval.vlm.loading import adapt, load_pretrained
+from air_eval.vlm.precision import float32_projections
 from air_eval.vlm.sweep import sweep_heads
 from tests.pretrained import tiny, usual
 from tests.pretrained.test_attend import saved
@@ -60,6 +61,49 @@ def test_large_biases_do_not_spoil_the_map_in_bfloat16(name, device, tmp_path):
     rounded = read(load_pretrained(tmp_path, precision="bfloat16", device=device))
     assert correlation(rounded.heads, exact.heads) > 0.995
     assert correlation(rounded.rollout, exact.rollout) > 0.995
+
+
+@pytest.mark.parametrize("kind", ["lora", "dora", "loha", "lokr", "ia3", "blip", "4bit", "8bit", "qlora"])
+def test_nor_do_they_under_an_adapter_or_quantised(kind, tmp_path):
+    peft = pytest.importorskip("peft")
+    quantise = {"4bit": "4bit", "8bit": "8bit", "qlora": "4bit"}.get(kind)
+    if quantise:
+        pytest.importorskip("bitsandbytes")
+    for part in with_large_biases("blip" if kind == "blip" else "qwen2.5-vl"):
+        part.save_pretrained(folder := tmp_path / "base")
+    base = load_pretrained(folder, device="cpu", quantise=kind if kind == quantise else None)
+    if kind == quantise:
+        parts = [base.model, base.processor]
+    else:
+        kinds = {"loha": peft.LoHaConfig, "lokr": peft.LoKrConfig, "ia3": peft.IA3Config}
+        options = {"ia3": {"feedforward_modules": []}, "dora": {"use_dora": True}}.get(kind, {})
+        targets = ["query", "key"] if kind == "blip" else ["q_proj", "k_proj"]
+        config = kinds.get(kind, peft.LoraConfig)(target_modules=targets, **options)
+        parts = [peft.get_peft_model(base.model, config)]
+        for weight in parts[0].parameters():
+            if weight.requires_grad:
+                weight.data = (weight.data + 0.02 * torch.randn_like(weight)).bfloat16().float()
+    for part in parts:
+        part.save_pretrained(folder := tmp_path / "changed")
+    options = {"device": "cpu", "quantise": quantise if kind == "qlora" else None}
+    exact, rounded = (load_pretrained(folder, precision=one, **options) for one in ("float32", "bfloat16"))
+    before, expected = rounded.settings, read(exact).heads
+    assert correlation(read(rounded).heads, expected) > 0.99
+    assert rounded.settings == before
+    if not quantise:
+        assert correlation(read(adapt(parts[0].bfloat16(), base.processor)).heads, expected) > 0.99
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, RuntimeError])
+def test_a_pass_that_stops_leaves_a_quantised_layer_its_bias(stop):
+    class Quantised(torch.nn.Linear):
+        def forward(self, _):
+            raise stop
+
+    bias = (layer := Quantised(2, 2)).bias
+    with pytest.raises(stop), float32_projections([layer]):
+        layer(torch.ones(2))
+    assert layer.bias is bias
 
 
 @pytest.mark.parametrize("device", DEVICES)
