@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from air_eval.sources.step_stacks import from_stacks, holds_attention
 STEPS, LAYERS, HEADS = "steps", "layers", "heads"
 _SEQUENCES = (STEPS, "time", "glimpses", "iterations", "tokens")
 """An array has at most one of these."""
+_MAY_BE_ONE = (STEPS, "tokens")
+"""Their number differs between questions, so some have just one."""
 Axes = tuple[str, ...]
 """The names of the axes that come before a map's own. Empty where the user has named none."""
 
@@ -42,17 +46,22 @@ def frame_axis(axes: Axes) -> str | None:
 def axis_lengths(shape: tuple[int, ...], sides: int, axes: Axes, ids: Sequence[str]) -> tuple[int, ...]:
     """Of the named axes, in an array whose maps have so many `sides`. Others may only be of length 1."""
     lengths = shape[:-sides]
-    if len(longer := tuple(length for length in lengths if length > 1)) == len(axes):
-        return longer
-    while len(lengths) > len(axes) and lengths[0] == 1:
-        lengths = lengths[1:]
-    if len(lengths) != len(axes):
+    readings = {own for own in combinations(lengths, len(axes)) if prod(own) == prod(lengths)}
+    if not readings:
         problem = "too many" if len(lengths) > len(axes) else "too few"
         wanted = ", ".join([*axes, "H, W" if sides == 2 else "values"])
         raise shape_error(
             ids, shape, f"with {problem} axes for ({wanted}). Name each axis before the map in `frames=`."
         )
-    return lengths
+    sensible = {own for own in readings if all(n > 1 or name in _MAY_BE_ONE for name, n in zip(axes, own))}
+    if len(chosen := sensible or readings) > 1:
+        raise shape_error(
+            ids,
+            shape,
+            f"whose ({', '.join(axes)}) may be {' or '.join(map(str, sorted(chosen)))}.\n"
+            "Remove the axes of length 1 that `frames=` does not name.",
+        )
+    return chosen.pop()
 
 
 def along_axes(
@@ -73,6 +82,12 @@ def along_axes(
         sets = None if box_set is None else box_set.repeat(count)
         frames = mean_maps([], values.reshape(len(ids) * count, -1, *shape), boxes, sets).values
         frames = frames.reshape(len(ids), count, *shape)
+        if outer == STEPS and (is_blank := ~holds_attention(frames, 2)).any():
+            # One head of NaN makes a mean of NaN, which must not pass for a step that has no map.
+            is_nan = np.isnan(values[is_blank]).reshape(int(is_blank.sum()), -1)
+            is_blank[is_blank] = is_nan.any(axis=1) & ~is_nan.all(axis=1)
+            if is_blank.any():
+                frames[is_blank] = np.inf
     whole, *others = (
         [from_stacks(ids, frames, step_counts, boxes, box_set)]
         if outer == STEPS

@@ -8,12 +8,14 @@ import numpy as np
 
 from air_eval.errors import AirError
 from air_eval.formats.arrays import read_arrays
+from air_eval.formats.arrays.arrangement import taking_boxes
 from air_eval.formats.arrays.base import Arrays, from_mapping, stacks
 from air_eval.formats.features.published import boxes_of_features
 from air_eval.formats.files import PathLike
 from air_eval.steps.ids import few
 
 
+@taking_boxes()
 def find_boxes(
     source: PathLike | Mapping[str, Any], wanted: Collection[str]
 ) -> tuple[dict[str, np.ndarray], bool]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from air_eval.attention.maps import Maps
+from air_eval.attention.maps import Maps, SourceInfo
 from air_eval.errors import log
 from air_eval.formats import files
 from air_eval.formats.arrays.zips import Member
@@ -78,7 +78,14 @@ def read_bundle(path: Path, members: dict[str, Member], request: Request) -> Sou
         dict(+left_out),
         replies=replies,
         reply_questions=replied,
+        fit_is_default=not (replies or _is_from_attend(index.info)),
     )
+
+
+def _is_from_attend(info: SourceInfo) -> bool:
+    """Whether `attend` wrote it, of a pretrained model or of one of ours. Its grids then span the photo."""
+    names = info.settings.keys()
+    return (info.frame_kind == "layer" and names >= {"model", "method"}) or names >= {"preset", "epochs"}
 
 
 def _made_for_other_steps(blocks: list[BundleBlock], codes: np.ndarray, request: Request) -> np.ndarray:

@@ -4,6 +4,7 @@ A grid is a list of rows, as models write it. GQA's own eval.py takes the first 
 """
 
 import codecs
+from dataclasses import replace
 from functools import partial
 from math import isqrt
 from pathlib import Path
@@ -41,7 +42,8 @@ def read(path: Path, request: Request) -> list[Source] | None:
     shards, left_out = keyed_shards(
         arrays, path, request, lambda codes: partial(_box_rows, sizes[codes]) if are_boxes else _square_grids
     )
-    return [Source(name, str(path), shards, left_out=left_out, answer_columns=arrays.answers)]
+    source = Source(name, str(path), shards, left_out=left_out, answer_columns=arrays.answers)
+    return [replace(source, fit_is_default=not are_boxes)]
 
 
 def _has_gqa_records(path: Path) -> bool:

@@ -47,3 +47,7 @@ class Source:
     """What its file's records say of the answers, not yet graded."""
     fit: Fit | None = "stretch"
     """That of its shards' grids. None if nobody has said: they are stretched, unless they show otherwise."""
+    fit_is_default: bool = False
+    """Its format's grids are taken for stretched without a test, but the user may say otherwise."""
+    answers_given: bool = False
+    """Its answers came from `answers=`, and not from its own file."""

@@ -1,6 +1,7 @@
 """Arrays whose first axis is the question's steps, whether cut to their number or padded beyond it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,10 @@ def from_stacks(
     boxes: np.ndarray | None = None,
     box_set: np.ndarray | None = None,
 ) -> Maps:
-    """From (n, slots, …) maps. A question's whole map is the mean of those that it has."""
+    """From (n, slots, …) maps. A question's whole map is the mean of those that it has.
+
+    If it has none it is zero, or NaN if a step's map is.
+    """
     has_map = holds_attention(stacks, 2)
     _require_fit(ids, has_map, step_counts)
     owners, steps = np.nonzero(has_map)
@@ -55,7 +59,18 @@ def from_stacks(
         own = of_steps.values if len(rows) == len(ids) else of_steps.values[counts[owners] == count]
         sets = None if box_set is None else box_set[rows]
         means[rows] = mean_maps([], own.reshape(len(rows), count, *own.shape[1:]), boxes, sets).values
+    for row in np.flatnonzero(counts == 0).tolist():
+        means[row] = stacks[row, : step_counts[row]].sum()
     return Maps(ids, means, boxes, box_set, of_steps=of_steps)
+
+
+def zero_without_steps(maps: Maps) -> Maps:
+    """For a batch, which cannot leave a question out: one whose steps all have no map gets no score."""
+    if maps.of_steps is None:
+        return maps
+    values = np.zeros_like(maps.values)
+    values[maps.of_steps.owners] = maps.values[maps.of_steps.owners]
+    return replace(maps, values=values)
 
 
 def _require_fit(ids: Sequence[str], has_map: np.ndarray, step_counts: np.ndarray) -> None:

@@ -72,6 +72,8 @@ class SourceRecord(msgspec.Struct):
     """Tells this scoring from any other. Version 0.1.0 left it empty."""
     fit: Fit = "stretch"
     """How the photos were brought to the shape of its grids."""
+    answers_given: bool | None = None
+    """Whether its answers came from `answers=`. None if an earlier version scored it."""
 
     @property
     def made_from(self) -> str | None:

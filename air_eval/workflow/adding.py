@@ -15,6 +15,7 @@ from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError, MapDoubt, doubt, gathering_doubts, log
 from air_eval.memory import without_garbage_collection
 from air_eval.ragged import reduce_rows
+from air_eval.sources.declared import LOG_DENSITIES
 from air_eval.sources.source import Source
 from air_eval.steps.ids import few
 from air_eval.study import revisions
@@ -150,9 +151,16 @@ def _warned(info: SourceInfo, doubts: Iterable[str]) -> SourceInfo:
 def _require_no_loss(manifest: Manifest, source: Source, metrics: list[str], replace: bool) -> None:
     if replace or (before := manifest.sources.get(source.name)) is None:
         return
-    lost = ["`answers=`"] * bool(before.performance and not source.answers)
+    # Versions that did not record it read no answers from a file's records.
+    were_given = bool(source.answer_columns) if before.answers_given is None else before.answers_given
+    keeps_answers = source.answers_given if were_given else source.answers
+    lost = ["`answers=`"] * bool(before.performance and not keeps_answers)
     lost += [f'`metrics=["{metric}"]`' for metric in of_whole_maps(before.metrics) if metric not in metrics]
-    lost += [f'`fit="{before.fit}"`'] * (before.fit != "stretch" and source.fit is None)
+    lost += [f'`fit="{before.fit}"`'] * (
+        before.fit != "stretch" and (source.fit is None or source.fit_is_default)
+    )
+    was_log, is_log = (LOG_DENSITIES in own.info.settings.values() for own in (before, source))
+    lost += ["`log_density=True`"] * (was_log and not is_log)
     if lost:
         raise AirError(
             f"{source.name} was scored with {' and '.join(lost)}, which this run would delete.\n"

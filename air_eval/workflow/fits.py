@@ -37,14 +37,17 @@ def fitted(maps: Maps, fit: Fit) -> Maps:
 
 def with_fit(source: Source, fit: Fit | None) -> Source:
     """The source as the user has declared it."""
-    if fit is None or fit == "stretch":
-        return replace(source, fit=fit or source.fit)
-    if source.fit is not None:
+    if fit is None:
+        return source
+    declared = replace(source, fit=fit, fit_is_default=False)
+    if fit == "stretch":
+        return declared
+    if source.fit is not None and not source.fit_is_default:
         raise AirError(
             f"{source.origin}: where its maps lie on the photo is known already. Leave out `fit=`."
         )
     shards = (partial(_load, shard, fit) for shard in source.shards)
-    return replace(source, shards=list(shards) if isinstance(source.shards, Sequence) else shards, fit=fit)
+    return replace(declared, shards=list(shards) if isinstance(source.shards, Sequence) else shards)
 
 
 def _load(shard: Shard, fit: Fit) -> list[Maps]:

@@ -15,7 +15,8 @@ from air_eval.analysis.metrics import STEP_METRICS, metric_names, of_whole_maps
 from air_eval.analysis.scoring import score_block
 from air_eval.analysis.step_maps import score_step_maps
 from air_eval.attention.maps import Maps, SourceInfo
-from air_eval.errors import AirError, gathering_doubts, keep_doubts
+from air_eval.errors import AirError, doubt, gathering_doubts, keep_doubts
+from air_eval.formats.arrays.arrangement import has_only_answer
 from air_eval.formats.arrays.base import as_array, from_mapping, stacks
 from air_eval.formats.features.store import is_feature_store, open_features
 from air_eval.formats.files import PathLike, suffix
@@ -26,7 +27,7 @@ from air_eval.sources.boxes import BoxFile, Proposals, place_stacked, read_propo
 from air_eval.sources.declared import Declared
 from air_eval.sources.keyed import Request, StudySteps
 from air_eval.sources.source import Source
-from air_eval.sources.step_stacks import padded
+from air_eval.sources.step_stacks import padded, zero_without_steps
 from air_eval.sources.sweeps import answers_of_each, source_names
 from air_eval.study.step_keys import steps_keys
 from air_eval.study.study import Study, StudyLike, open_study
@@ -85,7 +86,8 @@ def score(
         attention = [Path(path).absolute() if scheduler else Path(path) for path in given]
     sources = (with_fit(source, chosen) for source in _read(study, attention, request, answers))
     if info:
-        sources = (dataclasses.replace(source, info=_with_findings(info, source.info)) for source in sources)
+        described = msgspec.structs.replace(info, settings=info.settings | declared.info.settings)
+        sources = (dataclasses.replace(one, info=_with_findings(described, one.info)) for one in sources)
     if scheduler is None:
         connection: Any = nullcontext()
     else:
@@ -160,7 +162,7 @@ def _with_answers(sources: list[Source], answers: Any, study: Study) -> list[Sou
     from air_eval.grading.answers import read_answers
 
     graded = read_answers(answers, study.catalog)
-    return [dataclasses.replace(source, answers=graded) for source in sources]
+    return [dataclasses.replace(source, answers=graded, answers_given=True) for source in sources]
 
 
 def _with_own_answers(source: Source, study: Study) -> Source:
@@ -169,6 +171,12 @@ def _with_own_answers(source: Source, study: Study) -> Source:
     from air_eval.grading.answers import carried_answers
 
     graded = carried_answers(source.answer_columns, study.catalog, source.origin)
+    if graded and has_only_answer(source.answer_columns):
+        doubt(
+            source.origin,
+            "Its field `answer` was graded as the model's. If it holds the right answer, the accuracy is "
+            "wrong. Name the model's own `prediction`.",
+        )
     return dataclasses.replace(source, answers=graded)
 
 
@@ -287,4 +295,4 @@ def _batch_blocks(
         else:
             proposals = Proposals(place_stacked(boxes, sizes, ids), np.full(len(ids), boxes.shape[1]))
             blocks = declared.weights(values, ids, proposals, rows, step_counts)
-        yield from ((rows[part], whole) for part, (whole, *_) in blocks)
+        yield from ((rows[part], zero_without_steps(whole)) for part, (whole, *_) in blocks)

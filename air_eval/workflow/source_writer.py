@@ -261,6 +261,7 @@ class SourceWriter(ExitStack):
             files=(*self._writers, *self._kept),
             stamp=uuid.uuid4().hex,
             fit=fit,
+            answers_given=source.answers_given,
         )
 
     def _write_answers(self, answers: Answers, left_out: Counter[str]) -> list[np.ndarray]:

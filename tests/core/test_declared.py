@@ -150,6 +150,9 @@ def test_one_named_axis_gives_frames_of_that_name(study, axis, label):
         ((2, 3, 36), "heads", (6, 6), "too many axes"),
         ((2, 3, 4, 60), "layers,heads", "aspect", "too many axes"),
         ((2, 3, 4, 60), "layers,heads", None, "flat map for each step"),
+        ((1, 3, 1, 36), "layers,heads", (6, 6), r"may be \(1, 3\) or \(3, 1\)"),
+        ((1, 3, 1, 36), "glimpses,heads", (6, 6), "Remove the axes of length 1"),
+        ((5, 1, 3, 1, 36), "tokens,layers,heads", (6, 6), "Remove the axes of length 1"),
         ((1, 28, 28, 77), "layers,heads", None, "may be its layers, or a batch's"),
     ],
 )
@@ -272,3 +275,70 @@ def test_the_command_takes_both_options(study, tmp_path):
     )
     expected = np.nanmean(by_hand(each(arrays, lambda a: a.mean(axis=(0, 1)))))
     assert json.loads(done.stdout)["means"][0]["all"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("tokens", [(1, 1, 1), (1, 2, 3)])
+@pytest.mark.parametrize(
+    ("frames", "shape", "heads"),
+    [
+        ("tokens,layers,heads", (4, 1, 3), (4, 3)),
+        ("tokens,layers,heads", (4, 1, 3, 1), (4, 3)),
+        ("tokens,heads", (3, 1), (1, 3)),
+    ],
+)
+def test_a_single_token_is_not_taken_for_a_batch(study, tokens, frames, shape, heads):
+    arrays = {i: noise(count, *shape, 36)[i] for i, count in zip(QUESTIONS, tokens)}
+    air_eval.score(study, arrays, frames=frames, grid=(6, 6))
+    assert heads_of(study).shape[:2] == heads
+    expected = by_hand(each(arrays, lambda a: a.reshape(-1, *heads, 6, 6)[:, -1, 1].mean(axis=0)))
+    np.testing.assert_allclose(heads_of(study)[-1, 1], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("holes", [np.s_[0, 1, 2], np.s_[:]], ids=["one head", "every step"])
+def test_nan_among_steps_leaves_the_question_out(study, holes):
+    arrays = {i: noise(count, 2, 3, 5, 7)[i] for i, count in STEP_COUNTS.items()}
+    arrays["0123"][holes] = np.nan
+    (source,) = air_eval.score(study, arrays, frames="steps,layers,heads").sources
+    assert (source.scored, source.left_out[NOT_FINITE]) == (2, 1)
+    arrays["123"][holes] = np.nan
+    with pytest.raises(AirError, match=r"2 of 3 questions.*hold NaN"):
+        air_eval.score(study, arrays, frames="steps,layers,heads", name="most")
+
+
+def test_a_batch_gives_no_score_to_a_question_whose_steps_have_no_map(study):
+    stacks = np.stack([noise(2, 5, 7)["77"], np.full((2, 5, 7), np.nan)])
+    scores = air_eval.score_maps(study, ["123", "77"], stacks, frames="steps")
+    assert scores["air_e"].isna().tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("shift", [-110, 100, -600])
+def test_a_constant_added_to_log_densities_changes_nothing(study, shift):
+    logs = {i: np.log(noise(3, 5, 7)[i]).astype(np.float32) + shift for i in QUESTIONS}
+    for i, count in STEP_COUNTS.items():
+        logs[i][0, 0, 0], logs[i][count:] = -np.inf, 0
+    maps = {i: np.exp(logs[i][:count].astype(float) - shift) for i, count in STEP_COUNTS.items()}
+    scores = air_eval.score(study, logs, frames="steps", log_density=True).scores
+    np.testing.assert_allclose(scores["air_e"], by_hand(each(maps, lambda a: a.mean(axis=0))), atol=1e-5)
+    plain = air_eval.score(study, maps, frames="steps", name="plain").scores
+    np.testing.assert_allclose(scores["own_step"], plain["own_step"], atol=1e-5)
+
+
+@pytest.mark.parametrize("option", [{"answers": {"0123": True, "77": False}}, {"log_density": True}])
+def test_a_rerun_cannot_forget_its_answers_or_logarithms(study, tmp_path, option):
+    logs = np.log(list(noise(5, 7).values()))
+    np.savez(path := tmp_path / "m.npz", ids=list(QUESTIONS), maps=logs, pred=["no"] * 3)
+    for options in ({}, {}, option, option):
+        air_eval.score(study, path, **options)
+    before = snapshot(study.path)
+    with pytest.raises(AirError, match=f"was scored with `{next(iter(option))}="):
+        air_eval.score(study, path)
+    assert snapshot(study.path) == before
+    assert air_eval.score(study, path, replace=True).sources[0].accuracy == pytest.approx(1 / 3)
+
+
+def test_a_description_keeps_what_was_declared(study):
+    logs, info = each(noise(2, 60), np.log), air_eval.SourceInfo(settings={"seed": "1"})
+    scored = air_eval.score(
+        study, {"123": logs["123"]}, grid="aspect", frames="time", log_density=True, info=info
+    )
+    assert set(scored.sources[0].info.settings) == {"seed", "grid", "axes", "values"}

@@ -286,5 +286,18 @@ def test_formats_that_define_their_fit_are_not_asked(scattered, tmp_path):
         tmp_path / "bundle.npz", [Attended(i, grid) for i, grid in grids.items()], air_eval.SourceInfo()
     )
     assert len(air_eval.score(study, [tmp_path / "gqa.json", tmp_path / "bundle.npz"]).sources) == 2
+    expected = air_eval.score(study, grids, name="arrays", fit="pad").scores["air_e"]
+    for path in (tmp_path / "gqa.json", tmp_path / "bundle.npz"):
+        np.testing.assert_allclose(
+            air_eval.score(study, path, fit="pad").scores["air_e"], expected, atol=0.02
+        )
+        with pytest.raises(AirError, match='was scored with `fit="pad"`'):
+            air_eval.score(study, path)
+        assert air_eval.score(study, path, fit="stretch").sources[0].fit == "stretch"
+
+
+def test_a_bundle_from_attend_takes_no_fit(study, grids, tmp_path):
+    info = air_eval.SourceInfo(frame_kind="layer", settings={"model": "llava", "method": "attention"})
+    air_eval.write_bundle(tmp_path / "m.npz", [air_eval.Attended(*pair) for pair in grids.items()], info)
     with pytest.raises(AirError, match="Leave out `fit=`"):
-        air_eval.score(study, tmp_path / "bundle.npz", fit="pad")
+        air_eval.score(study, tmp_path / "m.npz", fit="pad")

@@ -54,9 +54,9 @@ def test_every_way_in_gives_the_dense_scores(seed, masks, shape, tmp_path):
     boxes = dict.fromkeys(study.catalog.image_names, PROPOSALS) if has_boxes else None
     for blank, slots in ((0, None), (0, 6), (np.nan, 6)):
         arrays = stacked(maps, shape, blank, slots)
-        assert_scores(
-            air_eval.score(study, arrays, boxes=boxes, frames="steps", replace=True).scores, expected
-        )
+        is_kept = np.repeat([not np.isnan(own).all() for own in arrays.values()], study.plan.step_counts)
+        scored = air_eval.score(study, arrays, boxes=boxes, frames="steps", replace=True)
+        assert_scores(scored.scores, expected[is_kept])
         each = np.tile(PROPOSALS, (len(ids), 1, 1)) if has_boxes else None
         assert_scores(air_eval.score_maps(study, ids, list(arrays.values()), each, frames="steps"), expected)
 

@@ -18,6 +18,8 @@ import air_eval
 from air_eval import AirError
 from air_eval.formats.arrays import base, read_arrays
 from air_eval.formats.files import reading
+from air_eval.grading.answers import COLUMNS
+from air_eval.sources.box_files import find_boxes
 from tests.core import dense
 from tests.core.samples import QUESTIONS, SCENES, dense_scores, snapshot
 from tests.core.test_attention_files import Harmful
@@ -258,6 +260,11 @@ def test_code_is_refused_unrun(study, tmp_path, name, write):
         (columns() | {"gradcam": STACK}, "several fields.*Name one `attention`"),
         ({"ids": IDS, "features": STACK}, "no field that may be the map among ids, features"),
         ({"image_ids": IDS, "attention": STACK}, "has no ids among.*`question_id`"),
+        ({"image_ids": IDS, "attention": STACK, "boxes": STACK[..., :4]}, "has no ids among.*`question_id`"),
+        ([{"image_id": "77", "attention": STACK[0], "boxes": STACK[0]}], "has no ids among.*`question_id`"),
+        ({"ids": IDS, "boxes": STACK[..., :4]}, "no field that may be the map among ids, boxes"),
+        ({"77": {"boxes": STACK[0]}}, "record '77' has no field that may be the map"),
+        ({"77": {"qid": "123", "attn": STACK[0]}}, "record '77' has the question id '123'"),
         ({"ids": torch.tensor([201307251.0]), "attention": STACK[:1]}, "may have rounded it"),
         (keyed_records() | {"77": {"answer": "no"}}, "record '77' has no 'attn'"),
         (keyed_records() | {"77": None}, "record '77' has no 'attn'"),
@@ -330,4 +337,45 @@ def test_nan_as_python_writes_it_in_json(tmp_path):
 
 def test_stacked_boxes(tmp_path):
     np.savez(tmp_path / "b.npz", image_ids=["1", "2"], question_ids=["8", "9"], boxes=STACK[:2, :, :4])
-    assert read_arrays(tmp_path / "b.npz").ids == ["1", "2"]
+    assert list(find_boxes(tmp_path / "b.npz", ["1", "2"])[0]) == ["1", "2"]
+
+
+def test_one_file_gives_its_weights_as_maps_and_its_boxes_as_boxes(study, tmp_path):
+    corners = np.sort(np.random.default_rng(1).random((2, 5, 2, 2)), axis=2).reshape(2, 5, 4)
+    boxes, weights = dict(zip(SCENES, corners)), dict(zip(QUESTIONS, STACK[:, 0, :5]))
+    images = [QUESTIONS[i]["imageId"] for i in weights]
+    path, stacked = tmp_path / "m.npz", [boxes[image] for image in images]
+    np.savez(path, qids=list(weights), image_ids=images, attention=list(weights.values()), boxes=stacked)
+    expected = air_eval.score(study, weights, boxes=boxes).scores["air_e"]
+    np.testing.assert_allclose(air_eval.score(study, path, boxes=path).scores["air_e"], expected)
+
+
+def test_a_record_may_repeat_its_key_as_a_number(study):
+    records = {i: {"question_id": int(i), "attention": grid} for i, grid in keyed().items()}
+    assert_scores(air_eval.score(study, records), keyed())
+
+
+@pytest.mark.parametrize("name", [name for name in COLUMNS["prediction"] if name not in ("answer", "text")])
+def test_the_right_answer_beside_the_models_is_not_graded(study, name):
+    records = {i: {"attention": STACK[0], "answer": q["answer"], name: "no"} for i, q in QUESTIONS.items()}
+    (source,) = air_eval.score(study, records).sources
+    assert source.accuracy == pytest.approx(1 / 3) and not source.info.warnings
+
+
+def test_a_bare_answer_is_graded_with_a_warning(study):
+    (source,) = air_eval.score(study, keyed_records()).sources
+    assert source.graded == 3 and "`answer` was graded as the model's" in source.info.warnings[0]
+
+
+@pytest.mark.parametrize("ending", ["json", "parquet"])
+@pytest.mark.parametrize("shape", [(6, 8), (48,)])
+@pytest.mark.parametrize("cells", [5, slice(None)])
+def test_nan_as_pandas_writes_it(study, tmp_path, ending, shape, cells):
+    stack, path = STACK.reshape(4, -1) / 7, tmp_path / f"m.{ending}"
+    stack[IDS.index("77"), cells] = np.nan
+    table = pd.DataFrame({"qid": IDS, "attn": stack.reshape(4, *shape).tolist()})
+    table.to_json(path, orient="records") if ending == "json" else table.to_parquet(path)
+    scored = air_eval.score(study, path, grid=(6, 8))
+    assert scored.sources[0].left_out["questions whose map holds NaN or infinity"] == 1
+    expected = dense_scores(QUESTIONS, SCENES, lambda i, *size: dense.stretch(keyed()[i], *size))
+    np.testing.assert_allclose(scored.scores["air_e"], expected[:-1], atol=1e-5)

@@ -1,6 +1,8 @@
 """How a file pairs ids with arrays, whatever its container: by key, in records, or in columns."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
@@ -20,9 +22,24 @@ _MAPS = (
     *("attention_map", "attn", "attn_map", "att", "att_map", "map", "heatmap", "saliency", "saliency_map"),
     *("cam", "gradcam", "relevance", "weight", "attention_weight", "attn_weight"),
 )
-_ANSWERS = ("prediction", "pred", "predicted_answer", "pred_answer", "model_answer", "answer")
+_ANSWERS = (
+    *("prediction", "pred", "predicted", "predicted_answer", "pred_answer", "model_answer"),
+    *("model_output", "model_response", "generated_text", "generation", "completion"),
+    *("response", "output", "answer", "text"),
+)
 _MARKS = ("p_correct", "correct", "is_correct")
 _EXACT_IN_FLOAT32 = 1 << 24
+_wants_boxes = ContextVar("wants_boxes", default=False)
+
+
+@contextmanager
+def taking_boxes() -> Iterator[None]:
+    """Within the block, readers take a file's boxes and image ids, and not its maps and question ids."""
+    token = _wants_boxes.set(True)
+    try:
+        yield
+    finally:
+        _wants_boxes.reset(token)
 
 
 class Fields(NamedTuple):
@@ -69,19 +86,25 @@ def has_array_field(fields: Collection[Any]) -> bool:
 
 def find_fields(fields: Collection[Any], *, needs_id: bool = True) -> Fields:
     listed = ", ".join(str(text_of(field))[:30] for field in list(fields)[:8]) or "none"
-    maps, boxes = _named(fields, ["attention"]) or _named(fields, _MAPS), _named(fields, _BOXES)
-    ids = _named(fields, _QUESTION_IDS)
-    # Maps keyed by image would be scored on whichever questions have those numbers.
-    if boxes and not (maps and (ids or not needs_id)):
-        maps, ids = boxes, _named(fields, _IMAGE_IDS)
-    if len(maps) != 1:
+    if _wants_boxes.get():
+        what, name, id_names, arrays = "boxes", "boxes", _IMAGE_IDS, _named(fields, _BOXES)
+    else:
+        # Maps keyed by image would be scored on whichever questions have those numbers.
+        what, name, id_names = "map", "attention", _QUESTION_IDS
+        arrays = _named(fields, [name]) or _named(fields, _MAPS)
+    if len(arrays) != 1:
         raise AirError(
-            f"has {'several fields' if maps else 'no field'} that may be the map among {listed}. "
-            "Name one `attention` (or `boxes`, for boxes)."
+            f"has {'several fields' if arrays else 'no field'} that may be the {what} among {listed}. "
+            f"Name one `{name}`."
         )
-    if needs_id and not ids:
-        raise AirError(f"has no ids among {listed}. Name them `question_id` (or `image_id`, beside `boxes`).")
-    return Fields(ids[0] if needs_id else None, maps[0], _answer_fields(fields))
+    if not (ids := _named(fields, id_names)) and needs_id:
+        raise AirError(f"has no ids among {listed}. Name them `{id_names[0]}`.")
+    return Fields(ids[0] if needs_id else None, arrays[0], _answer_fields(fields))
+
+
+def has_only_answer(columns: AnswerColumns) -> bool:
+    """Whether accuracy rests on a field named `answer`, which as often holds the right answer."""
+    return columns.keys() - {"question_id", "p_correct"} == {"answer"}
 
 
 def _answer_fields(fields: Collection[Any]) -> dict[str, Any]:
@@ -142,6 +165,9 @@ def of_records(ids: list[Any] | None, records: Sequence[Any], plain: Callable[[A
         for row, record in enumerate(records):
             if not isinstance(record, Mapping) or key not in record:
                 raise AirError(f"{name(row)} has no {text_of(key)!r}. Add it, or drop the record.")
+    if ids is not None and not _wants_boxes.get():
+        for key in _named(records[0], _QUESTION_IDS[:-1]):
+            _require_same_ids(ids, [_cell(plain(record.get(key))) for record in records])
     answers = {
         name: [plain(record.get(key)) for record in records]
         for name, key in _answer_fields(dict.fromkeys(chain.from_iterable(records))).items()
@@ -149,6 +175,14 @@ def of_records(ids: list[Any] | None, records: Sequence[Any], plain: Callable[[A
     }
     own_ids = [plain(record[fields.id]) for record in records] if ids is None else ids
     return _arranged(own_ids, [record[fields.array] for record in records], answers)
+
+
+def _require_same_ids(keys: list[Any], own_ids: list[Any]) -> None:
+    for key, own in zip(keys, own_ids):
+        # A number has lost its leading zeros.
+        is_same = str(own) == str(key) or (str(key).isdecimal() and own == int(key))
+        if own is not None and not is_same:
+            raise AirError(f"record {key!r} has the question id {own!r}. Key each by its id, or save a list.")
 
 
 def _arranged(ids: Sequence[Any], values: Any, answers: Mapping[str, Sequence[Any]]) -> Arranged:

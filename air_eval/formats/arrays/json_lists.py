@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -81,7 +82,12 @@ def _rows(stacked: msgspec.Raw) -> list[msgspec.Raw]:
 
 def _load(items: list[msgspec.Raw]) -> Loaded:
     arrays = [as_array(msgspec.json.decode(item)) for item in items]
-    return [
-        as_array(json.loads(_QUOTED.sub(rb"\1", bytes(item)))) if array.dtype.kind == "U" else array
-        for array, item in zip(arrays, items)
-    ]
+    return [_with_nan(item) if array.dtype.kind in "UO" else array for array, item in zip(arrays, items)]
+
+
+def _with_nan(item: msgspec.Raw) -> np.ndarray:
+    """Python writes NaN, and pandas null. A flat list of nothing but null may be steps that have no map."""
+    array = as_array(json.loads(_QUOTED.sub(rb"\1", bytes(item))))
+    kinds = set(map(type, array.flat))
+    is_numbers = kinds <= {int, float, NoneType} and (array.ndim > 1 or kinds != {NoneType})
+    return array.astype(float) if is_numbers else array

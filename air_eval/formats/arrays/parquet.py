@@ -80,7 +80,15 @@ def _load(column: pa.Array) -> Loaded:
             return [_load(column.slice(row, 1))[0] for row in range(len(column))]
         lengths.append(sides[0])
         values = values.flatten()
-    if values.null_count or not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+    if not (
+        pa.types.is_floating(values.type) or (pa.types.is_integer(values.type) and not values.null_count)
+    ):
         raise AirError("the column of arrays holds a null, or something other than lists of numbers")
     check_size(lengths)
-    return to_numpy(values).reshape(len(column), *lengths)
+    return (_with_nan(values) if values.null_count else to_numpy(values)).reshape(len(column), *lengths)
+
+
+def _with_nan(floats: pa.Array) -> np.ndarray:
+    """pandas writes NaN as null."""
+    bare = pa.Array.from_buffers(floats.type, len(floats), [None, floats.buffers()[1]], offset=floats.offset)
+    return np.where(to_numpy(floats.is_null().cast(pa.uint8())), np.nan, to_numpy(bare))
