@@ -29,6 +29,8 @@ MAX_TOKENS = 512
 """Of a reply that may be long."""
 UNFINISHED = "cut off at the most tokens"
 UNMARKED = "no final answer"
+_ARTICLE = re.compile(r"^(the|an?) +(?=\w)")
+"""Prose ends in "Answer: the car", which exact grading would not take for `car`."""
 _IN_A_SENTENCE = re.compile(r"\b(is|are|was|were|has|have)\b")
 """A sentence such as "The cup is red" would be graded as wrong whatever it says."""
 
@@ -95,7 +97,7 @@ def parse_reasoning(tokens: list[int], is_cut_off: bool, tokenizer: Any, in_thou
     is_short = len(tokenizer.encode(answer.strip(), add_special_tokens=False)) <= MAX_ANSWER_TOKENS
     if _IN_A_SENTENCE.search(answer) or not (is_short or marked_answer(said)):
         return Reply(tokens, no_answer=UNMARKED)
-    return Reply(tokens, normalise_answer(answer))
+    return Reply(tokens, _ARTICLE.sub("", normalise_answer(answer)))
 
 
 def wordings(right: Right, rule: Rule) -> dict[str, float]:

@@ -84,6 +84,7 @@ def test_a_step_has_the_map_of_the_words_that_mention_it(method, study, tmp_path
     ("words", "answer", "reason"),
     [
         (["Red", "."], "red", None),
+        (["Answer", "is", "the", "red"], "red", None),
         (["<think>", *ELEVEN, "</think>", "Red", "<end_of_utterance>"], "red", None),
         (["the", "cup", "is", "red"], None, "no final answer"),
         (ELEVEN, None, "no final answer"),
@@ -92,7 +93,7 @@ def test_a_step_has_the_map_of_the_words_that_mention_it(method, study, tmp_path
     ],
 )
 def test_the_final_answer_or_why_there_is_none(words, answer, reason, tmp_path):
-    study, out = own_study(tmp_path, ["red"]), tmp_path / "a.npz"
+    study, out = own_study(tmp_path, ["red"], conventions={"grading": "exact"}), tmp_path / "a.npz"
     result = air_eval.attend(speaker(saying(*words)), study, out, generate=True, max_tokens=20)
     assert (result.accuracy, result.unanswered) == (answer and 1, {reason: 1} if reason else {})
 
