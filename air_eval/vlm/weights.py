@@ -77,10 +77,16 @@ def _parameters(model: Any) -> Iterator[Tensor]:
 
 def _other_state(model: Any) -> Iterator[Tensor]:
     """Saved buffers, in which GPTQ and AWQ keep their weights, and the scales of bitsandbytes."""
-    parameters = dict(model.named_parameters(remove_duplicate=False))
-    for name, values in model.state_dict().items():
-        if name not in parameters and isinstance(values, Tensor) and not values.is_meta:
-            yield values
+    # Not by `state_dict`, in which bitsandbytes repacks a CPU's 4-bit layers and alters their scales.
+    unsaved = dict(model.named_non_persistent_buffers(remove_duplicate=False))
+    state = [values for name, values in model.named_buffers() if name not in unsaved]
+    for module in model.modules():
+        weight = dict(module.named_parameters(recurse=False)).get("weight")
+        if (scales := getattr(weight, "quant_state", None)) is not None:
+            state += [scales.absmax, scales.offset, scales.state2 and scales.state2.absmax]
+        elif weight is not None and hasattr(weight, "SCB"):  # 8-bit scales move on the first pass.
+            state.append(module.state.SCB if weight.SCB is None else weight.SCB)
+    return (values for values in state if isinstance(values, Tensor) and not values.is_meta)
 
 
 def _describe_adapter(model: Any) -> str:
