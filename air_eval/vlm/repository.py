@@ -8,7 +8,7 @@ from typing import Any
 
 from safetensors import safe_open
 
-from air_eval.vlm.weights import sample_digest
+from air_eval.vlm.weights import tensor_digest
 
 _WEIGHTS = [
     f"{file}{index}" for file in ("model.safetensors", "pytorch_model.bin") for index in ("", ".index.json")
@@ -62,8 +62,8 @@ class Repository:
 
 
 def file_digest(path: Path) -> str:
-    if path.suffix == ".safetensors":  # It is mapped, so only the sample is read.
+    if path.suffix == ".safetensors":
         with safe_open(path, "pt") as tensors:
-            return sample_digest(map(tensors.get_tensor, sorted(tensors.keys())))
+            return tensor_digest(map(tensors.get_tensor, sorted(tensors.keys())))
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:12]

@@ -29,7 +29,7 @@ def describe_weights(model: Any) -> dict[str, str]:
     described = {
         "model": without_folders(model.name_or_path) or type(model).__name__,
         "adapter": _describe_adapter(model),
-        "weights": sample_digest(chain(_other_state(model), _parameters(model))),
+        "weights": tensor_digest(chain(_other_state(model), _parameters(model))),
         "quantisation": quantisation,
     }
     return {name: value for name, value in described.items() if value}
@@ -48,7 +48,7 @@ def describe_quantisation(config: Any) -> str:
     return str(getattr(method, "value", method))
 
 
-def sample_digest(tensors: Iterable[Tensor]) -> str:
+def tensor_digest(tensors: Iterable[Tensor]) -> str:
     """Of every value, in order. Half precision counts as the float32 that it would be loaded as."""
     digest = xxhash.xxh3_128()  # SHA-256 would take longer than loading them.
     for tensor in tensors:
