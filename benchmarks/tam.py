@@ -184,7 +184,7 @@ def main() -> None:
         ],
         digits=2,
     )
-    write_table(table, arguments.out, "tam")
+    write_table(table, arguments.out, f"tam-{arguments.resolution}")
 
 
 if __name__ == "__main__":
