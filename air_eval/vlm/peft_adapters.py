@@ -93,7 +93,7 @@ def _follow_renaming(config: Any, paths: Mapping[str, str]) -> None:
         return
     for option in ("rank_pattern", "alpha_pattern"):
         pattern = getattr(config, option) or {}
-        keys = {re.escape(new): get_pattern_key(pattern, old) for old, new in paths.items()}
+        keys = {re.escape(new): get_pattern_key(list(pattern), old) for old, new in paths.items()}
         renamed = {new: pattern[key] for new, key in keys.items() if key in pattern}
         setattr(config, option, renamed | {key: pattern[key] for key in pattern if key not in keys.values()})
     if all(check_target_module_exists(config, old) for old in paths):
