@@ -109,6 +109,6 @@ def test_a_killed_worker_loses_nothing(scheduler, job, tmp_path):
 
 def test_a_workers_complaint_reaches_the_user(scheduler, job):
     study, path = job
-    np.save(path, {"00": np.full((3, 3), np.nan)})
-    with pytest.raises(air_eval.AirError, match="'00' holds NaN"):
+    np.save(path, {"00": np.full((3, 3), np.log(1 / 9))})
+    with pytest.raises(air_eval.AirError, match="logarithms of attention"):
         air_eval.score(study, path, scheduler=scheduler)

@@ -16,10 +16,13 @@ def validate(content, name):
 
 
 def canonical(text):
-    """Versions of msgspec differ in the order of a union."""
-    return json.loads(
-        text, object_hook=lambda node: node | {"anyOf": sorted(map(str, node.get("anyOf", ())))}
-    )
+    """Versions of msgspec differ in the order of a union, and in how they indent a description."""
+
+    def alike(node):
+        description = str(node.get("description")).split()
+        return node | {"anyOf": sorted(map(str, node.get("anyOf", ()))), "description": description}
+
+    return json.loads(text, object_hook=alike)
 
 
 def test_the_schemas_are_current():

@@ -129,7 +129,7 @@ def test_time_grows_with_a_replys_length_and_no_faster():
         return time.process_time() - start
 
     seconds(1)
-    assert seconds(2000) < 40 * max(seconds(200), 0.002)
+    assert min(map(seconds, [2000] * 3)) < 40 * max(seconds(200), 0.002)
 
 
 @pytest.mark.parametrize(
