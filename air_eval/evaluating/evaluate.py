@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from air_eval.analysis.differences import difference
 from air_eval.analysis.summaries import Summaries
 from air_eval.attending import is_meant_as_checkpoint, options_of
 from air_eval.errors import AirError, log
@@ -168,7 +169,7 @@ def _summary(study: Study, works: list[Work]) -> pd.DataFrame:
     for source in sources:
         own, lead = (
             summaries.scores(source, source.questions).iloc[-1],
-            summaries.difference(source, centre).iloc[-1],
+            difference(summaries.index, source, centre).iloc[-1],
         )
         rows.append(
             {"source": source.name, "questions": int(source.questions.sum())}

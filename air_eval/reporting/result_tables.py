@@ -12,7 +12,8 @@ from air_eval.analysis.families import Family, names
 from air_eval.analysis.metrics import find_metric
 from air_eval.analysis.results import Frames, Results
 from air_eval.analysis.statistics import ALL
-from air_eval.analysis.summaries import Summaries, by_depth, by_outcome, by_region_size, by_tag
+from air_eval.analysis.strata import by_depth, by_outcome, by_region_size, by_tag
+from air_eval.analysis.summaries import Summaries
 from air_eval.reporting.file_names import distinct_stem
 from air_eval.reporting.notes import (
     correlation_notes,

@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from air_eval.analysis.differences import difference
 from air_eval.analysis.results import Results
 from air_eval.analysis.statistics import mean_intervals
 from air_eval.reporting.notes import (
@@ -77,7 +78,8 @@ class StepTables:
         )
 
     def _difference(self, first: Results, second: Results, metric: str, name: str = "") -> Row:
-        table = self.layout.summaries.difference(first, second, metric)
+        summaries = self.layout.summaries
+        table = difference(summaries.index, first, second, metric, summaries.seed)
         cells = [
             Cell(
                 row.difference,

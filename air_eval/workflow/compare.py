@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pandas as pd
 
+from air_eval.analysis.differences import difference
 from air_eval.analysis.metrics import STEP_METRICS
 from air_eval.analysis.results import Results
 from air_eval.analysis.statistics import ALL
-from air_eval.analysis.summaries import Summaries
 from air_eval.errors import AirError, log
 from air_eval.reporting.notes import origin_notes, undefined_notes, warning_notes
 from air_eval.study.study import Study, StudyLike, open_study
@@ -28,9 +28,9 @@ def compare(
     So does the second, if a source is named twice.
     """
     study = open_study(study)
-    seen, summaries = study.manifest, Summaries(load_index(study), seed)
+    seen, index = study.manifest, load_index(study)
     names = [first, second]
-    pair = load_named(study, summaries.index, names)
+    pair = load_named(study, index, names)
     study.require_unchanged(seen)
     notes = origin_notes(pair)
     if metric in STEP_METRICS:
@@ -38,8 +38,8 @@ def compare(
     for source in pair:
         if metric not in source.scores:
             require_metric(study, metric, [source.name])
-    undefined = undefined_notes(summaries.index, pair, metric)
-    table = summaries.difference(pair[0], pair[1], metric)
+    undefined = undefined_notes(index, pair, metric)
+    table = difference(index, pair[0], pair[1], metric, seed)
     if not table.loc[ALL, "n"]:
         why = " ".join(undefined) or "Score both on the same questions."
         if metric == "specificity":

@@ -8,7 +8,21 @@ from typing import Annotated
 
 import typer
 
-from air_cli import attend, demo, erf, features, fetch, gaze, look, models, pages, replies, statistics, study
+from air_cli import (
+    attend,
+    compare,
+    demo,
+    erf,
+    features,
+    fetch,
+    gaze,
+    look,
+    models,
+    pages,
+    replies,
+    statistics,
+    study,
+)
 from air_cli.terms import in_our_terms
 from air_eval import __version__
 from air_eval.errors import AirError, log
@@ -19,7 +33,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # Rich would treble the time of `air --help`.
 )
-for commands in (look, demo, study, statistics, replies, pages, gaze, fetch, attend, features, models, erf):
+for commands in (
+    look,
+    demo,
+    study,
+    statistics,
+    compare,
+    replies,
+    pages,
+    gaze,
+    fetch,
+    attend,
+    features,
+    models,
+    erf,
+):
     app.add_typer(commands.app)
 
 

@@ -1,4 +1,4 @@
-"""`air correlate` and `air compare`."""
+"""`air correlate`."""
 
 import math
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ def p_value(value: float) -> float | str:
     return "<.001" if value < 0.001 else value
 
 
-def _uncertainty(row: Mapping[Any, Any]) -> dict[str, float | str]:
+def uncertainty(row: Mapping[Any, Any]) -> dict[str, float | str]:
     interval = "–" if math.isnan(row["low"]) else f"[{row['low']:z.3f}, {row['high']:z.3f}]"
     return {"95% interval": interval, "p": p_value(row["p"]), "Holm p": p_value(row["p_holm"])}
 
@@ -48,9 +48,7 @@ def correlate(
         return print_json(table.to_dict("records"))
     for (source, marks), own in table.groupby(["source", "marks"], sort=False):
         rows = [
-            {key: row[key] for key in ("operation", "n", "r")}
-            | _uncertainty(row)
-            | {"Spearman ρ": row["rho"]}
+            {key: row[key] for key in ("operation", "n", "r")} | uncertainty(row) | {"Spearman ρ": row["rho"]}
             for row in own.to_dict("records")
         ]
         label = marked(source, [marks] if marks else ())
@@ -67,36 +65,3 @@ def correlate(
         print(table["signature"].iloc[0])
     if table.attrs["path"]:
         print(f"Wrote {table.attrs['path']}")
-
-
-@app.command()
-def compare(
-    study: StudyFolder,
-    first: Annotated[str, typer.Argument(help="A source's name.")],
-    second: Annotated[str, typer.Argument(help="Another, or center or proposals.")],
-    metric: Metric = "air_e",
-    seed: Seed = 0,
-    as_json: Json = False,
-) -> None:
-    """Give the paired difference of two sources for each operation, with its interval and p."""
-    import air_eval
-    from air_eval.analysis.metrics import find_metric
-    from air_eval.reporting.table import marked
-
-    table = air_eval.compare(study, first, second, metric=metric, seed=seed)
-    records = table.to_dict("records")
-    if as_json:
-        return print_json({"metric": metric, **table.attrs, "operations": records})
-    rows = [
-        {key: row[key] for key in ("operation", "n", "first", "second", "difference")} | _uncertainty(row)
-        for row in (records if len(records) > 2 else records[:1])  # The total of one operation repeats it.
-    ]
-    labels = [
-        marked(name, table.attrs["marks"][name]) for name in (table.attrs["first"], table.attrs["second"])
-    ]
-    print_table(
-        rows,
-        f"{find_metric(metric).label} of {labels[0]} minus {labels[1]}",
-        "n counts steps that both score. A dash: no such step; for a test, under 5 images or all alike.\n"
-        + "\n".join([*table.attrs["warnings"], *table.attrs["notes"], table.attrs["signature"]]),
-    )
