@@ -104,7 +104,8 @@ class Results:
 
     @property
     def family(self) -> str:
-        return self.name.partition("-")[0] or self.name
+        """Its group, or else its name up to the first hyphen."""
+        return self.info.group or self.name.partition("-")[0] or self.name
 
     @property
     def is_baseline(self) -> bool:

@@ -107,6 +107,8 @@ class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     """Those of the warnings that also hold for a baseline made from its maps or boxes."""
     all_were_right: bool | None = None
     """True or False for people who were chosen by their answer. Their performance is everyone's."""
+    group: str = ""
+    """Sources of one group share a table. Left empty, the name decides."""
 
     @property
     def marks(self) -> list[str]:

@@ -23,12 +23,14 @@ from air_eval.models.attend import attend_checkpoint
 from air_eval.progress import in_words
 from air_eval.runtime.devices import free_memory
 from air_eval.study.folder import is_writable
+from air_eval.study.source_files import check_group
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.asking import Asking
 from air_eval.vlm.attend import attend_pretrained
 from air_eval.vlm.loading import as_blueprint
 from air_eval.vlm.photos import gather_photos
+from air_eval.workflow import grouping
 from air_eval.workflow.correlate import correlate
 from air_eval.workflow.loading import load_index, load_named
 from air_eval.workflow.report import report
@@ -55,6 +57,7 @@ def evaluate(
     models: Model | Sequence[Model],
     *,
     names: Sequence[str] | None = None,
+    group: str | None = None,
     replace: bool = False,
     **options: Any,
 ) -> Evaluation:
@@ -66,6 +69,7 @@ def evaluate(
         models: Hugging Face names or folders of pretrained models and PEFT adapters, checkpoints of `train`,
             or what `load_pretrained` or `adapt` returned.
         names: One for each model's source. By default they come from the models' names.
+        group: The table that the models share. By default they join `models`, unless they have a group.
         replace: Run a model again whose source has other settings. One with the same is kept all the same.
         options: Those of `attend_pretrained` and `attend_checkpoint`. Each goes to the models that take it.
     """
@@ -76,9 +80,13 @@ def evaluate(
     if not is_writable(study.folder):
         raise AirError(f"{study.folder}: is read-only. Copy it, and evaluate the copy.")
     options = {name: value for name, value in options.items() if value is not None}
+    check_group(group)
     works = _checked(study, given, [names] if isinstance(names, str) else names, options, replace)
     for number, work in enumerate(works, start=1):
         _do(study, work, work.name + f" ({number} of {len(works)})" * (len(works) > 1), replace)
+    sources = [name for work in works for name in work.sources]
+    if moved := [name for name in sources if group is not None or not study.sources[name].info.group]:
+        grouping.group(study, "models" if group is None else group, *moved)
     log.info("Writing the report.")
     if any(record.performance for record in study.sources.values()):
         correlate(study)

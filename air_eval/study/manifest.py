@@ -85,6 +85,9 @@ class SourceRecord(msgspec.Struct):
     def all_were_right(self) -> bool | None:
         return self.info.all_were_right
 
+    def in_group(self, group: str) -> "SourceRecord":
+        return msgspec.structs.replace(self, info=msgspec.structs.replace(self.info, group=group))
+
 
 class Manifest(msgspec.Struct):
     format_version: int

@@ -17,12 +17,17 @@ def _file_name(name: str) -> str:
     return encoded if encoded == encoded.strip(".") else encoded.replace(".", "%2E")
 
 
-def check_name(name: str) -> None:
+def check_name(name: str, what: str = "source", argument: str = "`name=`") -> None:
     if not name or name != name.strip() or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
         raise AirError(
-            f"{name[:100]!r} cannot name a source. Give a `name=` of 1 to {MAX_NAME_BYTES} bytes, on one "
+            f"{name[:100]!r} cannot name a {what}. Give a {argument} of 1 to {MAX_NAME_BYTES} bytes, on one "
             "line, with no space at either end."
         )
+
+
+def check_group(group: str | None) -> None:
+    if group:
+        check_name(group, "group", "name")
 
 
 def scores_file(name: str) -> str:

@@ -21,7 +21,7 @@ from air_eval.steps.ids import few
 from air_eval.study import revisions
 from air_eval.study.folder import Change, changing
 from air_eval.study.manifest import Manifest, SourceRecord
-from air_eval.study.source_files import check_name
+from air_eval.study.source_files import check_group, check_name
 from air_eval.study.study import Study, open_study
 from air_eval.workflow.head_scores import HeadWriter, has_heads
 from air_eval.workflow.shards import Scorer, score_here
@@ -64,8 +64,8 @@ class Scored:
         """source, question_id, step, operation, air_e and any other metrics."""
         import pandas as pd
 
-        stored = open_study(self.study).sources
-        if any(stored.get(source.name) != source for source in self.sources):
+        stamps = {name: record.stamp for name, record in open_study(self.study).sources.items()}
+        if any(stamps.get(source.name) != source.stamp for source in self.sources):
             raise AirError("These scores were replaced or removed before they were read. Use `study.scores`.")
         frames = {s.name: self.study.scores(s.name).drop(columns=["row", "question"]) for s in self.sources}
         return pd.concat(frames, names=["source"]).reset_index(level=0).reset_index(drop=True)
@@ -82,6 +82,7 @@ def add_sources(
     sources: Iterable[Source],
     *,
     metrics: Sequence[str] = (),
+    group: str | None = None,
     replace: bool = False,
     keep_maps: float = KEEP_MAPS_MB,
     cluster: "Cluster | None" = None,
@@ -91,6 +92,7 @@ def add_sources(
 
     A source takes the place of one of its name only if both come from the same file, or with `replace`.
     `seen` is the manifest as it was when a baseline began to read the source that it is made from.
+    Without a `group`, a source has that of its description, or else that of the source that it replaces.
     """
     asked, seen = metric_names(metrics), seen or study.manifest
     metrics = of_whole_maps(asked)
@@ -101,6 +103,7 @@ def add_sources(
     with changing(study.folder) as change:
         for source in sources:
             check_name(source.name)
+            check_group(group or source.info.group)
             if source.info.kind == "human" and source.answers and source.answers.kind == "probability":
                 # People give no probability: a number for them is the share who were right.
                 source = dataclasses.replace(
@@ -126,6 +129,7 @@ def add_sources(
             origins = siblings | {record.name: record.origin for record in records.values()}
             for name, origin in origins.items():
                 _require_room(now, name, origin, replace)
+            records = {name: _grouped(record, group, now) for name, record in records.items()}
             kept = {name: old for name, old in now.sources.items() if name in records or name not in origins}
             study.manifest = revisions.commit(
                 change, now, msgspec.structs.replace(now, sources=kept | records)
@@ -133,6 +137,11 @@ def add_sources(
     for name in origins.keys() & now.sources.keys():
         log.info(f"{'Replaced' if name in records else 'Removed'} the earlier scores of {name}.")
     return Scored(study, list(records.values()), means)
+
+
+def _grouped(record: SourceRecord, group: str | None, now: Manifest) -> SourceRecord:
+    earlier = now.sources.get(record.name, record).info.group
+    return record.in_group((record.info.group or earlier) if group is None else group)
 
 
 def with_doubts(source: Source, doubts: Iterable[str]) -> Source:

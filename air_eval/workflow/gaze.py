@@ -68,6 +68,7 @@ def score_gaze(
     fixations: Any,
     *,
     name: str | None = None,
+    group: str | None = None,
     answers: Any = None,
     layout: TableLayout | None = None,
     bins: Sequence[float] | None = BINS,
@@ -93,7 +94,7 @@ def score_gaze(
             study, fixations, name=name, answers=answers, layout=layout, drawing=drawing, simulated=simulated
         )
     sources = [with_doubts(source, doubts) for source in sources]
-    return add_sources(study, sources, metrics=metrics, replace=replace, keep_maps=keep_maps)
+    return add_sources(study, sources, metrics=metrics, group=group, replace=replace, keep_maps=keep_maps)
 
 
 @without_garbage_collection()

@@ -47,6 +47,7 @@ def score(
     attention: PathLike | Sequence[PathLike] | Mapping[str, Any],
     *,
     name: str | None = None,
+    group: str | None = None,
     boxes: Boxes | None = None,
     grid: tuple[int, int] | str | None = None,
     fit: str | None = None,
@@ -96,7 +97,13 @@ def score(
         connection = Cluster(scheduler, study)
     with connection as cluster:
         return add_sources(
-            study, sources, metrics=metrics, replace=replace, keep_maps=keep_maps, cluster=cluster
+            study,
+            sources,
+            metrics=metrics,
+            group=group,
+            replace=replace,
+            keep_maps=keep_maps,
+            cluster=cluster,
         )
 
 
@@ -109,6 +116,7 @@ def _with_findings(info: SourceInfo, found: SourceInfo) -> SourceInfo:
     return msgspec.structs.replace(
         info,
         frame_kind=found.frame_kind if info.frame_kind == SourceInfo().frame_kind else info.frame_kind,
+        group=info.group or found.group,
         warnings=(*info.warnings, *found.warnings),
         map_warnings=(*info.map_warnings, *found.map_warnings),
         all_were_right=found.all_were_right if info.all_were_right is None else info.all_were_right,

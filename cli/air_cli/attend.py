@@ -111,6 +111,9 @@ def evaluate(
         list[str] | None,
         typer.Option(help="The sources' names: repeat it, once for each model.", show_default="the models'"),
     ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The table that they share.", show_default="models")
+    ] = None,
     method: Methods = None,
     heads: Heads = None,
     layers: Layers = False,
@@ -139,6 +142,7 @@ def evaluate(
         air_eval.open_study(study, images=images),
         models,
         names=name or None,
+        group=group,
         method=method or None,
         heads=heads,
         layers=layers or None,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from air_cli.output import Json, print_json, print_table
-from air_cli.study import StudyFolder, print_scored
+from air_cli.study import Group, StudyFolder, print_scored
 
 app = typer.Typer()
 
@@ -22,6 +22,7 @@ def gaze(
         list[Path], typer.Argument(help="AiR-D's fixation folder or zip, scanpath JSON, or fixation tables.")
     ],
     name: Annotated[str, typer.Option(help="The sources are NAME-Tot, NAME-Cor and NAME-Inc.")] = "H",
+    group: Group = None,
     answers: Annotated[
         Path | None,
         typer.Option(help="consolidated_answers.json, or a table of subject, question_id, answer."),
@@ -70,6 +71,7 @@ def gaze(
         study,
         fixations,
         name=name,
+        group=group,
         answers=answers,
         layout=layout,
         bins=_edges(bins),

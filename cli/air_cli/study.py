@@ -1,4 +1,4 @@
-"""`air decompose`, `air score`, `air export` and `air remove`."""
+"""`air decompose`, `air score`, `air export`, `air group` and `air remove`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -20,6 +20,10 @@ BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
 Fit = Literal["stretch", "pad", "crop"]
 ExportFormat = Literal["att-score", "csv", "steps"]
 StudyFolder = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
+Group = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Sources of one group share a table.", show_default="as before"),
+]
 
 
 @app.command()
@@ -107,6 +111,7 @@ def score(
     name: Annotated[
         str | None, typer.Option(help="The source's name.", show_default="the file's stem")
     ] = None,
+    group: Group = None,
     boxes: Annotated[Path | None, typer.Option(help="Proposals by image, for weights on boxes.")] = None,
     box_format: Annotated[BoxFormat, typer.Option(help="The four numbers of a box.")] = "xyxy",
     box_size: Annotated[
@@ -161,9 +166,10 @@ def score(
     box_file = boxes and air_eval.BoxFile(boxes, box_format, box_size)
     shared: dict[str, Any] = {"name": name, "boxes": box_file, "metrics": metric or (), "replace": replace}
     if baseline:
-        if attention or answers or grid or fit or frames or log_density or scheduler:
+        if attention or answers or grid or fit or frames or log_density or scheduler or group:
             raise air_eval.AirError(
-                "A --baseline takes no attention file, option that describes one, --answers or --scheduler."
+                "A --baseline takes no attention file, option that describes one, --answers, --group or "
+                "--scheduler."
             )
         scored = air_eval.score_baseline(study, baseline, source=source, seed=seed, **shared)
     elif source:
@@ -171,7 +177,7 @@ def score(
     else:
         shared |= {"grid": grid, "fit": fit, "frames": frames, "answers": answers, "keep_maps": keep_maps}
         scored = air_eval.score(
-            study, attention or [], log_density=log_density, scheduler=scheduler, **shared
+            study, attention or [], group=group, log_density=log_density, scheduler=scheduler, **shared
         )
     print_scored(scored, as_json)
 
@@ -196,6 +202,19 @@ def export(
     if as_json:
         return print_json(result)
     print(f"Wrote {result['steps']:,} steps of {result['questions']:,} questions to {out}")
+
+
+@app.command()
+def group(
+    study: StudyFolder,
+    name: Annotated[str, typer.Argument(help='The group, or "" for none.')],
+    sources: Annotated[list[str], typer.Argument(help="Their names.")],
+) -> None:
+    """Put sources in one table of the next report. Nothing is scored again."""
+    import air_eval
+
+    air_eval.group(study, name, *sources)
+    print(f"Put {', '.join(sources)} in {f'the group {name}' if name else 'no group'}.")
 
 
 @app.command()
@@ -232,7 +251,8 @@ def print_scored(scored: "Scored", as_json: bool) -> None:
     for record in scored.sources:
         shape = f" as {record.read_as}" if record.read_as else ""
         frames = f", in {record.frames} frames" if record.frames else ""
-        print(f"{record.name}: {record.scored:,} questions scored{shape}{frames}.")
+        grouped = f", in the group {record.info.group}" if record.info.group else ""
+        print(f"{record.name}{grouped}: {record.scored:,} questions scored{shape}{frames}.")
         if record.step_maps:
             print(
                 f"{record.step_maps:,} steps have a map of their own. "
