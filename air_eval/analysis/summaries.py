@@ -60,15 +60,23 @@ class Summaries:
         return self._once(column, source, questions, compute)
 
     def correlation(self, source: Results, questions: np.ndarray, metric: str = "air_e") -> pd.DataFrame:
-        """Score against performance, with a point per question: the mean of its steps of the operation."""
+        """Score against performance, with a point per question: the mean of its steps of the operation.
+
+        The last row, `all`, is of all its scored steps, and is no part of Holm's family.
+        """
 
         def compute() -> pd.DataFrame:
-            pairs = self.index.pairs
+            index, pairs, values = self.index, self.index.pairs, source.scores[metric]
             kept = np.flatnonzero(questions[pairs.question])
-            scores = group_means(source.scores[metric], pairs.of_step, len(pairs.question))[kept]
+            scores = group_means(values, pairs.of_step, len(pairs.question))[kept]
             asked = pairs.question[kept]
-            performance, images = source.performance[asked], self.index.image[asked]
-            return correlations(scores, performance, images, pairs.operation[kept], seed=self.seed)
+            performance, images = source.performance[asked], index.image[asked]
+            table = correlations(scores, performance, images, pairs.operation[kept], seed=self.seed)
+            scores = group_means(values, index.question, index.n_questions)[questions]
+            total = correlations(
+                scores, source.performance[questions], index.image[questions], seed=self.seed
+            )
+            return pd.concat([table, total.assign(p_holm=np.nan)])
 
         return self._once(("correlation", metric), source, questions, compute)
 

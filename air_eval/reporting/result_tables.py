@@ -58,7 +58,7 @@ def correlation_cells(correlation: pd.DataFrame) -> list[Cell]:
                 name: getattr(row, name) for name in ("n", "images", "p", "p_holm", "rho", "p_independent")
             },
         )
-        for row in correlation.itertuples()
+        for row in correlation.drop(ALL).itertuples()
     ]
 
 

@@ -63,7 +63,7 @@ def test_every_operation_keeps_its_own_numbers_whatever_its_name(named):
         assert (row["Attention"], row["signature"]) == ("A", study.signature)
     assert report.tables["table-1"]["marks_"][0] == pytest.approx(means["air_e"]["marks"])
     assert b"<b>$a" not in report.files["index.html"]
-    assert set(air_eval.correlate(study)["operation"]) == set(OPERATIONS)
+    assert set(air_eval.correlate(study)["operation"]) == {*OPERATIONS, "all"}
     compared = air_eval.compare(study, "A", "center").set_index("operation")["first"]
     np.testing.assert_allclose(compared[means.index], means["air_e"], atol=1e-6)
 

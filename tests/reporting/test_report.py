@@ -63,7 +63,7 @@ def test_all_rows_of_a_table_are_on_the_questions_that_they_share(paper_study, p
 
 def test_the_table_of_all_sources_agrees_with_correlate(paper_study, paper_report):
     table = block(paper_report, "all-sources", "Pearson's r")
-    for row in air_eval.correlate(paper_study).itertuples():
+    for row in air_eval.correlate(paper_study).query("operation != 'all'").itertuples():
         found = table.loc[row.source, [row.operation + ending for ending in ("", "_low", "_high", "_n")]]
         np.testing.assert_allclose(found.astype(float), [row.r, row.low, row.high, row.n])
 
