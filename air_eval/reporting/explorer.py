@@ -39,7 +39,9 @@ MOST_REPLY_LETTERS = 2000
 
 @dataclass(frozen=True)
 class Picture:
+    stem: str
     png: bytes
+    pdf: bytes
     caption: str
 
 
@@ -48,6 +50,8 @@ class Page:
     name: str
     signature: str
     facts: Sequence[str]
+    findings: Sequence[str]
+    """Plain sentences, with which the page opens."""
     warnings: Sequence[str]
     sections: Mapping[str, Mapping[str, Table]]
     """`results`, `breakdowns` and `sources`, each with its tables by file stem."""

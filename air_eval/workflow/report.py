@@ -6,28 +6,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from air_eval.analysis.families import Family, families
 from air_eval.analysis.metrics import STEP_METRICS, is_metric, metric_names
-from air_eval.analysis.results import Results, StepIndex
-from air_eval.analysis.selection import reference_human, select_questions
+from air_eval.analysis.results import Results
 from air_eval.analysis.summaries import Summaries
 from air_eval.errors import AirError
 from air_eval.formats.files import PathLike
-from air_eval.reporting.explorer import (
-    MAP_SIDE,
-    MOST_MAPS,
-    MOST_QUESTIONS,
-    PHOTO_SIDE,
-    Page,
-    Picture,
-    render_page,
-)
+from air_eval.reporting.explorer import Picture
 from air_eval.reporting.figures import operations_figure
-from air_eval.reporting.notes import counted, warning_notes
+from air_eval.reporting.notes import warning_notes
 from air_eval.reporting.result_tables import ResultTables, family_label
 from air_eval.reporting.spatiotemporal import spatiotemporal_figure
 from air_eval.reporting.step_tables import StepTables
@@ -40,8 +30,9 @@ from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.head_section import head_section
 from air_eval.workflow.inventory import constant_notes, is_gqa, left_out_table, sources_table, synthetic_notes
 from air_eval.workflow.loading import load_all, load_frames, load_index, require_sources
+from air_eval.workflow.page import report_page
 from air_eval.workflow.reply_section import reply_section
-from air_eval.workflow.views import footnote, question_views
+from air_eval.workflow.views import footnote
 
 FOLDER = "report"
 _OVER_TIME = (
@@ -120,18 +111,6 @@ def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
     return warnings + constant_notes(study) + _omissions(study) + warning_notes(sources)
 
 
-def _facts(study: Study, index: StepIndex, sources: Sequence[Results]) -> list[str]:
-    """What the study's own sources have a score on."""
-    steps = np.logical_or.reduce([np.isfinite(s.scores["air_e"]) for s in sources if s.is_stored])
-    questions = index.questions_with(steps)
-    return [
-        f"{questions.sum():,} of {counted(index.n_questions, 'question')} scored",
-        counted(steps.sum(), "step"),
-        counted(len(np.unique(index.image[questions])), "image"),
-        counted(len(study.sources), "source"),
-    ]
-
-
 def _spatiotemporal(
     study: Study, layout: ResultTables, found: Sequence[Family], steps: StepTables, foot: str
 ) -> tuple[dict[str, Table], dict[str, tuple[Figure, str]]]:
@@ -155,14 +134,8 @@ def _figure_files(
     for folder, own in figures.items():
         for stem, (figure, caption) in own.items():
             files |= figure_files(path := posixpath.join(folder, stem), figure)
-            pictures[folder].append(Picture(files[f"{path}.png"], caption))
+            pictures[folder].append(Picture(stem, files[f"{path}.png"], files[f"{path}.pdf"], caption))
     return files, pictures
-
-
-def _most_listed(study: Study, sources: Sequence[Results]) -> int:
-    """As many questions as keep the page's maps, with those of steps, within bounds."""
-    of_steps = sum(record.step_maps / max(record.scored, 1) for record in study.sources.values())
-    return max(min(MOST_QUESTIONS, int(MOST_MAPS / (len(sources) + of_steps))), 1)
 
 
 def report(
@@ -214,23 +187,18 @@ def report(
     in_document = [*results, *(f"{section.folder}/{stem}" for section in further for stem in section.tables)]
     files = _table_files(tables) | {"tables.tex": latex_document(in_document).encode()} | drawn | of_heads
 
-    limit = _most_listed(study, sources) if questions is None else questions
-    codes, total = select_questions(index, sources, limit, seed)
-    human = reference_human(sources)
-    page = Page(
-        name=study.path.resolve().name if study.path else "Study",
-        signature=study.signature,
-        facts=_facts(study, index, sources),
+    files["index.html"] = report_page(
+        study,
+        index,
+        sources,
+        findings=[],
         warnings=_warnings(study, sources),
         sections=sections,
         further=further,
         figures=pictures,
-        questions=question_views(study, index, sources, codes, photo_side=PHOTO_SIDE, map_side=MAP_SIDE),
-        total_questions=total,
-        sources=sorted(sources, key=lambda source: source.info.kind != "model"),
-        human=human.name if human else None,
+        questions=questions,
+        seed=seed,
     )
-    files["index.html"] = render_page(page)
     study.require_unchanged(seen)
     if out is not None:
         publish_to(Path(out), files)

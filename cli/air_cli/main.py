@@ -20,6 +20,7 @@ from air_cli import (
     models,
     pages,
     replies,
+    show,
     statistics,
     study,
 )
@@ -41,6 +42,7 @@ for commands in (
     compare,
     replies,
     pages,
+    show,
     gaze,
     fetch,
     attend,

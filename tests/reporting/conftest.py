@@ -32,7 +32,9 @@ def pdflatex():
 @pytest.fixture
 def tables_of(monkeypatch):
     """A report whose figures are drawn but not saved, which is most of its time."""
-    monkeypatch.setattr(report_module, "figure_files", lambda stem, _: {f"{stem}.png": b""})
+    monkeypatch.setattr(
+        report_module, "figure_files", lambda stem, _: {f"{stem}.png": b"", f"{stem}.pdf": b""}
+    )
     return lambda study: air_eval.report(study, questions=3)
 
 

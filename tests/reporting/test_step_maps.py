@@ -151,7 +151,7 @@ def test_the_figure_counts_every_cell_and_gives_no_colour_to_few_images(named_st
     monkeypatch.setattr(
         report_module,
         "figure_files",
-        lambda stem, figure: {f"{stem}.png": figures.update({stem: figure}) or b""},
+        lambda stem, figure: {f"{stem}.png": figures.update({stem: figure}) or b"", f"{stem}.pdf": b""},
     )
     table = air_eval.report(named_study, out=named_study.path.with_name("undrawn")).tables[
         "maps-against-steps"
@@ -182,7 +182,7 @@ def test_a_study_without_step_maps_does_not_speak_of_them(paper_study, paper_rep
 
 def test_step_maps_count_towards_the_size_of_the_page(world, monkeypatch, tables_of, tmp_path):
     report = world[-1]
-    monkeypatch.setattr(report_module, "MOST_MAPS", 100)
+    monkeypatch.setattr("air_eval.workflow.page.MOST_MAPS", 100)
     page = air_eval.report(report.path.parents[1], out=tmp_path / "small").files["index.html"]
     assert 60 < page.count(b"data:image/jpeg") < 130
 
