@@ -23,6 +23,8 @@ class Cell:
     bold: bool = False
     details: Mapping[str, float] = field(default_factory=dict)
     """What the CSV file and the page give beside the value, such as `n` and `p`."""
+    mark: str = ""
+    """Stands right after the value, such as `*`."""
 
     @property
     def has_interval(self) -> bool:
@@ -68,6 +70,15 @@ class Block:
 
     label: str
     rows: Sequence[Row]
+    unit: str = ""
+    """What its cells' `n` counts, such as `steps`."""
+
+    def shared_counts(self) -> Row | None:
+        """A row of each column's `n`, if that is the same in every row."""
+        counts = {tuple(cell.details.get("n") for cell in row.cells) for row in self.rows}
+        if len(counts) != 1 or not any(own := counts.pop()):
+            return None
+        return Row(f"n {self.unit}".strip(), [Cell("" if n is None else int(n)) for n in own])
 
 
 @dataclass(frozen=True)
@@ -83,6 +94,8 @@ class Table:
     digits: int = 3
     folds: bool = False
     """Its columns are users' names, of any number and length, so for reading it is cut into `folded()`."""
+    in_full: bool = False
+    """Its own files give the intervals and counts, and the values alone are a further file."""
 
     def folded(self) -> list["Table"]:
         """Tables of about equally many columns that each fit a page, with every row in each."""
@@ -92,7 +105,7 @@ class Table:
             runs = even_runs(len(widths), len(runs[0]) - 1)
 
         def cut(block: Block, run: range) -> Block:
-            return Block(block.label, [row.cut(run) for row in block.rows])
+            return replace(block, rows=[row.cut(run) for row in block.rows])
 
         return [
             replace(self, columns=[self.columns[i] for i in run], blocks=[cut(b, run) for b in self.blocks])
@@ -129,6 +142,17 @@ class Table:
             any(isinstance(cells[i].value, str) and cells[i].value for cells in rows)
             for i in range(len(self.columns))
         ]
+
+    def with_counts(self) -> "Table":
+        """A block whose rows agree in `n` ends in a row of it, and its cells no longer hold it."""
+
+        def once(block: Block) -> Block:
+            if not (counts := block.shared_counts()):
+                return block
+            bare = [replace(row, cells=[replace(c, details={}) for c in row.cells]) for row in block.rows]
+            return replace(block, rows=[*bare, replace(counts, apart=True)])
+
+        return replace(self, blocks=list(map(once, self.blocks)))
 
     def text(self, value: float | str | None) -> str:
         """A value as it is shown."""

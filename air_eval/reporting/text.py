@@ -27,10 +27,15 @@ def _holds_text(table: Table) -> list[bool]:
     return [True] * (1 + table.has_block_labels) + table.text_columns
 
 
-def _markdown_grid(table: Table, intervals: bool) -> str:
+def _count(cell: Cell) -> str:
+    return f"n {cell.details['n']:,}" if cell.details.get("n") else ""
+
+
+def _markdown_grid(table: Table, intervals: bool, counts: bool) -> str:
     def write(cell: Cell) -> str:
         text = escape.markdown(table.text(cell.value))
-        return f"{f'**{text}**' if cell.bold else text} {table.interval(cell) if intervals else ''}".strip()
+        value = (f"**{text}**" if cell.bold else text) + escape.markdown(cell.mark)
+        return " ".join(filter(None, [value, table.interval(cell) * intervals, _count(cell) * counts]))
 
     grid = [
         [escape.markdown(heading) for heading in _headings(table)],
@@ -43,11 +48,12 @@ def _markdown_grid(table: Table, intervals: bool) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in grid)
 
 
-def to_markdown(table: Table, *, intervals: bool = False) -> str:
+def to_markdown(table: Table, *, intervals: bool = False, counts: bool = False) -> str:
+    table = table.with_counts() if counts else table
     title = f"**{escape.markdown(table.title)}.** " if table.title else ""
     paragraphs = [
         title + escape.markdown(table.caption),
-        *(_markdown_grid(part, intervals) for part in table.folded()),
+        *(_markdown_grid(part, intervals, counts) for part in table.folded()),
         escape.markdown(table.footer),
         f"Signature: {escape.markdown(table.signature)}" if table.signature else "",
     ]
@@ -57,10 +63,11 @@ def to_markdown(table: Table, *, intervals: bool = False) -> str:
 def _latex_cell(table: Table, cell: Cell) -> str:
     text = table.text(cell.value)
     text = escape.latex(text if isinstance(cell.value, str) else text.replace("-", "−"))
-    return rf"\textbf{{{text}}}" if cell.bold else text
+    mark = rf"\rlap{{{escape.latex(cell.mark)}}}" if cell.mark else ""
+    return (rf"\textbf{{{text}}}" if cell.bold else text) + mark
 
 
-def _latex_rows(table: Table, intervals: bool) -> Iterator[str]:
+def _latex_rows(table: Table, intervals: bool, counts: bool) -> Iterator[str]:
     width = len(_headings(table))
     rules = {"block": r"\midrule", "part": rf"\cmidrule{{{1 + table.has_block_labels}-{width}}}"}
     for block_label, row, starts in _rows(table):
@@ -69,14 +76,16 @@ def _latex_rows(table: Table, intervals: bool) -> Iterator[str]:
         label = escape.latex(row.marked_label)
         labels = [*map(escape.latex, block_label), rf"\textit{{{label}}}" if row.apart else label]
         values = " & ".join([*labels, *(_latex_cell(table, cell) for cell in row.cells)])
-        if intervals and any(cell.has_interval for cell in row.cells):
-            bounds = (escape.latex(table.interval(cell).replace("-", "−")) for cell in row.cells)
-            yield values + r" \\[-2pt]"
-            yield (
-                " & ".join([""] * len(labels) + [rf"{{\scriptsize {text}}}" for text in bounds]) + r" \\[2pt]"
-            )
-        else:
-            yield values + r" \\"
+        under = [
+            [escape.latex(table.interval(cell).replace("-", "−")) * intervals for cell in row.cells],
+            [_count(cell) * counts for cell in row.cells],
+        ]
+        small = [
+            " & ".join([""] * len(labels) + [rf"{{\scriptsize {text}}}" for text in line])
+            for line in under
+            if any(line)
+        ]
+        yield (r" \\[-2pt]" + "\n").join([values, *small]) + r" \\" + "[2pt]" * bool(small)
 
 
 def _latex_heading(heading: str, wraps: bool) -> str:
@@ -84,14 +93,14 @@ def _latex_heading(heading: str, wraps: bool) -> str:
     return lines[0] if len(lines) == 1 else r"\shortstack[r]{" + r"\strut\\".join(lines) + "}"
 
 
-def _latex_box(table: Table, intervals: bool) -> list[str]:
+def _latex_box(table: Table, intervals: bool, counts: bool) -> list[str]:
     return [
         r"\smallskip\small\setlength{\tabcolsep}{4pt}",
         r"\sbox0{%",
         rf"\begin{{tabular}}{{{''.join('l' if is_text else 'r' for is_text in _holds_text(table))}}}",
         r"\toprule",
         " & ".join(_latex_heading(heading, table.folds) for heading in _headings(table)) + r" \\",
-        *_latex_rows(table, intervals),
+        *_latex_rows(table, intervals, counts),
         r"\bottomrule",
         r"\end{tabular}}%",
         r"\ifdefined\resizebox",
@@ -102,13 +111,14 @@ def _latex_box(table: Table, intervals: bool) -> list[str]:
     ]
 
 
-def to_latex(table: Table, *, intervals: bool = False) -> str:
+def to_latex(table: Table, *, intervals: bool = False, counts: bool = False) -> str:
     """A `table` float to `\\input`, or several for a folded table. It needs booktabs.
 
     It shrinks to fit if graphicx is loaded.
     """
     footer = " ".join(filter(None, [table.footer, table.signature and f"Signature: {table.signature}"]))
-    first, *others = (_latex_box(part, intervals) for part in table.folded())
+    table = table.with_counts() if counts else table
+    first, *others = (_latex_box(part, intervals, counts) for part in table.folded())
     go_on = [r"\end{table}", r"\begin{table}", r"\centering", r"\tablename~\thetable, continued\par"]
     lines = [
         r"% Needs \usepackage{booktabs}. With graphicx, a large table shrinks to fit.",
