@@ -3,7 +3,9 @@
 The file is a run of MessagePack records, each behind its length in eight bytes.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -11,7 +13,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from air_eval.attention.maps import Fit, Maps
+from air_eval.attention.maps import WHOLE, Fit, Maps, StepMaps
 from air_eval.formats.arrays.zips import map_file
 
 
@@ -68,3 +70,38 @@ def read_blocks(path: Path) -> Iterator[KeptBlock]:
         end = 8 + int.from_bytes(rest[:8], "little")
         yield msgspec.msgpack.decode(rest[8:end], type=KeptBlock)
         rest = rest[end:]
+
+
+def whole_blocks(path: Path) -> Iterator[KeptBlock]:
+    """Those that are not frames."""
+    return (block for block in read_blocks(path) if block.frame == WHOLE)
+
+
+def wanted_maps(
+    path: Path, steps_path: Path | None, wanted: np.ndarray, ids: list[str]
+) -> Iterator[tuple[np.ndarray, Maps]]:
+    """Block by block, those questions of a mask that have a whole map, and their maps.
+
+    With `steps_path`, each block has its `of_steps`.
+    """
+    blocks = [(block.questions.unpack(), block) for block in whole_blocks(path)]
+    block_of, row_of = np.zeros((2, len(wanted)), np.int64)
+    for number, (questions, _) in enumerate(blocks):
+        block_of[questions], row_of[questions] = number, np.arange(len(questions))
+    # A block's step maps are kept in a block for each step number.
+    of_steps = defaultdict(list)
+    for block in read_blocks(steps_path) if steps_path else ():
+        of_steps[block_of[block.questions.unpack()[0]]].append(block)
+    for number, (questions, block) in enumerate(blocks):
+        if len(rows := np.flatnonzero(wanted[questions])):
+            steps = _joined(of_steps[number], row_of) if of_steps[number] else None
+            yield questions[rows], replace(block.unpack(ids), of_steps=steps).take(rows)
+
+
+def _joined(blocks: list[KeptBlock], row_of: np.ndarray) -> StepMaps:
+    parts = [
+        (row_of[block.questions.unpack()], np.full(block.questions.shape, block.step), block.values.unpack())
+        for block in blocks
+    ]
+    joined = StepMaps(*map(np.concatenate, zip(*parts)))
+    return joined.take(np.lexsort((joined.steps, joined.owners)))
