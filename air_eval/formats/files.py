@@ -2,6 +2,7 @@
 
 import codecs
 import errno
+import filecmp
 import gzip
 import io
 import os
@@ -18,7 +19,7 @@ from typing import IO, Any, AnyStr, cast
 
 import msgspec
 
-from air_eval import limits
+from air_eval import limits, reruns
 from air_eval.errors import AirError
 
 PathLike = str | os.PathLike[str]
@@ -186,7 +187,27 @@ def _holds(path: Path, content: bytes | None) -> bool:
 
 
 def write_files(contents: Mapping[Path, bytes], replace: bool) -> None:
+    """Write results, which a notebook's cell may write again."""
     for path, content in contents.items():
-        require_free(path, replace, content)
+        require_free(path, replace or _is_of_this_cell(path), content)
     for path, content in contents.items():
         write_whole(path, content)
+        reruns.remember(_version(path))
+
+
+@contextmanager
+def writing_result(path: Path, replace: bool) -> Iterator[Path]:
+    """The same for one result that is too large to hold in memory. Write it to the path yielded."""
+    with replacing(path) as temporary:
+        yield temporary
+        is_same = path.is_file() and filecmp.cmp(path, temporary, shallow=False)
+        require_free(path, replace or is_same or _is_of_this_cell(path))
+    reruns.remember(_version(path))
+
+
+def _is_of_this_cell(path: Path) -> bool:
+    return path.exists() and reruns.is_from_earlier_run(_version(path))
+
+
+def _version(path: Path) -> tuple[Path, int, int]:
+    return path.resolve(), path.stat().st_size, path.stat().st_mtime_ns

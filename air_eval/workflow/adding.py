@@ -1,6 +1,7 @@
 """Adding sources to a study: scoring their shards and storing the result in one change."""
 
 import dataclasses
+import filecmp
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
+from air_eval import reruns
 from air_eval.analysis.metrics import find_metric, is_built_in, metric_names, of_whole_maps
 from air_eval.attention.maps import SourceInfo
 from air_eval.errors import AirError, MapDoubt, doubt, gathering_doubts, log
@@ -51,6 +53,8 @@ class Scored:
     sources: list[SourceRecord]
     means: list[dict[str, Any]]
     """The rows of `summary`."""
+    notes: Sequence[str] = ()
+    """Which earlier scores gave way to these."""
 
     @cached_property
     def summary(self) -> "DataFrame":
@@ -90,7 +94,8 @@ def add_sources(
 ) -> Scored:
     """Score sources and store all of them, or none.
 
-    A source takes the place of one of its name only if both come from the same file, or with `replace`.
+    A source takes the place of one of its name only if both come from the same file or the same cell of a
+    notebook, if it holds all that the other does, or with `replace`.
     `seen` is the manifest as it was when a baseline began to read the source that it is made from.
     Without a `group`, a source has that of its description, or else that of the source that it replaces.
     """
@@ -114,12 +119,16 @@ def add_sources(
                     f"{source.origin}: a second source would be named {source.name!r}. Rename its file."
                 )
             identity = str(Path(source.origin).resolve()) if Path(source.origin).exists() else source.origin
-            _require_room(study.manifest, source.name, identity, replace)
-            _require_no_loss(study.manifest, source, metrics, replace)
+            before = study.manifest.sources.get(source.name)
+            # Whether arrays are the same as before shows only once they are scored.
+            may_repeat = before is not None and before.origin == identity and not _is_rerun(before, identity)
+            unchecked = may_repeat or _gives_way(before, replace)
+            _require_room(study.manifest, source.name, identity, unchecked)
+            _require_no_loss(study.manifest, source, metrics, unchecked)
             siblings |= dict.fromkeys(source.siblings, identity)
             record, tally = _score(study, change, scorer, source, metrics, keep_maps, cluster)
-            _require_step_maps(study.manifest, record, len(asked) > len(metrics), replace)
-            _require_heads(study.manifest, record, replace)
+            _require_step_maps(study.manifest, record, len(asked) > len(metrics), unchecked)
+            _require_heads(study.manifest, record, unchecked)
             record.origin = identity
             records[source.name] = record
             means += _means(study, record, tally, metrics)
@@ -128,15 +137,45 @@ def add_sources(
             now = revisions.require_unchanged(study.folder, seen, now, bases)
             origins = siblings | {record.name: record.origin for record in records.values()}
             for name, origin in origins.items():
-                _require_room(now, name, origin, replace)
+                before = now.sources.get(name)
+                is_free = _gives_way(before, replace) or _repeats(change, before, records.get(name))
+                _require_room(now, name, origin, is_free)
             records = {name: _grouped(record, group, now) for name, record in records.items()}
             kept = {name: old for name, old in now.sources.items() if name in records or name not in origins}
             study.manifest = revisions.commit(
                 change, now, msgspec.structs.replace(now, sources=kept | records)
             )
-    for name in origins.keys() & now.sources.keys():
-        log.info(f"{'Replaced' if name in records else 'Removed'} the earlier scores of {name}.")
-    return Scored(study, list(records.values()), means)
+    for record in records.values():
+        reruns.remember(record.stamp)
+    notes = [
+        f"{'Replaced' if name in records else 'Removed'} the earlier scores of {name}."
+        for name in origins
+        if name in now.sources
+    ]
+    for note in notes:
+        log.info(note)
+    return Scored(study, list(records.values()), means, notes)
+
+
+def _gives_way(before: SourceRecord | None, replace: bool) -> bool:
+    return replace or (before is not None and reruns.is_from_earlier_run(before.stamp))
+
+
+def _is_rerun(before: SourceRecord, origin: str) -> bool:
+    return before.origin == origin and (Path(origin).exists() or before.info.kind == "baseline")
+
+
+def _repeats(change: Change, before: SourceRecord | None, record: SourceRecord | None) -> bool:
+    """Whether a new scoring holds, byte for byte, all that the stored one does."""
+    if before is None or record is None or before.origin != record.origin or _is_rerun(before, record.origin):
+        return False
+    described = [msgspec.structs.replace(own.info, group="", warnings=()) for own in (before, record)]
+    return (
+        described[0] == described[1]
+        and set(before.info.warnings) <= set(record.info.warnings)
+        and set(before.files) <= set(record.files)
+        and filecmp.cmpfiles(change.root, change.file(""), before.files, shallow=False)[0] == [*before.files]
+    )
 
 
 def _grouped(record: SourceRecord, group: str | None, now: Manifest) -> SourceRecord:
@@ -204,8 +243,7 @@ def _require_room(manifest: Manifest, name: str, origin: str, replace: bool) -> 
             raise AirError(
                 f"{name!r} differs from the source {other.name!r} only in case. Give another `name=`."
             )
-        is_rerun = other.origin == origin and (Path(origin).exists() or other.info.kind == "baseline")
-        if other.name == name and not (replace or is_rerun):
+        if other.name == name and not (replace or _is_rerun(other, origin)):
             raise AirError(
                 f"The study already has a source {name!r}, from {other.origin}.\n"
                 "Give another `name=`, or `replace=True` to delete its scores."

@@ -75,9 +75,8 @@ def _write_steps(study: Study, out: Path, replace: bool) -> None:
     if out.suffix.lower() not in (".jsonl", ".json"):
         raise AirError(f"{out}: a steps file is written as .jsonl or .json. Give such a name.")
     require_outside(study, out)
-    files.require_free(out, replace)
     start, between, end = (b"[\n", b",\n", b"\n]\n") if out.suffix.lower() == ".json" else (b"", b"\n", b"\n")
-    with files.replacing(out) as temporary, temporary.open("wb") as file:
+    with files.writing_result(out, replace) as temporary, temporary.open("wb") as file:
         for number, question in enumerate(as_questions(study)):
             file.write((between if number else start) + msgspec.json.encode(question))
         file.write(end)
