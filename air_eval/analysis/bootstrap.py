@@ -9,7 +9,7 @@ RESAMPLES = 1000
 MIN_IMAGES = 5
 """With fewer, even the widest interval that resampling can give covers well under 95%."""
 
-_TAIL = 0.025
+TAIL = 0.025
 _BLOCK_CELLS = 1 << 19
 """So many draws, as floats, stay in the processor's cache."""
 
@@ -55,7 +55,7 @@ def expanded_percentiles(estimates: np.ndarray, counts: np.ndarray) -> tuple[np.
     sizes = effective_images(counts)
     for group in np.flatnonzero(np.count_nonzero(counts, axis=1) >= MIN_IMAGES):
         defined, n = estimates[group][np.isfinite(estimates[group])], sizes[group]
-        if len(defined) >= (1 - _TAIL) * RESAMPLES:
-            tail = special.ndtr(np.sqrt(n / (n - 1)) * special.stdtrit(n - 1, _TAIL))
+        if len(defined) >= (1 - TAIL) * RESAMPLES:
+            tail = special.ndtr(np.sqrt(n / (n - 1)) * special.stdtrit(n - 1, TAIL))
             bounds[group] = np.quantile(defined, [tail, 1 - tail], method="weibull")
     return bounds[:, 0], bounds[:, 1]

@@ -21,14 +21,19 @@ _ROUNDING = 1e-12
 """A spread below this share of the values' size is rounding error."""
 
 
+def as_groups(groups: Any, n_items: int) -> pd.Categorical:
+    """With no groups, every item is in `all`."""
+    if groups is None:
+        return pd.Categorical.from_codes(np.zeros(n_items, np.int8), [ALL])
+    return pd.Categorical(groups)
+
+
 class _Cells:
     """The items that have a value, each placed in a cell of a (groups, images) table."""
 
     def __init__(self, images: Any, groups: Any, has_value: np.ndarray) -> None:
         image, distinct = pd.factorize(np.asarray(images), sort=True)
-        if groups is None:
-            groups = pd.Categorical.from_codes(np.zeros(len(image), np.int8), [ALL])
-        groups = pd.Categorical(groups)
+        groups = as_groups(groups, len(image))
         self.labels = list(groups.categories)
         self.kept = has_value & (groups.codes >= 0)
         self.group = groups.codes[self.kept].astype(np.intp)
@@ -94,11 +99,11 @@ def paired_differences(
     table, (counts, sums) = _means(gaps, images, groups, total, seed)
     tested = table["low"].notna().to_numpy()
     p = np.where((table["images"] >= MIN_IMAGES) & ~sums.any(axis=1), 1, np.nan)
-    p[tested] = _clustered_p(counts[tested], sums[tested], effective_images(counts[tested]))
+    p[tested] = clustered_p(counts[tested], sums[tested], effective_images(counts[tested]))
     return table.rename(columns={"mean": "difference"}).assign(p=p)
 
 
-def _clustered_p(counts: np.ndarray, sums: np.ndarray, images: np.ndarray) -> np.ndarray:
+def clustered_p(counts: np.ndarray, sums: np.ndarray, images: np.ndarray) -> np.ndarray:
     """The t-test that each group's mean is 0, from (groups, images) sums, as on so many `images`."""
     n = counts.sum(axis=1, keepdims=True)
     mean = sums.sum(axis=1, keepdims=True) / n
@@ -168,8 +173,8 @@ def correlations(
     # For r on few, uneven images, their number rejects too often and their effective number too seldom.
     between = (np.count_nonzero(counts[tested], axis=1) + effective) / 2
     p, rho_p = np.full((2, len(r)), np.nan)
-    p[tested] = _clustered_p(counts[tested], sums[-1][tested], between)
-    rho_p[tested] = _clustered_p(counts[tested], rank_sums[tested], effective)
+    p[tested] = clustered_p(counts[tested], sums[-1][tested], between)
+    rho_p[tested] = clustered_p(counts[tested], rank_sums[tested], effective)
     return _sizes(cells.labels, counts).assign(
         r=r, p=p, low=low, high=high, p_holm=holm(p), rho=rho, rho_p=rho_p, p_independent=p_independent
     )

@@ -7,8 +7,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from air_eval.analysis.confounds import Confounds
+from air_eval.analysis.partial import partial_correlations
 from air_eval.analysis.results import Results, StepIndex, group_means
-from air_eval.analysis.statistics import ALL, correlations, mean_intervals
+from air_eval.analysis.statistics import ALL, as_groups, correlations, mean_intervals
+
+_Correlate = Callable[[np.ndarray, np.ndarray, pd.Categorical], pd.DataFrame]
+"""Takes each step's point, and each point's question and group."""
 
 
 @dataclass(frozen=True)
@@ -59,26 +64,57 @@ class Summaries:
 
         return self._once(column, source, questions, compute)
 
+    def _by_operation_and_all(self, correlate: _Correlate) -> pd.DataFrame:
+        """A point is a question: its steps of an operation, or all of them. `all` is not of Holm's family."""
+        index, pairs = self.index, self.index.pairs
+        total = correlate(index.question, np.arange(index.n_questions), as_groups(None, index.n_questions))
+        return pd.concat(
+            [correlate(pairs.of_step, pairs.question, pairs.operation), total.assign(p_holm=np.nan)]
+        )
+
     def correlation(self, source: Results, questions: np.ndarray, metric: str = "air_e") -> pd.DataFrame:
-        """Score against performance, with a point per question: the mean of its steps of the operation.
+        """The mean score of a question's steps against its performance, for each operation and for all."""
 
-        The last row, `all`, is of all its scored steps, and is no part of Holm's family.
-        """
+        def correlate(point_of_step: np.ndarray, asked: np.ndarray, groups: pd.Categorical) -> pd.DataFrame:
+            kept = np.flatnonzero(questions[asked])
+            scores = group_means(source.scores[metric], point_of_step, len(asked))[kept]
+            performance, images = source.performance[asked[kept]], self.index.image[asked[kept]]
+            return correlations(scores, performance, images, groups[kept], seed=self.seed)
 
-        def compute() -> pd.DataFrame:
-            index, pairs, values = self.index, self.index.pairs, source.scores[metric]
-            kept = np.flatnonzero(questions[pairs.question])
-            scores = group_means(values, pairs.of_step, len(pairs.question))[kept]
-            asked = pairs.question[kept]
-            performance, images = source.performance[asked], index.image[asked]
-            table = correlations(scores, performance, images, pairs.operation[kept], seed=self.seed)
-            scores = group_means(values, index.question, index.n_questions)[questions]
-            total = correlations(
-                scores, source.performance[questions], index.image[questions], seed=self.seed
+        return self._once(
+            ("correlation", metric), source, questions, lambda: self._by_operation_and_all(correlate)
+        )
+
+    def adjusted_correlation(
+        self, source: Results, questions: np.ndarray, confounds: Confounds, metric: str = "air_e"
+    ) -> pd.DataFrame:
+        """The same with the confounds held fixed, each averaged over the very steps that have a score."""
+        values = source.scores[metric]
+        steps = np.flatnonzero(np.isfinite(values) & questions[self.index.question])
+
+        def correlate(point_of_step: np.ndarray, asked: np.ndarray, groups: pd.Categorical) -> pd.DataFrame:
+            points = point_of_step[steps]
+            counts = np.bincount(points, minlength=len(asked))
+            kept = np.flatnonzero(counts)
+            counts, asked = counts[kept], asked[kept]
+
+            def means(of_steps: np.ndarray) -> np.ndarray:
+                return np.bincount(points, of_steps[steps])[kept] / counts
+
+            return partial_correlations(
+                means(values),
+                source.performance[asked],
+                self.index.image[asked],
+                groups[kept],
+                covariates={
+                    name: list(map(means, rows)) for name, rows in confounds.of_steps(metric).items()
+                },
+                types=confounds.types[asked],
             )
-            return pd.concat([table, total.assign(p_holm=np.nan)])
 
-        return self._once(("correlation", metric), source, questions, compute)
+        return self._once(
+            ("adjusted", metric), source, questions, lambda: self._by_operation_and_all(correlate)
+        )
 
     def by(self, source: Results, questions: np.ndarray, name: str, groups: pd.Categorical) -> pd.DataFrame:
         """Mean AiR-E in some groups, which `name` tells from all others."""

@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from air_eval.analysis.metrics import STEP_METRICS
-from air_eval.analysis.results import Results
+from air_eval.analysis.confounds import Confounds
+from air_eval.analysis.metrics import STEP_METRICS, metric_names, of_whole_maps
+from air_eval.analysis.results import Results, StepIndex
 from air_eval.analysis.summaries import Summaries
 from air_eval.errors import log
 from air_eval.formats.files import PathLike, write_files
@@ -15,11 +16,14 @@ from air_eval.reporting.notes import performance_meaning, undefined_notes, warni
 from air_eval.reporting.text import frame_to_csv
 from air_eval.study.publishing import name_within, publish, require_outside, takes_results
 from air_eval.study.study import Study, StudyLike, open_study
+from air_eval.workflow.baselines import fixed_maps, tally_of
 from air_eval.workflow.loading import load_index, load_source, require_metric, require_sources
 
+_ADJUSTED = {name: f"adjusted_{name}" for name in ("n", "r", "p", "low", "high", "p_holm")}
 COLUMNS = (
     *("source", "operation", "n", "r", "p", "low", "high", "p_holm", "rho", "rho_p"),
     *("images", "metric", "performance", "marks", "signature", "p_independent", "warnings"),
+    *(*_ADJUSTED.values(), "held_fixed"),
 )
 
 
@@ -27,7 +31,15 @@ def correlations_file(metric: str) -> str:
     return "correlations.csv" if metric == "air_e" else f"correlations-{file_stem(metric)}.csv"
 
 
-def _rows(study: Study, summaries: Summaries, source: Results, metric: str) -> list[dict[Any, Any]]:
+def _confounds(study: Study, index: StepIndex, metric: str) -> Confounds:
+    metrics = of_whole_maps(metric_names([metric]))
+    center = tally_of(study, fixed_maps(study, "center"), metrics)
+    return Confounds(index, dict(zip(metrics, center.values.T)), study.tags["type"])
+
+
+def _rows(
+    study: Study, summaries: Summaries, source: Results, confounds: Confounds, metric: str
+) -> list[dict[Any, Any]]:
     for note in undefined_notes(summaries.index, [source], metric) + warning_notes([source]):
         log.warning(note)
     about = {
@@ -39,6 +51,8 @@ def _rows(study: Study, summaries: Summaries, source: Results, metric: str) -> l
         "warnings": " ".join(source.info.warnings),
     }
     table = summaries.correlation(source, source.questions, metric)
+    adjusted = summaries.adjusted_correlation(source, source.questions, confounds, metric)
+    table = table.join(adjusted.rename(columns=_ADJUSTED))
     return table.reset_index(names="operation").assign(**about).to_dict("records")
 
 
@@ -52,10 +66,14 @@ def correlate(
 ) -> pd.DataFrame:
     """Correlate attention with performance for each source that has answers, on all its own questions.
 
-    A row is a source and an operation: `n` questions on so many `images`; Pearson's `r` with its `p`,
-    95% interval `low`, `high` and `p_holm` (adjusted over the source's operations); Spearman's `rho`
-    and `rho_p`. These p-values are clustered by image; `p_independent` is the AiR paper's. The table is
-    written to `out`, or to the study's `correlations.csv` or `correlations-METRIC.csv`: see `attrs["path"]`.
+    A row is a source of `study` and an operation, or `all`: `n` questions on so many `images`; Pearson's `r`
+    of the `metric` with its `p`, 95% interval `low`, `high` and `p_holm` (adjusted over the source's
+    operations); Spearman's `rho` and `rho_p`. These p-values are clustered by image; `p_independent` is the
+    AiR paper's. `adjusted_r`, with columns of its own, holds fixed what `held_fixed` names of the regions'
+    size, the `center` score and the question's type. `seed` fixes the resamples.
+
+    The table is written to `out`, over a different file only with `replace`, or else to the study's
+    `correlations.csv` or `correlations-METRIC.csv`: see `attrs["path"]`.
     """
     study = open_study(study)
     seen = study.manifest
@@ -75,10 +93,11 @@ def correlate(
         )
         log.warning(f"Left out for {why}: {', '.join(lacking)}.")
     summaries = Summaries(load_index(study), seed)
+    confounds = _confounds(study, summaries.index, metric)
     rows, meanings = [], {}
     for name in scored:  # One is in memory at a time.
         source = load_source(study, summaries.index, name)
-        rows += _rows(study, summaries, source, metric)
+        rows += _rows(study, summaries, source, confounds, metric)
         meanings[name] = performance_meaning(source)
     table = pd.DataFrame(rows, columns=list(COLUMNS))
     study.require_unchanged(seen)

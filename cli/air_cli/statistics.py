@@ -22,9 +22,27 @@ def p_value(value: float) -> float | str:
     return "<.001" if value < 0.001 else value
 
 
-def uncertainty(row: Mapping[Any, Any]) -> dict[str, float | str]:
-    interval = "–" if math.isnan(row["low"]) else f"[{row['low']:z.3f}, {row['high']:z.3f}]"
-    return {"95% interval": interval, "p": p_value(row["p"]), "Holm p": p_value(row["p_holm"])}
+def uncertainty(row: Mapping[Any, Any], prefix: str = "") -> dict[str, float | str]:
+    low, high, p, p_holm = (row[prefix + name] for name in ("low", "high", "p", "p_holm"))
+    interval = "–" if math.isnan(low) else f"[{low:z.3f}, {high:z.3f}]"
+    return {"95% interval": interval, "p": p_value(p), "Holm p": p_value(p_holm)}
+
+
+def _print_correlations(records: list[dict[Any, Any]], title: str) -> None:
+    records = records if len(records) > 2 else records[:1]  # The total of one operation repeats it.
+    plain = [
+        {key: row[key] for key in ("operation", "n", "r")} | uncertainty(row) | {"Spearman ρ": row["rho"]}
+        for row in records
+    ]
+    adjusted = [
+        {"operation": row["operation"], "n": row["adjusted_n"], "adjusted r": row["adjusted_r"]}
+        | uncertainty(row, "adjusted_")
+        | {"held fixed": row["held_fixed"] or "nothing"}
+        for row in records
+        if row["n"]
+    ]
+    print_table(plain, title)
+    print_table(adjusted, caption=records[0]["warnings"])
 
 
 @app.command()
@@ -38,7 +56,7 @@ def correlate(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite a different file at --out.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Correlate attention with task performance, for each source and operation."""
+    """Correlate attention with task performance, plainly and with confounds held fixed."""
     import air_eval
     from air_eval.analysis.metrics import find_metric
     from air_eval.reporting.table import marked
@@ -47,20 +65,20 @@ def correlate(
     if as_json:
         return print_json(table.to_dict("records"))
     for (source, marks), own in table.groupby(["source", "marks"], sort=False):
-        rows = [
-            {key: row[key] for key in ("operation", "n", "r")} | uncertainty(row) | {"Spearman ρ": row["rho"]}
-            for row in own.to_dict("records")
-        ]
         label = marked(source, [marks] if marks else ())
-        print_table(
-            rows,
-            f"{label}: {find_metric(metric).label} against {table.attrs['performance'][source]}",
-            own["warnings"].iloc[0],
-        )
+        title = f"{label}: {find_metric(metric).label} against {table.attrs['performance'][source]}"
+        _print_correlations(own.to_dict("records"), title)
     if len(table):
         print(
             "n counts questions. p and the interval allow for questions that share an image.\n"
-            "A dash: under 3 questions or no variance; for p and the interval, too few images that differ."
+            "The adjusted r holds fixed the regions' size, the center score and the question's type, "
+            "where they vary."
+        )
+        if (table["adjusted_n"] < table["n"]).any():
+            print("Its n leaves out questions that are alone in their type.")
+        print(
+            "A dash: too few questions, or no variance left; "
+            "for p and the interval, too few images that differ."
         )
         print(table["signature"].iloc[0])
     if table.attrs["path"]:
