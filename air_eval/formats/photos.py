@@ -22,7 +22,6 @@ class Photos:
 
     def __init__(self, folder: PathLike, *, turn: bool = True) -> None:
         self.folder, self.turn = Path(folder).absolute(), turn
-        self._expected: dict[Path, tuple[int, int]] = {}
 
     def find(self, name: str, *, search: bool = True) -> Path | None:
         """The one photo whose path ends in `name`, which may lack its ending. Without `search`, only the
@@ -50,23 +49,17 @@ class Photos:
     def paths(self) -> list[Path]:
         return sorted(Path(path) for paths in self._by_stem.values() for path in paths)
 
-    def size(self, path: Path) -> tuple[int, int]:
-        """Width and height."""
+    def size(self, path: Path, scene: tuple[int, int] | None = None) -> tuple[int, int]:
+        """Width and height. `scene` is the size that the photo's regions refer to, if that is known."""
         shown, stored = self.sizes(path)
-        return shown if self._turns(path) else stored
+        return shown if self.turns(path, scene) else stored
 
-    def expect(self, path: Path, size: tuple[int, int]) -> None:
-        """Say which size the photo's regions refer to."""
-        self._expected[path] = size
-        if self.turn:
-            self.require_upright(path, size)
-
-    def _turns(self, path: Path) -> bool:
+    def turns(self, path: Path, scene: tuple[int, int] | None) -> bool:
         """Even where tags are ignored, regions that fit only the turned photo were drawn on that."""
-        if self.turn or (size := self._expected.get(path)) is None:
+        if self.turn or scene is None:
             return self.turn
         shown, stored = self.sizes(path)
-        return have_one_shape(size, shown) and not have_one_shape(size, stored)
+        return have_one_shape(scene, shown) and not have_one_shape(scene, stored)
 
     @staticmethod
     def sizes(path: Path) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -89,9 +82,6 @@ class Photos:
         raise AirError(
             f"the regions are on {size[0]}×{size[1]} pixels, but {path} is {own[0]}×{own[1]}.\n{mend}"
         )
-
-    def read(self, path: Path) -> Image.Image:
-        return read_photo(path, turn=self._turns(path))
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:

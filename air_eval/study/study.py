@@ -27,6 +27,7 @@ from air_eval.study.manifest import Manifest, SourceRecord
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+    from PIL.Image import Image
 
     from air_eval.formats.photos import Photos
 
@@ -287,7 +288,7 @@ class Study:
                     yield block.unpack(self.catalog.ids).take(rows)
 
     def photo(self, image_id: str) -> Path | None:
-        """An image's photo, whose size may differ from its scene's."""
+        """The file of the photo `image_id`, if there is one. Read it with `picture`."""
         if self.photos is None:
             return None
         file, size = self._photo_names.get(image_id, (None, None))
@@ -295,10 +296,27 @@ class Study:
             self.photos.require_some()
             return None
         # A user's own photos may have been named only after the sizes were checked.
-        if size:
+        if size and self.photos.turn:
             with files.naming(f"image {image_id!r}"):
-                self.photos.expect(path, size)
+                self.photos.require_upright(path, size)
         return path
+
+    def picture(self, image_id: str) -> "Image | None":
+        """The photo `image_id` in RGB, turned as its regions are. Its size may differ from its scene's."""
+        from air_eval.formats.photos import read_photo
+
+        if not (self.photos and (path := self.photo(image_id))):
+            return None
+        return read_photo(path, turn=self.photos.turns(path, self._scene_size(image_id)))
+
+    def picture_size(self, image_id: str) -> tuple[int, int] | None:
+        """The width and height of the picture of `image_id`, without decoding it."""
+        if not (self.photos and (path := self.photo(image_id))):
+            return None
+        return self.photos.size(path, self._scene_size(image_id))
+
+    def _scene_size(self, image_id: str) -> tuple[int, int] | None:
+        return self._photo_names.get(image_id, (None, None))[1]
 
     @cached_property
     def _photo_names(self) -> dict[str, tuple[str | None, tuple[int, int]]]:
@@ -307,7 +325,7 @@ class Study:
 
     @cached_property
     def photos(self) -> "Photos | None":
-        """Read a photo through this, which turns it as the regions need."""
+        """The folder of photos, if the study has one."""
         from air_eval.formats.photos import Photos
 
         if (images := self._images or self.manifest.images) is None:

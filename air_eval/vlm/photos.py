@@ -53,7 +53,9 @@ class Photo:
         return width, height
 
     def picture(self) -> Image:
-        return _picture(self.study, self.path)
+        picture = self.study.picture(self.image_id)
+        assert picture is not None
+        return picture
 
     def read(
         self,
@@ -104,7 +106,7 @@ def gather_photos(
             left_out["no regions"] += 1
         elif taken == limit:
             left_out["beyond the limit"] += 1
-        elif size_of(path) is None:
+        elif size_of(row.image_id) is None:
             left_out["unreadable photo"] += 1
         else:
             photo = photos.setdefault(row.image_id, Photo(study, row.image_id, path))
@@ -122,7 +124,7 @@ def gather_photos(
         log.warning(
             "Left out %s of %s questions: %s.", f"{left_out.total():,}", f"{len(study.questions):,}", reasons
         )
-    if odd := [photo for photo in photos.values() if _has_other_shape(photo, size_of(photo.path))]:
+    if odd := [photo for photo in photos.values() if _has_other_shape(photo, size_of(photo.image_id))]:
         log.warning(
             f"{len(odd):,} of {len(photos):,} photos, such as {odd[0].path.name}, have another shape than "
             "the study has for them. If they were cropped, padded or turned, their scores are wrong."
@@ -130,16 +132,10 @@ def gather_photos(
     return list(photos.values()), dict(left_out)
 
 
-def _picture(study: Study, path: Path) -> Image:
-    """Turned by its EXIF tag if the study's regions are."""
-    assert study.photos is not None
-    return study.photos.read(path)
-
-
-def _size(study: Study, path: Path) -> tuple[int, int] | None:
+def _size(study: Study, image_id: str) -> tuple[int, int] | None:
     """The whole photo is decoded, so that a broken one cannot end a long run half way."""
     try:
-        return _picture(study, path).size
+        return picture.size if (picture := study.picture(image_id)) else None
     except AirError:
         return None
 

@@ -200,11 +200,11 @@ def proposal_reader(study: Study, boxes: Boxes) -> Callable[[np.ndarray], Propos
     doubts: list[str] = []
 
     def photo_size(image_id: str) -> tuple[int, int]:
-        if study.photos is None or (photo := study.photo(image_id)) is None:
+        if (size := study.picture_size(image_id)) is None:
             raise AirError(
                 f'`BoxFile(size="photo")` needs the photo of image {image_id!r}. Decompose with `images=`.'
             )
-        return study.photos.size(photo)
+        return size
 
     def read(images: np.ndarray) -> Proposals:
         if not asked[images].all() or not latest[0].counts[images].any():

@@ -36,14 +36,14 @@ def _text(value: object) -> str:
 
 def _photo(study: Study, image_id: str, size: Size) -> Image.Image | None:
     """The photo in its scene's shape, whatever its own. A tiny one keeps its pixels."""
-    if not (study.photos and (path := study.photo(image_id))):
+    if not study.photo(image_id):
         return None
     try:
-        photo = study.photos.read(path)
+        photo = study.picture(image_id)
     except AirError as error:
         log.warning("%s A plain ground is drawn in its place.", error)
         return None
-    if max(photo.size) <= TINY_PHOTO:
+    if photo is None or max(photo.size) <= TINY_PHOTO:
         return photo
     return photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
 

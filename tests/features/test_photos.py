@@ -12,6 +12,7 @@ from air_eval.models.features.detector import choose_boxes, pool_boxes
 from air_eval.models.features.make import make_features
 from air_eval.models.features.resnet import find_block, load_resnet
 from air_eval.models.features.settings import Extractor
+from tests.core.samples import question, thing
 from tests.models.toy import iou
 
 transformers = pytest.importorskip("transformers")
@@ -165,3 +166,18 @@ def test_detr_finds_the_people_in_a_real_photo(data, tmp_path):
     graph = graphs[photo.stem]
     box = np.array([person["x"], person["y"], person["x"] + person["w"], person["y"] + person["h"]])
     assert iou(store.boxes(photo.stem)[0], box / ((graph["width"], graph["height"]) * 2)) > 0.5
+
+
+def test_a_sideways_photo_of_gqa_is_turned_as_its_scene_is(resnet, tmp_path):
+    upright = Image.fromarray(np.random.default_rng(0).integers(0, 255, (40, 60, 3), np.uint8))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    (photos := tmp_path / "gqa").mkdir()
+    upright.save(photos / "up.png")
+    upright.rotate(90, expand=True).save(photos / "side.png", exif=exif)
+    scene = {"width": 60, "height": 40, "objects": {"1": thing("lamp", 0, 0, 20, 10)}}
+    scenes = dict.fromkeys(["up", "side"], scene)
+    questions = {name: question(name, ("select", "lamp (1)")) for name in scenes}
+    study = air.decompose(tmp_path / "study", questions, scenes, cooccurrence=scenes, images=photos)
+    store = make_features(study.path, tmp_path / "store", Extractor(resnet, "layer2", size=32)).store
+    assert np.allclose(store["side"].features, store["up"].features, atol=1e-3)

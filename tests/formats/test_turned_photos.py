@@ -19,5 +19,5 @@ def test_gqas_regions_lie_on_the_photo_that_has_their_shape(regions_are_upright,
     scenes = {"hall": {"width": width, "height": height, "objects": {"1": thing("lamp", 0, 0, 20, 10)}}}
     questions = {"q": question("hall", ("select", "lamp (1)"))}
     study = air_eval.decompose(None, questions, scenes, cooccurrence=scenes, images=tmp_path / "photos")
-    np.testing.assert_array_equal(study.photos.read(study.photo("hall")), expected)
-    assert study.photos.size(study.photo("hall")) == (width, height)
+    np.testing.assert_array_equal(study.picture("hall"), expected)
+    assert study.picture_size("hall") == (width, height)

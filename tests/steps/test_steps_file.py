@@ -209,7 +209,7 @@ def test_photos_are_found_in_subfolders_and_turned(tmp_path, phone, image):
     (tmp_path / "steps.jsonl").write_text(json.dumps(phone | {"image": image}))
     for images in (None, tmp_path / "photos"):
         study = air_eval.decompose(None, steps=tmp_path / "steps.jsonl", images=images)
-        photo = np.asarray(study.photos.read(study.photo(study.catalog.image_ids[0])))
+        photo = np.asarray(study.picture(study.catalog.image_ids[0]))
         assert study.catalog.sizes.tolist() == [[60, 100]] and photo[70:90, 5:25, 0].mean() > 230
 
 
@@ -220,7 +220,7 @@ def test_regions_on_the_stored_pixels_must_say_so(tmp_path, phone):
     own = steps(stored | {"conventions": {"turn_photos": False}}, images=tmp_path)
     scenes = {"hall": next(iter(SCENES.values()))}
     gqa = air_eval.decompose(None, {"q": QUESTIONS["0123"] | {"imageId": "hall"}}, scenes, images=tmp_path)
-    assert all(study.photos.read(study.photo("hall")).size == (100, 60) for study in (own, gqa))
+    assert all(study.picture("hall").size == (100, 60) for study in (own, gqa))
 
 
 def test_a_photo_is_never_taken_for_another(tmp_path, phone):

@@ -47,10 +47,10 @@ def pixel_dataset(study: Study, question_ids: Collection[str] | None = None) -> 
     if not paths or study.photos is None:
         raise AirError(f"{_name(study)}: has no pictures, and a model of SHAPES reads their pixels.")
     height, width, _ = IMAGE_SHAPE
-    for path in paths.values():
-        if study.photos.size(path) != (width, height):
+    for image_id, path in paths.items():
+        if study.picture_size(image_id) != (width, height):
             raise AirError(f"{path}: a model of SHAPES reads only pictures of {width}×{height} pixels.")
-    pixels = Pixels(list(paths), np.stack([np.asarray(study.photos.read(path)) for path in paths.values()]))
+    pixels = Pixels(list(paths), np.stack([np.asarray(study.picture(image_id)) for image_id in paths]))
     pixels.path = study.photos.folder
     dataset = _dataset(study, pixels, question_ids)
     texts = {text: query_text(world.query_of(text)) for text in dict.fromkeys(dataset.questions)}

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from air_eval.attention.raster import render
-from air_eval.formats.photos import read_photo
 from air_eval.reporting.overlay import PLAIN_GROUND, draw_regions, draw_scene, fit, overlay
 from air_eval.reporting.style import COLOURS, PAGE_WIDTH, drawable, paper_style
 from air_eval.study.study import Study
@@ -54,8 +53,8 @@ def side_by_side(study: Study, sources: Mapping[str, str], title: str) -> Figure
 def _draw_question(row: list[Axes], study: Study, question_id: str, names: list[str]) -> None:
     question = study.questions.iloc[study.catalog.rows[question_id]]
     scene = int(question["width"]), int(question["height"])
-    size, path = fit(scene, SIDE), study.photo(question["image_id"])
-    photo = read_photo(path).resize(size) if path else Image.new("RGB", size, PLAIN_GROUND)
+    size, picture = fit(scene, SIDE), study.picture(question["image_id"])
+    photo = picture.resize(size) if picture else Image.new("RGB", size, PLAIN_GROUND)
     text = textwrap.fill(drawable(str(question["question"])), 19, max_lines=6)
     row[0].text(
         0, 0.5, f"{text}\n→ {drawable(str(question['answer']))}", va="center", size=6.5, in_layout=False

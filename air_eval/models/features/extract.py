@@ -16,6 +16,7 @@ from air_eval.models.features.detector import Detector, pool_boxes
 from air_eval.models.features.resnet import load_resnet
 from air_eval.models.features.settings import Extractor
 from air_eval.runtime.devices import computing, pick_device
+from air_eval.study.study import Study
 
 _PIXELS_PER_BATCH = {"cpu": 4 * 224**2, "accelerator": 64 * 224**2}
 _ADVICE = 'Give a smaller `Extractor(size=)`, or `device="cpu"`.'
@@ -23,9 +24,12 @@ _ADVICE = 'Give a smaller `Extractor(size=)`, or `device="cpu"`.'
 
 @torch.inference_mode()
 def extract(
-    photos: Mapping[str, Path], extractor: Extractor, turn: bool, device: str, left_out: Counter[str]
+    photos: Mapping[str, tuple[Path, Study | None]], extractor: Extractor, device: str, left_out: Counter[str]
 ) -> Iterator[ImageFeatures]:
-    """Yield each photo's features. Those that cannot be read are named, and counted in `left_out`."""
+    """Yield each photo's features. Those that cannot be read are named, and counted in `left_out`.
+
+    A photo that comes with its study is turned as its regions there are.
+    """
     target = pick_device(device)
     with computing(_ADVICE):
         trunk = load_resnet(extractor.resnet, extractor.layer).to(target)
@@ -34,13 +38,14 @@ def extract(
     unturned: list[Path] = []
 
     def load(image_id: str) -> tuple[str, Image.Image, Tensor] | None:
+        path, study = photos[image_id]
         try:
-            photo = read_photo(photos[image_id], turn=turn)
+            photo = (study and study.picture(image_id)) or read_photo(path)
         except AirError as error:
             log.warning(f"Left out {error}")
             return None
-        if not turn and has_turn(photos[image_id]):
-            unturned.append(photos[image_id])
+        if study is None and has_turn(path):
+            unturned.append(path)
         return image_id, photo, trunk.prepare(photo, extractor.size)
 
     ids = list(photos)

@@ -55,7 +55,7 @@ def make_features(
         from air_eval.models.features.extract import extract
 
         (photos, turn), extractor = _photos(paths, wanted, left_out), extractor or Extractor()
-        images: Iterable[ImageFeatures] = extract(photos, extractor, turn, device, left_out)
+        images: Iterable[ImageFeatures] = extract(photos, extractor, device, left_out)
         settings, total = settings | extractor.describe() | {TURNED: "yes" if turn else "no"}, len(photos)
     elif extractor or any(path.is_dir() for path in paths):
         file = next(path for path in paths if not path.is_dir())
@@ -96,9 +96,11 @@ def _check_target(out: Path, inputs: list[Path], replace: bool) -> None:
     require_free(out, replace)
 
 
-def _photos(folders: list[Path], wanted: set[str], left_out: Counter[str]) -> tuple[dict[str, Path], bool]:
-    """The photos by image id, and whether they are to be turned. Those of a plain folder are not."""
-    photos: dict[str, Path] = {}
+def _photos(
+    folders: list[Path], wanted: set[str], left_out: Counter[str]
+) -> tuple[dict[str, tuple[Path, Study | None]], bool]:
+    """The photos and their studies by image id, and whether tags turn them. In a plain folder they do not."""
+    photos: dict[str, tuple[Path, Study | None]] = {}
     turns = set()
     for folder in folders:
         study = open_study(folder) if _is_study(folder) else None
@@ -108,8 +110,8 @@ def _photos(folders: list[Path], wanted: set[str], left_out: Counter[str]) -> tu
                 left_out[_UNASKED] += 1
             elif path is None:
                 left_out["the study has no photo of it"] += 1
-            elif photos.setdefault(image_id, path) != path:
-                raise AirError(f"{photos[image_id]} and {path} share an id. Remove one, or make two stores.")
+            elif (first := photos.setdefault(image_id, (path, study))[0]) != path:
+                raise AirError(f"{first} and {path} share an id. Remove one, or make two stores.")
     if len(turns) > 1:
         raise AirError("Only some of the inputs turn photos by their EXIF tags. Make a store for each.")
     return photos, turns.pop()
