@@ -13,47 +13,41 @@ from air_eval.analysis.statistics import as_groups, holm
 
 _NEGLIGIBLE = 1e-11
 """This share of a sum of squares may be rounding: scores are stored with seven digits."""
-_COLUMNS = {"n": 0, "r": np.nan, "low": np.nan, "high": np.nan, "p": np.nan, "held_fixed": ""}
 
 
-def partial_correlations(
-    x: ArrayLike,
-    y: ArrayLike,
-    images: Any,
-    groups: Any = None,
-    *,
-    covariates: Mapping[str, ArrayLike],
-    types: ArrayLike | None = None,
-) -> pd.DataFrame:
-    """Each group's `n`, partial `r`, its 95% interval `low`, `high`, `p`, `held_fixed` and `p_holm`.
+class Adjustment:
+    """What is held fixed of some items. It is fitted once, for the values of any number of sources.
 
-    Each of `covariates` has one or more rows with a finite number for each item. `types` has a code from 0
-    for each, and each type gets a mean of its own. So an item alone in its type says nothing, and `n`
-    omits it. `held_fixed` names the covariates that vary in the group, and `type` if that does.
+    Each of `covariates` has one or more rows, with a finite number for each item. `types` has a code from 0
+    for each, and each type gets a mean of its own.
     """
-    values = np.stack([np.asarray(x, np.float64), np.asarray(y, np.float64)])
-    image = pd.factorize(np.asarray(images))[0]
-    groups = as_groups(groups, len(image))
-    codes = np.where(np.isfinite(values).all(axis=0), groups.codes, -1)
-    kinds = np.zeros(len(image), np.intp) if types is None else np.asarray(types, np.intp)
-    blocks = {name: np.atleast_2d(np.asarray(rows, np.float64)) for name, rows in covariates.items()}
-    rows = []
-    for group in range(len(groups.categories)):
-        members = np.flatnonzero(codes == group)
-        of_type = np.bincount(kinds[members])
-        members = members[of_type[kinds[members]] > 1]
-        own = {name: block.take(members, axis=1) for name, block in blocks.items()}
-        row = (
-            _partial(values.take(members, axis=1), own, kinds[members], image[members])
-            if len(members)
-            else {}
-        )
-        held = [name for name, block in own.items() if len(members) and _varies(block)]
-        held += ["type"] * int(np.count_nonzero(of_type) > 1)
-        rows.append(_COLUMNS | row | {"n": len(members), "held_fixed": ", ".join(held)})
-    labels = pd.Index(list(groups.categories), dtype=object, name="group")
-    table = pd.DataFrame(rows, labels, list(_COLUMNS))
-    return table.assign(p_holm=holm(table["p"]))
+
+    def __init__(
+        self, images: Any, groups: Any = None, *, covariates: Mapping[str, ArrayLike], types: Any = None
+    ) -> None:
+        image = pd.factorize(np.asarray(images))[0]
+        groups = as_groups(groups, len(image))
+        types = np.zeros(len(image), np.intp) if types is None else np.asarray(types, np.intp)
+        blocks = {name: np.atleast_2d(np.asarray(rows, np.float64)) for name, rows in covariates.items()}
+        self._models = {
+            label: _Model(np.flatnonzero(groups.codes == code), image, blocks, types)
+            for code, label in enumerate(groups.categories)
+        }
+
+    def correlations(self, x: ArrayLike, y: ArrayLike) -> pd.DataFrame:
+        """Each group's `n`, partial `r`, its 95% interval `low`, `high`, `p`, `held_fixed` and `p_holm`.
+
+        An item that is alone in its type says nothing, and `n` omits it. `held_fixed` names the covariates
+        that vary in the group, and `type` if that does. The values of items in a group must be finite.
+        """
+        values = np.stack([np.asarray(x, np.float64), np.asarray(y, np.float64)])
+        rows = [
+            (len(model.items), *model.correlate(values), ", ".join(model.held_fixed))
+            for model in self._models.values()
+        ]
+        labels = pd.Index(list(self._models), dtype=object, name="group")
+        table = pd.DataFrame(rows, labels, ["n", "r", "low", "high", "p", "held_fixed"])
+        return table.assign(p_holm=holm(table["p"]))
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:
@@ -61,65 +55,76 @@ def _squares(rows: np.ndarray) -> np.ndarray:
 
 
 def _varies(rows: np.ndarray) -> bool:
-    return bool((_squares(rows - rows.mean(axis=1, keepdims=True)) > _NEGLIGIBLE * _squares(rows)).any())
+    return bool((_squares(rows - rows[:, :1]) > _NEGLIGIBLE * _squares(rows)).any())
 
 
-def _partial(
-    values: np.ndarray, covariates: Mapping[str, np.ndarray], types: np.ndarray, images: np.ndarray
-) -> dict[str, float]:
-    rows, of_type = np.concatenate([values, *covariates.values()]), np.bincount(types)
-    weights = 1 / np.maximum(of_type, 1)
-    # On one scale, a single tolerance finds all that is constant or collinear.
-    rows /= np.sqrt(np.maximum(_squares(rows), np.finfo(float).tiny))[:, None]
-    for row in rows:
-        row -= (np.bincount(types, row) * weights)[types]
-    spreads, directions = np.linalg.eigh(rows[2:] @ rows[2:].T)
-    is_real = spreads > _NEGLIGIBLE
-    basis = (directions[:, is_real] / np.sqrt(spreads[is_real])).T @ rows[2:]
-    residuals = rows[:2] - (rows[:2] @ basis.T) @ basis
-    freedom = len(types) - np.count_nonzero(of_type) - len(basis) - 1
-    if freedom < 1 or (_squares(residuals) <= _NEGLIGIBLE).any():
-        return {}
-    u, v = residuals / np.sqrt(_squares(residuals))[:, None]
-    r = float(np.clip(u @ v, -1, 1))
+class _Model:
+    """One group's linear model: a mean for each type, and an orthonormal basis of the covariates."""
 
-    # An image's share of the degrees of freedom that the model leaves.
-    shares = np.bincount(images, 1 - weights[types] - np.einsum("ij,ij->j", basis, basis)) / (freedom + 1)
-    if min(np.count_nonzero(shares > _NEGLIGIBLE), freedom + 2) < MIN_IMAGES:
-        return {"r": r}
-    uu, vv, uv = (np.bincount(images, product) for product in (u * u, v * v, u * v))
-    fitted = _fitted_squares(u, basis, types, weights, images)
-    leverage = np.divide(fitted, uu, out=np.zeros(len(uu)), where=uu - fitted > _NEGLIGIBLE)
-    # The fit shrinks each image's residuals. A test that ignored that would reject too often.
-    deviations = np.stack([uv - r * shares, (uu + vv) / 2 - shares]) / np.sqrt((1 - leverage) * (1 - shares))
-    freedom = min(freedom, effective_images(shares[None] / shares.max())[0] - 1)
-    return {"r": r} | _test_and_interval(r, deviations @ deviations.T, freedom)
+    def __init__(
+        self, items: np.ndarray, images: np.ndarray, covariates: Mapping[str, np.ndarray], types: np.ndarray
+    ) -> None:
+        of_type = np.bincount(types[items], minlength=1)
+        self.items = items = items[of_type[types[items]] > 1]
+        self._images, self._types, self._weights = images[items], types[items], 1 / np.maximum(of_type, 1)
+        own = {name: rows.take(items, axis=1) for name, rows in covariates.items()}
+        self.held_fixed = [name for name, rows in own.items() if _varies(rows)]
+        rows = self._within_types(np.concatenate([np.empty((0, len(items))), *own.values()]))
+        self.held_fixed += ["type"] * int(np.count_nonzero(of_type) > 1)
+        spreads, directions = np.linalg.eigh(rows @ rows.T)
+        is_real = spreads > _NEGLIGIBLE
+        self._basis = (directions[:, is_real] / np.sqrt(spreads[is_real])).T @ rows
+        self._freedom = len(items) - np.count_nonzero(of_type > 1) - len(self._basis)
+        left = 1 - self._weights[self._types] - np.einsum("ij,ij->j", self._basis, self._basis)
+        self._freedom_of_image = np.bincount(self._images, left)
+        self._cell, keys = pd.factorize(self._images * len(of_type) + self._types)
+        self._cell_image, self._cell_type = np.divmod(keys, len(of_type))
+
+    def _within_types(self, rows: np.ndarray) -> np.ndarray:
+        """Less each type's mean, and on one scale, so that one tolerance finds all that is collinear."""
+        rows /= np.sqrt(np.maximum(_squares(rows), np.finfo(float).tiny))[:, None]
+        for row in rows:
+            row -= (np.bincount(self._types, row, len(self._weights)) * self._weights)[self._types]
+        return rows
+
+    def _fitted_squares(self, u: np.ndarray) -> np.ndarray:
+        """For each image, the sum of squares that the model would fit of `u` on it and 0 elsewhere."""
+        of_cells = np.bincount(self._cell, u) ** 2 * self._weights[self._cell_type]
+        of_covariates = (np.bincount(self._images, u * row) ** 2 for row in self._basis)
+        return sum(of_covariates, np.bincount(self._cell_image, of_cells))
+
+    def correlate(self, values: np.ndarray) -> tuple[float, float, float, float]:
+        """r, its bounds and p."""
+        rows = self._within_types(values.take(self.items, axis=1))
+        rows -= (rows @ self._basis.T) @ self._basis
+        if self._freedom < 2 or not (_squares(rows) > _NEGLIGIBLE).all():
+            return np.nan, np.nan, np.nan, np.nan
+        u, v = rows / np.sqrt(_squares(rows))[:, None]
+        r, shares = float(np.clip(u @ v, -1, 1)), self._freedom_of_image / self._freedom
+        if min(np.count_nonzero(shares > _NEGLIGIBLE), self._freedom + 1) < MIN_IMAGES:
+            return r, np.nan, np.nan, np.nan
+        uu, vv, uv = (np.bincount(self._images, product) for product in (u * u, v * v, u * v))
+        fitted = self._fitted_squares(u)
+        leverage = np.divide(fitted, uu, out=np.zeros(len(uu)), where=uu - fitted > _NEGLIGIBLE)
+        # The fit shrinks each image's residuals. A test that ignored that would reject too often.
+        deviations = np.stack([uv - r * shares, (uu + vv) / 2 - shares])
+        deviations /= np.sqrt((1 - leverage) * (1 - shares))
+        freedom = min(self._freedom, effective_images(self._freedom_of_image[None])[0]) - 1
+        return r, *_interval_and_p(r, deviations @ deviations.T, freedom)
 
 
-def _fitted_squares(
-    u: np.ndarray, basis: np.ndarray, types: np.ndarray, weights: np.ndarray, images: np.ndarray
-) -> np.ndarray:
-    """For each image, the sum of squares that the model would fit of `u` on that image and 0 elsewhere."""
-    cell, keys = pd.factorize(images * len(weights) + types)
-    image, kind = np.divmod(keys, len(weights))
-    by_types = np.bincount(image, np.bincount(cell, u) ** 2 * weights[kind])
-    return by_types + sum(np.bincount(images, u * row) ** 2 for row in basis)
-
-
-def _test_and_interval(r: float, covariance: np.ndarray, freedom: float) -> dict[str, float]:
+def _interval_and_p(r: float, covariance: np.ndarray, freedom: float) -> tuple[float, float, float]:
     """r is Σuv over Σ(u² + v²)/2, whose `covariance` is given. The interval is Fieller's for that ratio.
 
     It holds the values around r that the same t-test would not reject.
     """
     (above, both), (_, below) = covariance
     if above <= _NEGLIGIBLE**2:
-        return {}
+        return np.nan, np.nan, np.nan
     t2 = special.stdtrit(freedom, TAIL) ** 2
-    roots = np.roots([1 - t2 * below, 2 * (t2 * both - r), r * r - t2 * above]).astype(complex)
-    # At r = ±1 the root is double, and rounding may make it complex.
-    ends = roots.real[np.abs(roots.imag) < 1e-6]
-    return {
-        "low": ends[ends <= r].max(initial=-1),
-        "high": ends[ends >= r].min(initial=1),
-        "p": 2 * special.stdtr(freedom, -abs(r) / np.sqrt(above)),
-    }
+    # As distances from r, so that a double root at r = ±1 stays real.
+    variance = max(above - 2 * r * both + r * r * below, 0)
+    roots = np.roots([1 - t2 * below, 2 * t2 * (both - r * below), -t2 * variance])
+    ends = r + roots.real[roots.imag == 0]
+    p = 2 * special.stdtr(freedom, -abs(r) / np.sqrt(above))
+    return ends[ends <= r].max(initial=-1), ends[ends >= r].min(initial=1), p

@@ -1,19 +1,23 @@
 """The numbers in the tables: means, accuracies and correlations, by operation or otherwise."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from air_eval.analysis.confounds import Confounds
-from air_eval.analysis.partial import partial_correlations
-from air_eval.analysis.results import Results, StepIndex, group_means
-from air_eval.analysis.statistics import ALL, as_groups, correlations, mean_intervals
+from air_eval.analysis.partial import Adjustment
+from air_eval.analysis.results import Results, StepIndex
+from air_eval.analysis.statistics import ALL, correlations, holm, mean_intervals
+from air_eval.attention.field import ratio
 
-_Correlate = Callable[[np.ndarray, np.ndarray, pd.Categorical], pd.DataFrame]
-"""Takes each step's point, and each point's question and group."""
+
+def _with_holm(table: pd.DataFrame) -> pd.DataFrame:
+    """The last row, `all`, is no part of the family."""
+    return table.assign(p_holm=[*holm(table["p"].iloc[:-1]), np.nan])
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Summaries:
     index: StepIndex
     seed: int = 0
     _known: dict[Hashable, pd.DataFrame] = field(default_factory=dict)
+    _last_adjustment: dict[Hashable, Adjustment] = field(default_factory=dict)
+    """Most sources score the same steps as the one before, and fitting takes most of the time."""
 
     def _once(
         self, what: Hashable, source: Results, questions: np.ndarray, compute: Callable[[], pd.DataFrame]
@@ -47,74 +53,73 @@ class Summaries:
             ("score", metric), source, questions, lambda: self.means(values, questions, groups, total=True)
         )
 
+    @cached_property
+    def _points(self) -> tuple[np.ndarray, pd.Categorical]:
+        """The question and group of each point: a question is one in each of its operations, and in `all`."""
+        pairs, everyone = self.index.pairs, np.arange(self.index.n_questions)
+        labels = [*pairs.operation.categories, ALL]
+        codes = np.concatenate([pairs.operation.codes, np.full(len(everyone), len(labels) - 1)])
+        return np.concatenate([pairs.question, everyone]), pd.Categorical.from_codes(codes, labels)
+
+    def _point_means(self, rows: Iterable[np.ndarray], steps: np.ndarray) -> list[np.ndarray]:
+        """Each point's mean of each per-step row, over those of its steps that are in the mask."""
+        index = self.index
+
+        def sums(values: np.ndarray) -> np.ndarray:
+            of_pairs = np.bincount(index.pairs.of_step, np.where(steps, values, 0))
+            return np.concatenate([of_pairs, np.bincount(index.pairs.question, of_pairs, index.n_questions)])
+
+        counts = sums(steps)
+        return [ratio(sums(row), counts) for row in rows]
+
     def outcomes(
         self, source: Results, questions: np.ndarray, column: Literal["correct", "performance"]
     ) -> pd.DataFrame:
         """The accuracy or the mean performance over the questions that have each operation, and over all."""
 
         def compute() -> pd.DataFrame:
-            pairs = self.index.pairs
-            labels = [*pairs.operation.categories, ALL]
-            kept, everyone = questions[pairs.question], np.flatnonzero(questions)
-            asked = np.concatenate([pairs.question[kept], everyone])
-            codes = np.concatenate([pairs.operation.codes[kept], np.full(len(everyone), len(labels) - 1)])
-            groups = pd.Categorical.from_codes(codes, labels)
-            values = getattr(source, column)[asked]
-            return mean_intervals(values, self.index.image[asked], groups, seed=self.seed)
+            asked, groups = self._points
+            kept = np.flatnonzero(questions[asked])
+            values, images = getattr(source, column)[asked[kept]], self.index.image[asked[kept]]
+            return mean_intervals(values, images, groups[kept], seed=self.seed)
 
         return self._once(column, source, questions, compute)
-
-    def _by_operation_and_all(self, correlate: _Correlate) -> pd.DataFrame:
-        """A point is a question: its steps of an operation, or all of them. `all` is not of Holm's family."""
-        index, pairs = self.index, self.index.pairs
-        total = correlate(index.question, np.arange(index.n_questions), as_groups(None, index.n_questions))
-        return pd.concat(
-            [correlate(pairs.of_step, pairs.question, pairs.operation), total.assign(p_holm=np.nan)]
-        )
 
     def correlation(self, source: Results, questions: np.ndarray, metric: str = "air_e") -> pd.DataFrame:
         """The mean score of a question's steps against its performance, for each operation and for all."""
 
-        def correlate(point_of_step: np.ndarray, asked: np.ndarray, groups: pd.Categorical) -> pd.DataFrame:
+        def compute() -> pd.DataFrame:
+            (asked, groups), values = self._points, source.scores[metric]
             kept = np.flatnonzero(questions[asked])
-            scores = group_means(source.scores[metric], point_of_step, len(asked))[kept]
+            scores = self._point_means([values], np.isfinite(values))[0][kept]
             performance, images = source.performance[asked[kept]], self.index.image[asked[kept]]
-            return correlations(scores, performance, images, groups[kept], seed=self.seed)
+            return _with_holm(correlations(scores, performance, images, groups[kept], seed=self.seed))
 
-        return self._once(
-            ("correlation", metric), source, questions, lambda: self._by_operation_and_all(correlate)
-        )
+        return self._once(("correlation", metric), source, questions, compute)
 
     def adjusted_correlation(
         self, source: Results, questions: np.ndarray, confounds: Confounds, metric: str = "air_e"
     ) -> pd.DataFrame:
         """The same with the confounds held fixed, each averaged over the very steps that have a score."""
-        values = source.scores[metric]
-        steps = np.flatnonzero(np.isfinite(values) & questions[self.index.question])
 
-        def correlate(point_of_step: np.ndarray, asked: np.ndarray, groups: pd.Categorical) -> pd.DataFrame:
-            points = point_of_step[steps]
-            counts = np.bincount(points, minlength=len(asked))
-            kept = np.flatnonzero(counts)
-            counts, asked = counts[kept], asked[kept]
+        def compute() -> pd.DataFrame:
+            (asked, groups), values = self._points, source.scores[metric]
+            steps = np.isfinite(values) & (questions & np.isfinite(source.performance))[self.index.question]
+            [scores] = self._point_means([values], steps)
+            if (key := (metric, np.packbits(steps).tobytes())) not in self._last_adjustment:
+                self._last_adjustment.clear()
+                means = {
+                    name: self._point_means(rows, steps) for name, rows in confounds.of_steps(metric).items()
+                }
+                scored = pd.Categorical.from_codes(
+                    np.where(np.isnan(scores), -1, groups.codes), dtype=groups.dtype
+                )
+                self._last_adjustment[key] = Adjustment(
+                    self.index.image[asked], scored, covariates=means, types=confounds.types[asked]
+                )
+            return _with_holm(self._last_adjustment[key].correlations(scores, source.performance[asked]))
 
-            def means(of_steps: np.ndarray) -> np.ndarray:
-                return np.bincount(points, of_steps[steps])[kept] / counts
-
-            return partial_correlations(
-                means(values),
-                source.performance[asked],
-                self.index.image[asked],
-                groups[kept],
-                covariates={
-                    name: list(map(means, rows)) for name, rows in confounds.of_steps(metric).items()
-                },
-                types=confounds.types[asked],
-            )
-
-        return self._once(
-            ("adjusted", metric), source, questions, lambda: self._by_operation_and_all(correlate)
-        )
+        return self._once(("adjusted", metric), source, questions, compute)
 
     def by(self, source: Results, questions: np.ndarray, name: str, groups: pd.Categorical) -> pd.DataFrame:
         """Mean AiR-E in some groups, which `name` tells from all others."""
