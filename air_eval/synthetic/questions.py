@@ -124,7 +124,7 @@ def _verify_relation(scene: Sketch, rng: random.Random) -> Draft | None:
     return draft.asking_whether(f"Is the {a.name} {claim} the {b.name}?", holds)
 
 
-def _compare(scene: Sketch, rng: random.Random) -> Draft | None:
+def ask_to_compare(scene: Sketch, rng: random.Random) -> Draft | None:
     kind, draft = rng.choice(("color", "pattern")), Draft()
     pairs = list(permutations(_singles(scene), 2))
     pair = _balanced(pairs, lambda pair: pair[0].attribute(kind) == pair[1].attribute(kind), rng)
@@ -185,7 +185,7 @@ _TEMPLATES: dict[Callable[[Sketch, random.Random], Draft | None], float] = {
     _query_related: 4,
     _verify_attributes: 3,
     _verify_relation: 1,
-    _compare: 4,
+    ask_to_compare: 4,
     _exist: 1,
     _exist_filtered: 1,
     _exist_related: 1,
