@@ -149,7 +149,8 @@ def look(
         out: The figure (.png, .jpg, .pdf, .svg), the page (.html) or a folder. By default none is written.
         method: How layers and heads become one map.
         max_tokens: The longest reply: by default 64 for a description, and 512 for an answer.
-        instruction: The text after the question. The default asks for a short answer; "" asks nothing.
+        instruction: The text after the question, or around it if it holds `{question}`.
+            The default asks for a short answer; "" asks nothing.
         resolution: As for `load_pretrained`, like the arguments after it, but 512 for SmolVLM.
     """
     picture = shown_photo(photo)

@@ -19,9 +19,10 @@ from air_eval.progress import track
 from air_eval.ragged import offsets_of, ranges, reduce_rows
 from air_eval.sources.source import Source
 from air_eval.steps.plan import lengths
-from air_eval.study.reply_files import MENTIONS, OBJECTS, REPLIES, VOCABULARY, WORDS
+from air_eval.study.reply_files import MENTIONS, OBJECTS, REPLIES, VOCABULARY, WORD_MAPS, WORDS
 from air_eval.study.step_names import step_names
 from air_eval.study.study import Study
+from air_eval.study.word_maps import word_maps_table
 from air_eval.text.alignment import StepName, can_be_mentioned, mentioning_words
 from air_eval.text.passage import Passage
 from air_eval.text.vocabulary import Vocabulary
@@ -76,7 +77,8 @@ class _ReplyScorer:
         }
         if self.vocabulary.names:
             tables[OBJECTS] = _object_columns(self.vocabulary, questions, steps, passages, measures)
-        return {key: as_table(columns) for key, columns in tables.items()}
+        kept = word_maps_table(questions, [passage.maps for passage in passages])
+        return {key: as_table(columns) for key, columns in tables.items()} | {WORD_MAPS: kept}
 
     def _donors(self, replies: Block, neighbours: Callable[[], Block]) -> list[tuple[str, Passage] | None]:
         """For each reply, one about another image: from its own block, unless that is all about one."""

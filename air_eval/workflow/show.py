@@ -53,6 +53,9 @@ class Shown:
     replies: dict[str, str]
     """What each source wrote, for those that have a reply."""
 
+    def _repr_png_(self) -> bytes:
+        return figure_bytes(self.figure, "png", 110)
+
 
 def _scores(view: QuestionView) -> pd.DataFrame:
     rows = []

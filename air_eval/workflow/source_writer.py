@@ -25,6 +25,7 @@ from air_eval.steps.ids import Catalog
 from air_eval.steps.plan import Plan
 from air_eval.study.kept_maps import KeptBlock, PackedArray, append_block
 from air_eval.study.manifest import SourceRecord
+from air_eval.study.reply_files import WORD_MAPS
 from air_eval.study.source_files import (
     ANSWERS,
     DIGEST_KEY,
@@ -202,6 +203,10 @@ class SourceWriter(ExitStack):
 
     def write_table(self, key: str, table: pa.Table) -> None:
         """Append to one of the tables that are kept with the source."""
+        if key == WORD_MAPS:
+            if not self._has_room():
+                return
+            self._maps_budget -= table.nbytes
         self._write(table_file(self._source.name, key), dict(zip(table.column_names, table.columns)))
 
     def _keep(self, name: str, block: KeptBlock) -> None:

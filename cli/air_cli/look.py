@@ -50,7 +50,8 @@ def look(
     instruction: Annotated[
         str | None,
         typer.Option(
-            help='The text after the question. The default asks for a short answer; "" asks nothing.'
+            help="The text after the question, or around it if it holds {question}. "
+            'The default asks for a short answer; "" asks nothing.'
         ),
     ] = None,
     max_tokens: Annotated[
