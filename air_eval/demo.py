@@ -73,7 +73,8 @@ def run_demo(
 ) -> Demo:
     """Draw a world, simulate its observers, train eight models on it, score them all, and report.
 
-    Run again in the same folder, it keeps what is finished. `replace` starts a demo's folder afresh.
+    `study` is the folder, `size` is `full` or `tiny`, and `seed` decides the world and the training. Run
+    again in the same folder, it keeps what is finished. `replace` starts a demo's folder afresh.
     """
     if size not in SIZES:
         raise AirError(f"There is no demo of size {size!r}. Choose from: {', '.join(SIZES)}.")

@@ -40,8 +40,12 @@ def attend_checkpoint(
 ) -> WrittenBundle:
     """Write the maps, their frames and geometry, the answers, and the right answer's probability to `out`.
 
-    `features` defaults to the store that the model was trained on, if the study is of the same data set. A
-    model of SHAPES reads the study's pictures instead. `limit` takes the first questions only.
+    The model of `checkpoint`, a file or a run's folder, answers the questions of `study`, `batch_size` at a
+    time. `features` defaults to the store that the model was trained on, if the study is of the same data
+    set. A model of SHAPES reads the study's pictures instead. `limit` takes the first questions only.
+    `replace` overwrites `out`, and `quiet` hides the progress bar. `device` is `auto`, `cpu`, `cuda`,
+    `cuda:N` or `mps`.
+
     AiR-M's frames are also step maps, for each question whose operations it predicts as the study has them.
     """
     out = bundle_path(out, replace)

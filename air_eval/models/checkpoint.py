@@ -98,7 +98,10 @@ def mark_finished(path: Path) -> None:
 
 
 def load_checkpoint(path: PathLike, device: str | torch.device = "cpu") -> Checkpoint:
-    """A checkpoint, or a run's folder, with its model ready for evaluation. No code in the file is run."""
+    """The checkpoint or run's folder at `path`, with its model on `device` and ready for evaluation.
+
+    No code in the file is run.
+    """
     path = _file(path)
     weights, card = read_tensors(path, "checkpoint", Card)
     if (entry := MODELS.get(card.model)) is None:

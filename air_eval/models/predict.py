@@ -51,9 +51,11 @@ def predict(
     batch_size: int = BATCH_SIZE,
     replace: bool = False,
 ) -> Predictions:
-    """Answer questions. Several checkpoints are an ensemble, whose probabilities are averaged.
+    """Answer `questions`, `batch_size` at a time. Several `checkpoints` have their probabilities averaged.
 
-    The features and the dataset's format default to those of training. `out` gets the submission JSON.
+    The store `features` and the format `dataset` default to those of training. `annotations` are VQA's
+    files of answers. `out` gets the submission JSON, and `replace` overwrites it. `device` is `auto`,
+    `cpu`, `cuda`, `cuda:N` or `mps`.
     """
     if out is not None:
         require_free(Path(out), replace)

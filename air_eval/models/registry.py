@@ -68,7 +68,11 @@ def register_model(
     features: FeatureKind,
     summary: str,
 ) -> None:
-    """Make `build(settings, shape)` available to training and to checkpoints as `name`."""
+    """Make `build(settings, shape)` available to training and to checkpoints as `name`.
+
+    `build` gets the settings of one of the named `presets`. `features` is what the model takes: `object`,
+    `grid`, `any` (either) or `pixels`. `summary` is its line in `list_models()`.
+    """
     MODELS[name.lower()] = Entry(name.lower(), build, presets, features, summary)
 
 
@@ -91,7 +95,11 @@ def find_format(name: str) -> Loader:
 
 
 def create_model(name: str, shape: Shape, preset: str = "paper", **settings: Any) -> Model:
-    """An untrained model, such as `create_model("mfb-o-soft", Shape(3000, 1500, 2048))`."""
+    """An untrained model, such as `create_model("mfb-o-soft", Shape(3000, 1500, 2048))`.
+
+    `name` is one of `list_models()`, and `shape` has the numbers of words, answers and feature channels.
+    The keywords in `settings` change those of the `preset`.
+    """
     entry = find_model(name)
     return entry.build(entry.configure(preset, settings).settings, shape)
 

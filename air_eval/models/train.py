@@ -52,9 +52,14 @@ def train(
     resume: bool = False,
     quiet: bool = False,
 ) -> Run:
-    """Train the model named `model`, and leave its checkpoint, log and state in the folder `out`.
+    """Train the model named `model` on `data`, and leave its checkpoint, log and state in the folder `out`.
 
-    `settings` changes the preset's settings and recipe. `human`, from `human_dataset`, is for HAN.
+    `data` and `validation`, which is measured after each epoch, come from `load_dataset`. `human`, from
+    `human_dataset`, is for HAN. `settings` changes the settings and recipe of the `preset`. `seed` decides
+    the first weights, the order and the dropout, and `glove` is a file of first word vectors. `workers`
+    processes read batches ahead, and `quiet` hides the progress. `device` is `auto`, `cpu`, `cuda`,
+    `cuda:N` or `mps`.
+
     With `resume`, a run that was stopped goes on, and ends with the weights it would have had.
     """
     folder = Path(out)

@@ -16,7 +16,10 @@ SIDE = 128
 
 
 def human_dataset(study: StudyLike, features: PathLike, source: str = "H-Tot") -> Dataset:
-    """The study's questions that have a map in `source`. A region weighs the map's mean inside it."""
+    """The questions of `study` that have a map in `source`, for training HAN.
+
+    Each region of the store `features` weighs the map's mean inside it.
+    """
     study, store = open_study(study), open_features(features)
     if source not in study.sources:
         raise AirError(f"{study.path}: has no source {source!r}. Score people's maps or gaze there first.")

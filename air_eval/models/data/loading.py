@@ -21,7 +21,12 @@ def load_dataset(
     scene_graphs: PathLike | Mapping[str, Any] | None = None,
     cooccurrence: PathLike | Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Questions with their images' features. With `scene_graphs`, GQA's also get their steps and regions."""
+    """The `questions` of one file or several, with their images from the store `features`.
+
+    `dataset` names the files' format, and `annotations` are VQA's files of answers. With `scene_graphs`,
+    GQA's questions also get their steps and regions. `cooccurrence` gives the scene graphs from which
+    absent objects get their stand-ins.
+    """
     return find_format(dataset)(
         DataFiles(
             (questions,) if isinstance(questions, Mapping) else as_paths(questions),

@@ -59,8 +59,11 @@ def reproduce(
 ) -> Reproduction:
     """Train UpDown under every supervision in the folder `work`, and write the tables and figure to `out`.
 
-    Without `inputs`, a synthetic world is made and the small preset used. Called again, it goes on where it
-    stopped; called in several processes at once, they share the runs.
+    `inputs` names GQA's files. Without it, a synthetic world of the size `world` is made, and the `preset`
+    defaults to `small`, not `paper`. Each model is trained `seeds` times, with the changes in `settings`,
+    while `workers` processes read batches ahead. `device` is `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Called again, it goes on where it stopped; called in several processes at once, they share the runs.
     """
     work, settings, synthetic = Path(work), SHARED | dict(settings or {}), inputs is None
     out, world = Path(out or work / "report"), world or WorldSize()

@@ -40,10 +40,12 @@ def make_features(
     device: str = "auto",
     replace: bool = False,
 ) -> MadeFeatures:
-    """Convert published features, or extract them from photos as `extractor` says.
+    """Write the store `out` from `inputs`: published features, or photos that `extractor` describes.
 
     A study stands for its photos, under its image ids and turned as its regions are. A plain folder's
     photos are read as stored. With `questions`, files of GQA's questions, only their images are kept.
+    `dtype` is `float16` or `float32`, and `replace` overwrites `out`. `device` is `auto`, `cpu`, `cuda`,
+    `cuda:N` or `mps`.
     """
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     paths = [found for path in given for found in _locate(Path(path))]

@@ -69,7 +69,10 @@ class GridInference(nn.Module):
 
 
 class MeanField(GridInference):
-    """Algorithm 1: a neighbour contributes the edge's log-potential, averaged under its belief."""
+    """Algorithm 1: a neighbour contributes the edge's log-potential, averaged under its belief.
+
+    The beliefs are updated `iterations` times.
+    """
 
     def _send(self, belief: Tensor, received: Tensor, tables: tuple[Tensor, ...]) -> Tensor:
         off_off, off_on, on_off, on_on = tables
@@ -77,7 +80,7 @@ class MeanField(GridInference):
 
 
 class BeliefPropagation(GridInference):
-    """Algorithm 2: sum-product messages. Exact on a chain of n cells from n − 1 iterations on."""
+    """Algorithm 2: `iterations` rounds of sum-product messages. n − 1 are exact on a chain of n cells."""
 
     def _send(self, belief: Tensor, received: Tensor, tables: tuple[Tensor, ...]) -> Tensor:
         off_off, off_on, on_off, on_on = tables

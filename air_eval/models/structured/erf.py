@@ -90,9 +90,12 @@ def effective_receptive_field(
     replace: bool = False,
     device: str = "auto",
 ) -> ReceptiveFields:
-    """The fields of a pretrained ResNet's layers over up to `limit` evenly spaced photos of a folder.
+    """The fields of the `layers` of a `resnet`, over up to `limit` evenly spaced photos in `images`.
 
-    `out` gets the figure.
+    `resnet` is a name on the Hugging Face hub, or a folder. Photos are resized to `size` pixels a side. The
+    field is that of `channels` evenly spaced channels at `position`, a (row, column) that is by default the
+    centre, smoothed by a Gaussian of `sigma` pixels. `out` gets the figure, and `replace` overwrites it.
+    `device` is `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
     """
     if min(size, channels, limit) < 1 or not 0 <= sigma <= size:
         raise AirError(

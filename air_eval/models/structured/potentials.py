@@ -16,7 +16,10 @@ class _CellLinear(RegionLinear):
 
 
 class UnaryPotentials(nn.Module):
-    """u·g(x_i, q) for each cell and glimpse: the log-odds of ψ_i, or a softmax's scores."""
+    """u·g(x_i, q) for each cell and each of the `glimpses`: the log-odds of ψ_i, or a softmax's scores.
+
+    x has `channels` numbers, q has `question_size` and g has `size`.
+    """
 
     def __init__(self, channels: int, question_size: int, size: int, glimpses: int = 1) -> None:
         super().__init__()
@@ -33,8 +36,9 @@ class UnaryPotentials(nn.Module):
 class PairwisePotentials(nn.Module):
     """ln ψ_ij = tanh(V g([x_i; x_j], q)), with one set of weights for both directions of edge.
 
-    V_y [x_i; x_j] = V_first x_i + V_second x_j, so each cell is projected twice, not once for each of its
-    four edges.
+    x has `channels` numbers, q has `question_size` and g has `size`. Each of the `glimpses` gets its own
+    tables. V_y [x_i; x_j] = V_first x_i + V_second x_j, so each cell is projected twice, not once for each
+    of its four edges.
     """
 
     def __init__(self, channels: int, question_size: int, size: int, glimpses: int = 1) -> None:
