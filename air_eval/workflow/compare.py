@@ -1,36 +1,113 @@
 """`air compare`: is one source's attention better than another's, on the same steps?"""
 
-from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from air_eval.analysis.differences import difference
+from air_eval.analysis.differences import MATCHED
 from air_eval.analysis.metrics import STEP_METRICS
-from air_eval.analysis.results import Results
-from air_eval.analysis.statistics import ALL
+from air_eval.analysis.results import Results, StepIndex
+from air_eval.analysis.variation import variation
 from air_eval.errors import AirError, log
+from air_eval.formats.files import PathLike, write_files
+from air_eval.reporting.comparison import WRITERS
 from air_eval.reporting.notes import origin_notes, undefined_notes, warning_notes
+from air_eval.study.publishing import require_outside
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.loading import load_index, load_named, require_metric
+from air_eval.workflow.matching import compare_pairs
+from air_eval.workflow.stratifying import strata_of
 
 
 def compare(
-    study: StudyLike, first: str, second: str, *, metric: str = "air_e", seed: int = 0
+    study: StudyLike,
+    first: str,
+    second: str,
+    *,
+    metric: str = "air_e",
+    by: str | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    replace: bool = False,
 ) -> pd.DataFrame:
-    """The paired difference of two sources for each operation and for `all`, on the steps that both score.
+    """The paired difference in `metric` of two sources of a `study`, on the steps that both score.
 
-    Columns: `operation`; `n` steps on so many `images`; the means `first` and `second`; their `difference`
-    with its 95% interval `low`, `high`; `p`, and `p_holm` adjusted over the operations. Either source
-    may be `center` or `proposals` without having been scored, and `proposals` is of the other's own boxes.
-    `attrs` holds the names of the two that were compared, their marks and warnings, and the signature.
+    `first` or `second` may be `center` or `proposals` without having been scored, and `proposals` is of the
+    other's own boxes. For `own_step` and `specificity`, a source without step maps takes part with its whole
+    map at every step. So does the second, if a source is named twice.
 
-    For `own_step` and `specificity`, a source without step maps takes part with its whole map at every step.
-    So does the second, if a source is named twice.
+    There is a row for each `operation` and for `all`. With `by`, there is one for each `stratum` of `size`,
+    `position`, `depth`, `operation`, `type` or a tag; `tag:size` is a tag named size. Its columns are `n`
+    steps on so many `images`; the means `first` and `second`; their `difference` with its 95% interval `low`,
+    `high`, from resamples that `seed` fixes; `p`, and `p_holm` adjusted over the rows.
+
+    Where the sources' resolutions differ, `matched_difference` and the other `matched_` columns give the same
+    with the finer map area-averaged to the coarser one's grid. The `unmatched_` columns are as scored, on
+    those very steps.
+
+    `attrs` holds the names of the two, their marks, warnings, notes, the signature and, with `by`, the test
+    of whether the difference varies: `variation` and `matched_variation`. `out` is a .csv, .md or .tex file
+    for the table. A different file there is overwritten only with `replace`.
     """
     study = open_study(study)
+    if out is not None:
+        if Path(out).suffix.lower() not in WRITERS:
+            raise AirError(
+                f"{out}: is no kind of table that can be written. End `out=` in {', '.join(WRITERS)}."
+            )
+        require_outside(study, Path(out))
     seen, index = study.manifest, load_index(study)
-    names = [first, second]
-    pair = load_named(study, index, names)
+    pair, notes, undefined = _load_pair(study, index, [first, second], metric)
+    gaps = pair[0].scores[metric] - pair[1].scores[metric]
+    if not np.isfinite(gaps).any():
+        why = " ".join(undefined) or "Score both on the same questions."
+        if metric == "specificity":
+            why += " Specificity needs maps for two steps that share no region."
+        raise AirError(f"{first!r} and {second!r} share no step with a score. {why}")
+    strata = None if by is None else strata_of(study, index, by, np.isfinite(gaps))
+    groups = strata.groups if strata else index.operation
+    [(table, matched)] = compare_pairs(study, index, [(pair[0], pair[1])], groups, metric, seed=seed)
+    study.require_unchanged(seen)
+    warnings = warning_notes(pair)
+    for note in undefined + warnings:
+        log.warning(note)
+    if matched.lacks_maps:
+        log.warning(
+            "The study lacks maps that matching the resolutions needs. Score with a larger `keep_maps=`."
+        )
+
+    names = [source.name for source in pair]
+    if metric in STEP_METRICS and names[0] == names[1]:
+        names[1] += "'s whole map"
+    table = table.reset_index(names="stratum" if strata else "operation")
+    table.attrs = {
+        "first": names[0],
+        "second": names[1],
+        "metric": metric,
+        "by": strata and strata.name,
+        "seed": seed,
+        "signature": study.signature,
+        "marks": {name: source.marks for name, source in zip([first, second, *names], pair * 2)},
+        "warnings": warnings,
+        "notes": notes + undefined + (strata.notes if strata else []) + matched.notes,
+        "path": None if out is None else str(out),
+    }
+    if strata:
+        images = index.image[index.question]
+        table.attrs["variation"] = variation(gaps, images, groups)
+        if matched.scores is not None and table[f"{MATCHED}n"].any():
+            table.attrs[f"{MATCHED}variation"] = variation(np.subtract(*matched.scores), images, groups)
+    if out is not None:
+        write_files({Path(out): WRITERS[Path(out).suffix.lower()](table).encode()}, replace)
+    return table
+
+
+def _load_pair(
+    study: Study, index: StepIndex, names: list[str], metric: str
+) -> tuple[list[Results], list[str], list[str]]:
+    """The two sources with the metric, notes on what they are, and notes on where it is undefined."""
+    seen, pair = study.manifest, load_named(study, index, names)
     study.require_unchanged(seen)
     notes = origin_notes(pair)
     if metric in STEP_METRICS:
@@ -38,35 +115,15 @@ def compare(
     for source in pair:
         if metric not in source.scores:
             require_metric(study, metric, [source.name])
-    undefined = undefined_notes(index, pair, metric)
-    table = difference(index, pair[0], pair[1], metric, seed)
-    if not table.loc[ALL, "n"]:
-        why = " ".join(undefined) or "Score both on the same questions."
-        if metric == "specificity":
-            why += " Specificity needs maps for two steps that share no region."
-        raise AirError(f"{first!r} and {second!r} share no step with a score. {why}")
-    warnings = warning_notes(pair)
-    for note in undefined + warnings:
-        log.warning(note)
-    table = table.rename_axis("operation").reset_index()
-    table.attrs = {
-        "first": pair[0].name,
-        "second": pair[1].name,
-        "signature": study.signature,
-        "marks": {name: source.marks for source, asked in zip(pair, names) for name in (asked, source.name)},
-        "warnings": warnings,
-        "notes": notes,
-    }
-    return table
+    return pair, notes, undefined_notes(index, pair, metric)
 
 
 def _with_step_maps(study: Study, pair: list[Results], metric: str, notes: list[str]) -> list[Results]:
     """The pair, of which one may need its whole map to stand in. A note is added that says so."""
     having = require_metric(study, metric, [source.name for source in pair])
     if pair[0].name == pair[1].name:
-        whole = replace(pair[1].as_step_maps(pair[0]), name=f"{pair[1].name}'s whole map")
         notes.append("The second is the first's whole map at every step, so its specificity is 0.")
-        return [pair[0], whole]
+        return [pair[0], pair[1].as_step_maps(pair[0])]
     if len(having) == 2:
         return pair
     plain, stepped = sorted(pair, key=lambda source: source.name in having)

@@ -1,11 +1,12 @@
 """`air compare`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from air_cli.output import Json, print_json, print_table
-from air_cli.statistics import Metric, Seed, uncertainty
+from air_cli.statistics import Metric, Seed
 from air_cli.study import StudyFolder
 
 app = typer.Typer()
@@ -17,28 +18,35 @@ def compare(
     first: Annotated[str, typer.Argument(help="A source's name.")],
     second: Annotated[str, typer.Argument(help="Another, or center or proposals.")],
     metric: Metric = "air_e",
+    by: Annotated[
+        str | None,
+        typer.Option(help="Test within strata: size, position, depth, operation, type, or a tag's name."),
+    ] = None,
     seed: Seed = 0,
+    out: Annotated[Path | None, typer.Option(help="Write the table to a .csv, .md or .tex file.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite a different file at --out.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Give the paired difference of two sources for each operation, with its interval and p."""
+    """Give the paired difference of two sources, with its interval and p, and again at one resolution."""
     import air_eval
-    from air_eval.analysis.metrics import find_metric
-    from air_eval.reporting.table import marked
+    from air_eval.reporting.comparison import comparison_table
 
-    table = air_eval.compare(study, first, second, metric=metric, seed=seed)
-    records = table.to_dict("records")
+    frame = air_eval.compare(study, first, second, metric=metric, by=by, seed=seed, out=out, replace=replace)
     if as_json:
-        return print_json({"metric": metric, **table.attrs, "operations": records})
-    rows = [
-        {key: row[key] for key in ("operation", "n", "first", "second", "difference")} | uncertainty(row)
-        for row in (records if len(records) > 2 else records[:1])  # The total of one operation repeats it.
-    ]
-    labels = [
-        marked(name, table.attrs["marks"][name]) for name in (table.attrs["first"], table.attrs["second"])
-    ]
-    print_table(
-        rows,
-        f"{find_metric(metric).label} of {labels[0]} minus {labels[1]}",
-        "n counts steps that both score. A dash: no such step; for a test, under 5 images or all alike.\n"
-        + "\n".join([*table.attrs["warnings"], *table.attrs["notes"], table.attrs["signature"]]),
-    )
+        return print_json({**frame.attrs, "strata" if by else "operations": frame.to_dict("records")})
+    table = comparison_table(frame)
+    print(table.caption)
+    for block in table.blocks:
+        rows = []
+        for row in block.rows:
+            # A tag may have the name of another column.
+            values: dict[str, object] = {f"{table.row_heading} ": row.label}
+            for column, cell in zip(table.columns, row.cells):
+                values[column] = cell.value
+                if column == "difference":
+                    values["95% interval"] = table.interval(cell) or None
+            rows.append(values)
+        print_table(rows, block.label)
+    print(*table.notes, table.signature, sep="\n")
+    if out:
+        print(f"Wrote {out}")

@@ -1,0 +1,115 @@
+"""What `compare` returns, as a table for reading and as files."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from air_eval.analysis.bootstrap import MIN_IMAGES
+from air_eval.analysis.differences import MATCHED, UNMATCHED
+from air_eval.analysis.metrics import find_metric
+from air_eval.reporting.notes import counted
+from air_eval.reporting.table import Block, Cell, Row, Table, marked
+from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
+
+_COLUMNS = ("n", "first", "second", "difference", "p", "Holm p")
+_FEW = 50
+"""Under about so many degrees of freedom, real differences are too skewed for the test of variation."""
+_MEANING = (
+    "n counts the steps that both score. The 95% intervals and p allow for steps that share an image. "
+    f"There are none on under {MIN_IMAGES} images, or where all are alike."
+)
+
+
+def _p(value: float) -> str | None:
+    return None if pd.isna(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def _row(label: str, record: Mapping[Any, Any], prefix: str) -> Row:
+    own = {name.removeprefix(prefix): value for name, value in record.items() if name.startswith(prefix)}
+    cells = [
+        Cell(record[f"{MATCHED}n" if prefix else "n"]),
+        Cell(own["first"]),
+        Cell(own["second"]),
+        Cell(own["difference"], own["low"], own["high"]),
+        *(Cell(_p(own[name])) for name in ("p", "p_holm")),
+    ]
+    return Row(label, cells)
+
+
+def _variation_notes(about: Mapping[Any, Any], strata: int) -> list[str]:
+    notes = []
+    for prefix, what in {"": "difference", MATCHED: "matched difference"}.items():
+        if (test := about.get(f"{prefix}variation")) is None:
+            continue
+        if pd.isna(test["p"]):
+            notes.append(
+                f"There is no test of whether the {what} varies with {about['by']}. It needs two strata "
+                "with an interval, and more images than strata."
+            )
+            continue
+        among = f", among the {test['strata']} strata that have an interval" * (test["strata"] < strata)
+        p = "< 0.001" if test["p"] < 0.001 else f"= {test['p']:.3f}"
+        notes.append(
+            f"Test that the {what} varies with {about['by']}{among}: "
+            f"F({test['df1']}, {test['df2']:.1f}) = {test['f']:.2f}, p {p}."
+            + " On so few images, outliers can make p too small."
+            * (test["df2"] < _FEW and test["p"] < 0.05)
+        )
+    return notes
+
+
+def comparison_table(frame: pd.DataFrame) -> Table:
+    """A block as scored and, where resolutions differ, a matched one. Operations with no step have no row."""
+    about, heading = frame.attrs, frame.columns[0]
+    records = frame[frame["n"] > 0].to_dict("records")
+    strata = len(records) - 1
+    if strata == 1 and records[0]["n"] == records[1]["n"]:  # The total would repeat the row.
+        del records[1]
+    labels = {"": ""}
+    if f"{MATCHED}n" in frame and frame[f"{MATCHED}n"].any():
+        labels = {"": "As scored", MATCHED: "Matched in resolution"}
+        if not frame[f"{MATCHED}n"].equals(frame["n"]):
+            steps = counted(frame[f"{MATCHED}n"].iloc[-1], "step")
+            labels[UNMATCHED] = f"As scored, on those {steps}"
+    blocks = [
+        Block(label, [_row(record[heading], record, prefix) for record in records])
+        for prefix, label in labels.items()
+    ]
+    first, second = (marked(about[side], about["marks"][about[side]]) for side in ("first", "second"))
+    caption = f"{find_metric(about['metric']).label} of {first} minus {second}"
+    return Table(
+        f"{caption}, by {about['by']}" if about["by"] else caption,
+        about["by"] or heading,
+        _COLUMNS,
+        blocks,
+        notes=[*_variation_notes(about, strata), *about["warnings"], *about["notes"], _MEANING],
+        signature=about["signature"],
+    )
+
+
+def _csv(frame: pd.DataFrame) -> str:
+    """Every row also says what was compared, so that several files can be joined."""
+    about = frame.attrs
+    columns = {"by": about["by"]} if about["by"] else {}
+    columns |= {
+        f"{name}_p": about[name]["p"] for name in ("variation", f"{MATCHED}variation") if name in about
+    }
+    for side in ("first", "second"):
+        columns |= {f"{side}_source": about[side], f"{side}_marks": ", ".join(about["marks"][about[side]])}
+    columns |= {name: about[name] for name in ("metric", "seed", "signature")}
+    return frame_to_csv(
+        frame.assign(**columns, **{name: " ".join(about[name]) for name in ("warnings", "notes")})
+    )
+
+
+def _set_with(write: Callable[..., str], frame: pd.DataFrame) -> str:
+    return write(comparison_table(frame), intervals=True)
+
+
+WRITERS: dict[str, Callable[[pd.DataFrame], str]] = {
+    ".csv": _csv,
+    ".md": partial(_set_with, to_markdown),
+    ".tex": partial(_set_with, to_latex),
+}
