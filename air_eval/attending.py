@@ -17,9 +17,10 @@ from air_eval.vlm.peft_adapters import PEFT_CONFIG
 
 
 def attend(model: Adapter | PathLike, study: StudyLike, out: PathLike, **options: Any) -> WrittenBundle:
-    """Call `attend_checkpoint` for a checkpoint of `train`, and `attend_pretrained` for any other model.
+    """Call `attend_checkpoint` if `model` is a checkpoint of `train`, and otherwise `attend_pretrained`.
 
-    `options` are that function's. One that is None keeps its default.
+    It runs on the questions of `study`, and writes its maps and answers to the file `out`. `options` are that
+    function's. One that is None keeps its default.
     """
     given = {name: value for name, value in options.items() if value is not None}
     for_checkpoints, for_pretrained = options_of(attend_checkpoint), options_of(attend_pretrained)

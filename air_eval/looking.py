@@ -147,11 +147,13 @@ def look(
         model: A Hugging Face name, a folder, or a model from `load_pretrained` or `adapt`.
         boxes: One box or several, as x0, y0, x1, y1 in pixels of the photo as a viewer shows it.
         out: The figure (.png, .jpg, .pdf, .svg), the page (.html) or a folder. By default none is written.
+        replace: Overwrite files that are there already.
         method: How layers and heads become one map.
         max_tokens: The longest reply: by default 64 for a description, and 512 for an answer.
         instruction: The text after the question, or around it if it holds `{question}`.
             The default asks for a short answer; "" asks nothing.
-        resolution: As for `load_pretrained`, like the arguments after it, but 512 for SmolVLM.
+        resolution: As for `load_pretrained`, but 512 for SmolVLM.
+        precision, quantise, device_map, device: As for `load_pretrained`.
     """
     picture = shown_photo(photo)
     source = Path(photo).absolute() if isinstance(photo, str | os.PathLike) else None

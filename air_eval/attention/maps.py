@@ -89,26 +89,32 @@ class Maps:
 
 
 class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What the tables and figures must say about a source."""
+    """What the tables and figures must say about a source.
+
+    Args:
+        kind: `model`, `human` or `baseline`.
+        frame_kind: What a frame is: `time`, `glimpse`, `step`, `iteration` or `layer`.
+        frame_labels: Such as `0–1 s`. Left empty, frames are numbered from 1, and layers from 0.
+        simulated: The attention was computed to stand for people's, and not recorded.
+        supervised: The maps were chosen or weighted by looking at regions.
+        settings: How the maps were made, such as the model and the method.
+        warnings: Why its numbers may not be what they seem, in whole sentences.
+        map_warnings: Those of the warnings that also hold for a baseline made from its maps or boxes.
+        all_were_right: True or False for people who were chosen by their answer. Their performance is
+            everyone's.
+        group: Sources of one group share a table. Left empty, the name decides.
+    """
 
     kind: Literal["model", "human", "baseline"] = "model"
     frame_kind: str = "glimpse"
-    """What a frame is: `time`, `glimpse`, `step`, `iteration` or `layer`."""
     frame_labels: tuple[str, ...] = ()
-    """Such as `0–1 s`. Left empty, frames are numbered from 1, and layers from 0."""
     simulated: bool = False
     supervised: bool = False
-    """The maps were chosen or weighted by looking at regions."""
     settings: dict[str, str] = {}
-    """How the maps were made, such as the model and the method."""
     warnings: tuple[str, ...] = ()
-    """Why its numbers may not be what they seem, in whole sentences."""
     map_warnings: tuple[str, ...] = ()
-    """Those of the warnings that also hold for a baseline made from its maps or boxes."""
     all_were_right: bool | None = None
-    """True or False for people who were chosen by their answer. Their performance is everyone's."""
     group: str = ""
-    """Sources of one group share a table. Left empty, the name decides."""
 
     @property
     def marks(self) -> list[str]:

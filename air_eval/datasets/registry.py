@@ -10,7 +10,7 @@ from air_eval.steps.question import Conventions, Question
 
 
 class LeftOut(NamedTuple):
-    """What a reader gives in place of a question that cannot be used."""
+    """What a reader gives in place of a question that cannot be used. They are counted by `reason`."""
 
     reason: str
 
@@ -34,7 +34,7 @@ DATASETS: Registry[Benchmark] = Registry("data set", "air_eval.datasets", ["air_
 
 
 def register_dataset(name: str, *, grading: str = "vqa", turn_photos: bool = True) -> Callable[[R], R]:
-    """Add a data set for `decompose`. `grading` and `turn_photos` are its `Conventions`.
+    """Add the data set `name` for `decompose`. `grading` and `turn_photos` are its `Conventions`.
 
     The function yields a `Question` or a `LeftOut` for each record. Its parameters say what it takes:
     `questions` and `scene_graphs` are paths, and `photos` finds the photos and their sizes. One that has no

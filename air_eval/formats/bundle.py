@@ -28,24 +28,29 @@ _ARRAYS = ("attention", "frames", "boxes")
 
 @dataclass(frozen=True)
 class Attended:
-    """What a model did on one question."""
+    """What a model did on one question.
+
+    Args:
+        question_id: Its id in the study.
+        attention: The whole map: an (H, W) grid, or (P,) weights on `boxes`.
+        frames: The maps of glimpses or layers: (F, H, W) or (F, P).
+        boxes: (P, 4) x0, y0, x1, y1 as fractions of the image.
+        answer: The model's own answer.
+        probability: What the model gave to the right answer.
+        steps: For each of the question's steps in the study, a map of the shape of `attention`, or None.
+        steps_key: Which steps those are, so that the maps are never scored on other ones: see `steps_keys`.
+        reply: What the model wrote, with a map for each word.
+    """
 
     question_id: str
     attention: np.ndarray
-    """The whole map: an (H, W) grid, or (P,) weights on `boxes`."""
     frames: np.ndarray | None = None
-    """(F, H, W) or (F, P)."""
     boxes: np.ndarray | None = None
-    """(P, 4) x0, y0, x1, y1 as fractions of the image."""
     answer: str | None = None
     probability: float | None = None
-    """Of the right answer."""
     steps: list[np.ndarray | None] | None = None
-    """For each of the question's steps in the study, a map of the shape of `attention`, or None."""
     steps_key: str | None = None
-    """Which steps those are, so that the maps are never scored on other ones: see `steps_keys`."""
     reply: Passage | None = None
-    """What the model wrote, with a map for each word."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,10 @@ class BundleIndex(_Version):
 
 
 def write_bundle(path: PathLike, records: Iterable[Attended], info: SourceInfo | None = None) -> None:
-    """Write records as they come, holding a few megabytes at a time."""
+    """Write `records` to the file `path` as they come, holding a few megabytes at a time.
+
+    `info` says what the tables must say about the source.
+    """
     index = BundleIndex(1, info or SourceInfo(), [])
     waiting: defaultdict[object, list[Attended]] = defaultdict(list)
     waiting_bytes = 0

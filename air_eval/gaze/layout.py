@@ -29,19 +29,23 @@ TRIAL_COLUMNS = {
 
 @dataclass(frozen=True)
 class TableLayout:
-    """How to read a fixation table."""
+    """How to read a fixation table.
+
+    Args:
+        placement: `pixels`, `fractions`, `fit:WxH`, `center:WxH` or `box:LEFT,TOP,WIDTH,HEIGHT`.
+        columns: Column names by role, where they are not the usual ones.
+        time_unit: `s`, `ms` or `us`.
+        duration_unit: Where it is not `time_unit`.
+        onset: When the image appeared: a column, a time, or `first` for each trial's first fixation.
+        trials: A table, path or DataFrame, with a row for each trial: its question, and perhaps its answer.
+    """
 
     placement: str | None = None
-    """`pixels`, `fractions`, `fit:WxH`, `center:WxH` or `box:LEFT,TOP,WIDTH,HEIGHT`."""
     columns: Mapping[str, str] = field(default_factory=dict)
-    """Column names by role, where they are not the usual ones."""
     time_unit: str = "ms"
     duration_unit: str | None = None
-    """Where it is not `time_unit`."""
     onset: str | float | None = None
-    """When the image appeared: a column, a time, or `first` for each trial's first fixation."""
     trials: Any = None
-    """A table, path or DataFrame, with a row for each trial: its question, and perhaps its answer."""
 
     def __post_init__(self) -> None:
         for unit in (self.time_unit, self.duration_unit or self.time_unit):
@@ -61,7 +65,7 @@ class TableLayout:
         return named
 
     def wanted(self, *, fixations: bool) -> dict[str, Sequence[str]]:
-        """The names to look for in the table of fixations, or in that of trials."""
+        """The names to look for in the table of `fixations`, or else in that of trials."""
         usual: dict[str, Sequence[str]] = {**(FIXATION_COLUMNS if fixations else {}), **TRIAL_COLUMNS}
         if self.onset is None:
             usual["onset"] = ("image_onset",)

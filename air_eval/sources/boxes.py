@@ -27,12 +27,18 @@ _LARGEST_FRACTION = 1.5
 
 @dataclass(frozen=True)
 class BoxFile:
-    """Where the proposals are, and how they are written."""
+    """Where the proposals are, and how they are written.
+
+    Args:
+        source: A file or folder of boxes by image, or `{image id: (P, 4) array}`.
+        format: The four numbers of a box: `xyxy`, `xywh` or `cxcywh`.
+        size: The width and height that the boxes are measured in, `photo` or `scene`. None: the scene's or
+            0–1.
+    """
 
     source: PathLike | Mapping[str, Any]
     format: BoxFormat = "xyxy"
     size: tuple[int, int] | str | None = None
-    """The width and height that the boxes are measured in, `photo` or `scene`. None: the scene's or 0–1."""
 
     def __post_init__(self) -> None:
         if self.format not in get_args(BoxFormat):

@@ -44,7 +44,10 @@ class Study:
     """
 
     def __init__(self, folder: PathLike, temporary: object = None, *, images: PathLike | None = None) -> None:
-        """`images` is the folder of photos, where that is not the one that the study recorded."""
+        """`folder` holds the study, and lasts only as long as the object `temporary`, if that is given.
+
+        `images` is the folder of photos, where that is not the one that the study recorded.
+        """
         if images is not None and not Path(images).is_dir():
             raise AirError(f"{images}: no such folder of photos. Check `images=`.")
         self._images = None if images is None else Path(images).absolute()
@@ -137,7 +140,7 @@ class Study:
         return steps.assign(n_regions=self.plan.regions_per_step)
 
     def codes(self, question_ids: Iterable[object]) -> np.ndarray:
-        """The rows of `questions` for some ids, all of which must be in the study."""
+        """The rows of `questions` for some `question_ids`, all of which must be in the study."""
         given = question_ids.tolist() if hasattr(question_ids, "tolist") else list(question_ids)
         ids = self.catalog.as_text(given, "the ids given")
         codes = self.catalog.lookup(ids)
@@ -149,16 +152,19 @@ class Study:
         return codes
 
     def regions(self, question_id: str) -> list[np.ndarray]:
-        """For each step, its (k, 4) regions as x0, y0, x1, y1 in pixels. Of a mask, its bounds."""
+        """For each step of `question_id`, its (k, 4) regions as x0, y0, x1, y1 in pixels; of a mask, its
+        bounds.
+        """
         return [shapes.bounds for shapes in self.shapes(question_id)]
 
     def shapes(self, question_id: str) -> list[Shapes]:
-        """For each step, its regions with their masks."""
+        """For each step of `question_id`, its regions with their masks."""
         plan = self.plan.take(self.codes([question_id]))
         shapes = plan.step_shapes()
         return list(map(shapes.take, np.split(np.arange(len(shapes)), plan.regions_per_step.cumsum()[:-1])))
 
     def operation_column(self, codes: np.ndarray) -> object:
+        """The names of the operations whose positions are `codes`, as a categorical column."""
         import pandas as pd
 
         return pd.Categorical.from_codes(codes, dtype=self._operation_type)
@@ -170,6 +176,7 @@ class Study:
         return pd.CategoricalDtype(self.operations)
 
     def source(self, name: str) -> SourceRecord:
+        """The settings, counts and warnings of the source `name`."""
         if name not in self.sources:
             self.refresh()
         if name not in self.sources:
@@ -180,7 +187,10 @@ class Study:
         return self.sources[name]
 
     def scores(self, name: str) -> "DataFrame":
-        """row, question, question_id, step, operation, air_e and any other metrics. NaN: no score."""
+        """The source `name`: row, question, question_id, step, operation, air_e and any other metrics.
+
+        NaN is no score.
+        """
         record = self.source(name)
         columns = ["question", "question_id", "step", "air_e", *record.metrics]
         scores = self._with_rows(self._own_table(source_files.scores_file(name), columns))
@@ -188,18 +198,24 @@ class Study:
         return scores
 
     def frame_scores(self, name: str) -> "DataFrame":
-        """row, question, step, frame (from 0), air_e and any other metrics. Empty without frames."""
+        """The source `name`: row, question, step, frame (from 0), air_e and any other metrics."""
         return self._by_frame(self.extra(name, source_files.FRAMES))
 
     def step_map_scores(self, name: str) -> "DataFrame":
-        """Each step's map on every step of its question. As `frame_scores`; `frame` is the map's step."""
+        """Each step map of the source `name` on every step of its question.
+
+        As `frame_scores`, where `frame` is the map's step.
+        """
         return self._by_frame(self.extra(name, source_files.STEP_MAPS))
 
     def _by_frame(self, table: pa.Table | None) -> "DataFrame":
         return self._with_rows(source_files.no_frames() if table is None else table)
 
     def answers(self, name: str) -> "DataFrame | None":
-        """question, question_id, performance, prediction, and `correct`: 1, 0, a share or NaN."""
+        """The source `name`: question, question_id, performance, prediction, and `correct`.
+
+        The last is 1, 0, a share or NaN.
+        """
         if (table := self.extra(name, source_files.ANSWERS)) is None:
             return None
         answers = table.to_pandas()
@@ -213,11 +229,11 @@ class Study:
         return answers
 
     def replies(self, name: str) -> "DataFrame | None":
-        """question, question_id, text, words, is_cut_off. None for a source that wrote no replies."""
+        """What the source `name` wrote, if anything: question, question_id, text, words, is_cut_off."""
         return self._extra_frame(name, reply_files.REPLIES)
 
     def words(self, name: str, question_ids: Iterable[str] | None = None) -> "DataFrame | None":
-        """A row a word of the replies to some questions, by default to all.
+        """A row a word of the replies of the source `name` to some `question_ids`, by default to all.
 
         question, word, start, end, word_text, steps, evidence, shuffled, on_image, concentration, strength.
         """
@@ -228,24 +244,27 @@ class Study:
         return pa.concat_tables(tables).to_pandas() if (tables := list(parts)) else None
 
     def mentions(self, name: str) -> "DataFrame | None":
-        """row, question, step, has_name, and how many `words` of the reply mention the step."""
+        """row, question, step, has_name, and how many `words` of the source `name` mention the step."""
         table = self.extra(name, reply_files.MENTIONS)
         return None if table is None else self._with_rows(table)
 
     def objects(self, name: str) -> "DataFrame | None":
-        """question, object, is_present, mentions; word, on_image, concentration, strength of the first."""
+        """The objects that the source `name` mentions: question, object, is_present, mentions.
+
+        word, on_image, concentration and strength are of the first mention.
+        """
         return self._extra_frame(name, reply_files.OBJECTS)
 
     def _extra_frame(self, name: str, key: str) -> "DataFrame | None":
         return None if (table := self.extra(name, key)) is None else table.to_pandas()
 
     def extra(self, name: str, key: str) -> pa.Table | None:
-        """A table that is kept with a source, such as `fixations`."""
+        """The table `key` that is kept with the source `name`, such as `fixations`."""
         file = source_files.table_file(name, key)
         return self._own_table(file) if file in self.source(name).files else None
 
     def extra_parts(self, name: str, key: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """The same in the parts in which it was written, for one that may not fit the memory."""
+        """As `extra` with `name` and `key`, but in parts, and only some `columns` if they are given."""
         if (file := source_files.table_file(name, key)) not in self.source(name).files:
             return
         with (
@@ -259,15 +278,24 @@ class Study:
     def maps(
         self, name: str, question_ids: Iterable[str] | None = None, frames: bool = False
     ) -> Iterator[Maps]:
-        """The kept maps of a source: the whole ones and, with `frames`, its frames too."""
+        """The kept whole maps of the source `name` and, with `frames`, its frames, a block at a time.
+
+        `question_ids` are all by default.
+        """
         return self._kept(name, source_files.maps_file(name), question_ids, frames)
 
     def step_maps(self, name: str, question_ids: Iterable[str] | None = None) -> Iterator[Maps]:
-        """The kept maps of single steps. Each block's `step` says which step its maps belong to."""
+        """The kept step maps of the source `name`, for all or some `question_ids`.
+
+        Each block's `step` says which step its maps belong to.
+        """
         return self._kept(name, source_files.step_maps_file(name), question_ids, frames=False)
 
     def proposals(self, name: str, question_ids: Iterable[str] | None = None) -> Iterator[Maps]:
-        """A source's boxes with equal weights. They are kept even where its own weights are not."""
+        """The boxes of the source `name` with equal weights, for all or some `question_ids`.
+
+        They are kept even where its own weights are not.
+        """
         ids = None if question_ids is None else list(question_ids)
         for file in (source_files.maps_file(name), source_files.proposals_file(name)):
             for maps in self._kept(name, file, ids, frames=False):
@@ -336,11 +364,11 @@ class Study:
         return Photos(folder, turn=self.manifest.conventions.turn_photos)
 
     def require_unchanged(self, seen: Manifest, sources: Iterable[str] | None = None) -> None:
-        """Call this after reading. It stops if the sources, by default all, are no longer as `seen`."""
+        """Call this after reading. It stops if the `sources`, by default all, are no longer as `seen`."""
         revisions.require_unchanged(self.folder, seen, revisions.read_manifest(self.folder), sources)
 
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        """A Parquet file of the decomposition."""
+        """The decomposition's Parquet file `name`, or some of its `columns`."""
         table = self._read(name, columns)
         self.require_unchanged(self.manifest, ())
         return table
@@ -377,7 +405,10 @@ StudyLike = Study | PathLike
 
 
 def open_study(study: StudyLike, *, images: PathLike | None = None) -> Study:
-    """`images` is the folder of photos, if they have moved. The study on disk is not changed."""
+    """Open the folder `study`, or bring an open study up to date.
+
+    `images` is the folder of photos, if they have moved. The study on disk is not changed.
+    """
     if not isinstance(study, Study):
         return Study(study, images=images)
     if images is not None:

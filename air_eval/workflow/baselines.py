@@ -41,8 +41,16 @@ def score_baseline(
 ) -> Scored:
     """Score a baseline and keep it in the study as a source.
 
-    `shuffled` moves the maps of `source` to other images. `proposals` takes `boxes`, or those of
-    `source`. Where only one source of the study fits, it need not be named.
+    Args:
+        study: A study, or its folder.
+        baseline: `uniform`, `center`, `proposals`, `shuffled` or `oracle`.
+        source: The one whose maps `shuffled` moves to other images, or whose boxes `proposals` takes. Where
+            only one source of the study fits, it need not be named.
+        boxes: For `proposals`, in place of a source's.
+        name: By default, the baseline's own.
+        metrics: Those to score beside AiR-E, such as `mass` or `pointing`.
+        seed: Fixes which maps `shuffled` swaps.
+        replace: Take the place of another source of this name.
     """
     study = open_study(study)
     if baseline not in get_args(Baseline):

@@ -25,10 +25,16 @@ def export(
     format: Literal["att-score", "csv", "steps"] | None = None,
     replace: bool = False,
 ) -> DataFrame:
-    """A source's steps with their triplets, scores and performance, also written to `out` if given.
+    """A source's steps with their triplets, scores and performance.
 
-    `att-score` is the AiR script's `{question id: [[operation, depth, "score"]]}`, the default for `.json`.
-    `steps` takes no source: it writes the study as a steps file, and returns its steps.
+    Args:
+        study: A study, or its folder.
+        source: The source's name.
+        out: A file to write them to.
+        format: `csv`, or `att-score` for the AiR script's `{question id: [[operation, depth, "score"]]}`,
+            which is the default for `.json`. `steps` takes no source: it writes the study as a steps file,
+            and returns its steps.
+        replace: Overwrite a different file at `out`.
     """
     if format not in ("att-score", "csv", "steps", None):
         raise AirError(f"{format!r} is not a format. Choose att-score, csv or steps.")

@@ -80,12 +80,23 @@ def score_gaze(
     replace: bool = False,
     keep_maps: float = KEEP_MAPS_MB,
 ) -> Scored:
-    """Score raw gaze as `NAME-Tot`, `NAME-Cor` and `NAME-Inc`, where `name` is `H` by default.
+    """Score raw gaze as `NAME-Tot`, `NAME-Cor` and `NAME-Inc`.
 
-    `fixations` is AiR-D's folder or zip, scanpath JSON or its records, or tables that `layout`
-    describes. `answers` says what each person answered where the fixations do not. `bins` are edges
-    in seconds, and a fixation belongs to the bin in which it starts. The whole map has every
-    fixation that starts before `until` seconds. `sigma` is in cells of the `size` × `size` map.
+    Args:
+        study: A study, or its folder.
+        fixations: AiR-D's folder or zip, scanpath JSON or its records, or tables.
+        name: The start of the sources' names: by default `H`.
+        group: Sources of one group share a table. By default a source stays in its group; `""` is none.
+        answers: What each person answered, where the fixations do not say.
+        layout: How to read tables.
+        bins: The edges of the time bins in seconds. A fixation belongs to the bin in which it starts.
+        until: The whole map has every fixation that starts before so many seconds.
+        sigma: A fixation's Gaussian, in cells of the map.
+        size: The cells along each side of a map.
+        simulated: Have every result say that the gaze is simulated.
+        metrics: Those to score beside AiR-E, such as `mass` or `pointing`.
+        replace: Take the place of other sources of these names.
+        keep_maps: How many megabytes of each source's maps the study keeps.
     """
     study = open_study(study)
     drawing = Drawing(() if bins is None else tuple(map(float, bins)), size, sigma, until)

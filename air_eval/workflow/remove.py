@@ -8,7 +8,10 @@ from air_eval.study.study import StudyLike, open_study
 
 
 def remove(study: StudyLike, *sources: str) -> None:
-    """Delete some sources, and all that was made from them. The files that they came from stay."""
+    """Delete the named `sources` of a `study`, and all that was made from them.
+
+    The files that they came from stay.
+    """
     study = open_study(study)
     names = {study.source(name).name for name in sources}
     with changing(study.folder) as change, revisions.last_look(change) as now:

@@ -28,10 +28,11 @@ class Replies(Findings):
 
 
 def replies(study: StudyLike, *, sources: Sequence[str] | None = None, seed: int = 0) -> Replies:
-    """Analyse the text that models wrote, for the `sources` named or for all that have replies.
+    """Analyse the text that models wrote, for the `sources` of a `study`, or for all that have replies.
 
     It gives the share of steps that are mentioned, attention on the evidence by position in the text, how
     right answers differ from wrong ones and, if the study has a vocabulary, the hallucinated objects.
+    `seed` fixes the resamples behind the intervals.
     """
     study = open_study(study)
     seen = study.manifest

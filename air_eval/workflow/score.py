@@ -62,16 +62,26 @@ def score(
 ) -> Scored:
     """Score attention on every step, and keep it in the study as a source.
 
-    `attention` is a file or folder, several of them, or `{question id: array or tensor}`. `boxes`
-    makes the arrays weights on each image's proposals; `grid` gives the rows and columns of flat ones,
-    or is `"aspect"` to find them from each image's shape. `frames` names each array's leading axes: `"steps"`
-    gives `own_step` and `specificity`, and `"layers,heads"` a score for every head. `log_density` says that
-    the values are logarithms.
-    `fit` says how the photo was brought to the grid's shape: `stretch`, `pad` or `crop`. Left out, it is
-    `stretch` unless the maps clearly say otherwise.
-    `answers` is a file, a DataFrame or a mapping; for several files, a folder of files with their stems.
-    `metrics` adds to AiR-E. `keep_maps` is how many megabytes of each source's maps the study keeps.
-    `scheduler` is the address of a Dask scheduler.
+    Args:
+        study: A study, or its folder.
+        attention: A file or folder, several of them, or `{question id: array or tensor}`.
+        name: The source's name: by default the file's stem, or `attention`.
+        group: Sources of one group share a table. By default a source stays in its group; `""` is none.
+        boxes: Each image's proposals, on which the arrays are then weights: a `BoxFile`, or its source.
+        grid: The rows and columns of flat arrays. `"aspect"` finds them from each image's shape, and
+            `"stored"` takes each array as it is.
+        fit: How the photo was brought to the grid's shape: `stretch`, `pad` or `crop`. Left out, it is
+            `stretch` unless the maps clearly say otherwise.
+        frames: Each array's leading axes. `"steps"` gives `own_step` and `specificity`, and `"layers,heads"`
+            a score for every head.
+        log_density: The values are logarithms.
+        answers: A file, a DataFrame or a mapping; for several files, a folder of files with their stems.
+        metrics: Those to score beside AiR-E, such as `mass` or `pointing`.
+        info: What the tables must say about the source, such as that it is supervised.
+        replace: Take the place of any source of this name. The same file, the same arrays, and a notebook's
+            cell that is run again do not need it.
+        keep_maps: How many megabytes of each source's maps the study keeps.
+        scheduler: The address of a Dask scheduler.
     """
     study = open_study(study)
     if boxes is not None and grid is not None:
@@ -241,12 +251,16 @@ def score_maps(
     log_density: bool = False,
     metrics: Sequence[str] = (),
 ) -> "DataFrame":
-    """Score one batch and store nothing, as a training loop would. Open the study once, beforehand.
+    """Score one batch and store nothing, as a training loop would.
 
-    `maps` is an array or tensor of n grids, shaped as `score` takes each, or of (n, P) weights on (n, P, 4)
-    `boxes`: x0, y0, x1, y1 in the scene's pixels or in 0–1. The rows follow the ids, which may repeat.
-    With `frames="steps"` the maps are (n, steps, H, W) or (n, steps, P), padded with zeros or NaN, or a list
-    of each question's own stack. With `grid="aspect"` they may be a list of maps of any lengths.
+    Args:
+        study: Open it once, beforehand.
+        question_ids: n ids, which may repeat. The rows follow them.
+        maps: An array or tensor of n grids, shaped as `score` takes each, or of (n, P) weights. With
+            `frames="steps"` they are (n, steps, H, W) or (n, steps, P), padded with zeros or NaN, or a list
+            of each question's own stack. With `grid="aspect"` they may be a list of maps of any lengths.
+        boxes: For weights, (n, P, 4) as x0, y0, x1, y1 in the scene's pixels or in 0–1.
+        grid, fit, frames, log_density, metrics: As for `score`.
     """
     import pandas as pd
 

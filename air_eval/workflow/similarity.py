@@ -48,7 +48,14 @@ class Similarity:
 
 
 def similarity(study: StudyLike, source: str, human: str = "H-Tot", *, seed: int = 0) -> Similarity:
-    """Compare two sources' whole maps at 256×256: CC, SIM and KL, and NSS and AUC on people's fixations."""
+    """Compare two sources' whole maps at 256×256: CC, SIM and KL, and NSS and AUC on people's fixations.
+
+    Args:
+        study: A study, or its folder.
+        source: The source to judge.
+        human: The source of people's attention to compare it with.
+        seed: Fixes the resamples behind the intervals.
+    """
     study = open_study(study)
     seen, infos = study.manifest, {name: checked_info(study, name) for name in (source, human)}
     scored = [study.scores(name)["question"].unique() for name in (source, human)]

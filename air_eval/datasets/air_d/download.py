@@ -20,7 +20,10 @@ AIR_D = {
 
 
 def fetch_air_d(folder: PathLike, *, mirror: str | None = None) -> Fetched:
-    """Fetch and unpack AiR-D's maps, and its fixations, which come with people's answers."""
+    """Fetch AiR-D's maps, and its fixations with people's answers, and unpack them in `folder`.
+
+    `mirror` is the address of another server that has the files.
+    """
     folder, refusals = Path(folder), []
     with staging(folder, "air-d") as stage:
         for name, (drive_id, marker) in AIR_D.items():

@@ -39,6 +39,8 @@ def fetch_gqa(
 
     `images` is `air-d` (those of the AiR-D in `folder`), `all` (those of the questions), a text
     file of image ids, or the ids.
+
+    `mirror` is the address of another server that has the files.
     """
     folder = Path(folder)
     if not splits or not set(splits) <= {"val", "train"}:

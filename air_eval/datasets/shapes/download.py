@@ -18,7 +18,10 @@ SHAPES_FILES = tuple(
 
 
 def fetch_shapes(folder: PathLike, *, mirror: str | None = None) -> Fetched:
-    """Fetch the six splits of SHAPES."""
+    """Fetch the six splits of SHAPES into `folder`.
+
+    `mirror` is the address of another server that has the files.
+    """
     folder = Path(folder)
     with staging(folder, "shapes") as stage:
         for name in track(SHAPES_FILES, "SHAPES"):

@@ -24,7 +24,7 @@ TURNED = "turned"
 
 @dataclass(frozen=True)
 class ImageFeatures:
-    """One image: `features` (P, C) with `boxes` (P, 4), or a grid (H, W, C) without.
+    """The image `image_id`: `features` (P, C) with `boxes` (P, 4), or a grid (H, W, C) without.
 
     Boxes are x0, y0, x1, y1 as fractions of the image's width and height.
     """
@@ -131,7 +131,7 @@ class FeatureStore:
 
 
 def open_features(store: FeatureStore | PathLike) -> FeatureStore:
-    """Open a store that `make_features` or `write_features` made."""
+    """Open the file `store`, which `make_features` or `write_features` made."""
     return store if isinstance(store, FeatureStore) else FeatureStore(store)
 
 

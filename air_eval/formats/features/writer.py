@@ -122,7 +122,10 @@ def write_features(
     settings: Mapping[str, str] | None = None,
     dtype: Precision = "float16",
 ) -> FeatureStore:
-    """Stream `images` into a new store, holding one at a time. `settings` records how they were made."""
+    """Stream `images` into a new store at `path`, holding one at a time.
+
+    `settings` records how they were made, and `dtype` is the precision that the features are stored in.
+    """
     with writing_features(path, settings=settings, dtype=dtype) as writer:
         for image in images:
             writer.add(image)
