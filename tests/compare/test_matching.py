@@ -8,6 +8,7 @@ import pytest
 
 import air_eval
 from air_eval import SourceInfo
+from air_eval.analysis.metrics import METRICS, is_built_in
 from air_eval.attention.maps import FITS
 from air_eval.attention.pooling import common_grids, grid_of, pooled
 from air_eval.formats import bundle
@@ -54,7 +55,7 @@ def assert_same(table, prefix, expected):
     np.testing.assert_allclose(table[[prefix + name for name in STATISTICS]], expected[STATISTICS], atol=1e-5)
 
 
-@pytest.mark.parametrize(("fit", "onto"), itertools.product(FITS, FITS))
+@pytest.mark.parametrize(("fit", "onto"), [*itertools.product(FITS, FITS)])
 def test_averaging_is_exact_for_any_sides_and_fits(fit, onto):
     rng = np.random.default_rng(0)
     for _ in range(6):
@@ -84,7 +85,7 @@ def test_resolution_is_the_size_of_a_cell_on_the_image(first, second, common, fi
     assert common is None or grids[0].tolist() == grid_of(*common).tolist()
 
 
-@pytest.mark.parametrize(("fit", "onto"), itertools.product(FITS, FITS))
+@pytest.mark.parametrize(("fit", "onto"), [*itertools.product(FITS, FITS)])
 def test_the_finer_source_is_scored_on_the_coarser_grid(new_study, add_grids, fit, onto):
     study = new_study(12)
     fine = add_grids(study, "fine", (14, 13), fit=fit)
@@ -100,13 +101,13 @@ def test_the_finer_source_is_scored_on_the_coarser_grid(new_study, add_grids, fi
 
 def test_every_metric_on_grids_that_vary_and_cross(new_study, add_grids):
     study = new_study()
-    metrics = ["mass", "pointing", "pointing@4", "grounding", "normalised"]
+    metrics = [*filter(is_built_in, METRICS), "pointing@4"]
     shapes = np.random.default_rng(1).choice([2, 5, 7], (2, 24, 2))
     for name, own in zip("ab", shapes):
         options = {"frames": "steps", "metrics": metrics}
         maps = add_grids(study, name, lambda n, own=own: (3, *own[n]), **options)
         add_averaged(study, f"{name}2", maps, lambda n: tuple(shapes[:, n].min(axis=0)), **options)
-    for metric in ["air_e", "own_step", "specificity", *metrics]:
+    for metric in ["own_step", "specificity", *metrics]:
         expected = air_eval.compare(study, "a2", "b2", metric=metric)
         assert "matched_n" not in expected
         assert_same(air_eval.compare(study, "a", "b", metric=metric), "matched_", expected)

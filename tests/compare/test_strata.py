@@ -56,7 +56,7 @@ def test_each_stratum_has_its_own_paired_test(study):
 
 def test_a_tag_with_a_reserved_name_is_pointed_to(study):
     assert "tag:size" in " ".join(air_eval.compare(study, "A", "B", by="size").attrs["notes"])
-    with pytest.raises(AirError, match="operation, type, .*tag:size"):
+    with pytest.raises(AirError, match=r"operation, type, .*tag:size"):
         air_eval.compare(study, "A", "B", by="colour")
 
 
