@@ -23,7 +23,7 @@ from air_eval.reporting.overlay import (
 )
 from air_eval.reporting.section import Section
 from air_eval.reporting.single_file import data_url, jpeg_url, render_template
-from air_eval.reporting.table import Cell, Table, heading_lines
+from air_eval.reporting.table import Table, detail_lines, heading_lines
 from air_eval.reporting.text import to_csv, to_latex, to_markdown
 from air_eval.reporting.views import OwnMap, QuestionView, SourceView, StepView
 
@@ -138,18 +138,6 @@ def _question_record(question: QuestionView) -> dict[str, Any]:
     }
 
 
-def _details(cell: Cell) -> list[str]:
-    """The lines under a value."""
-    details = cell.details
-    lines = [f"n {details['n']:,}"] if "n" in details else []
-    for name, label in (("p", "p"), ("p_holm", "Holm")):
-        if not math.isnan(value := details.get(name, math.nan)):
-            lines.append(f"{label} {f'{value:.3f}' if value >= 0.001 else '<.001'}")
-    if "rho" in details and len(lines) > 1:
-        lines.append(f"rho {details['rho']:z.3f}")
-    return lines
-
-
 def _downloads(table: Table) -> dict[str, str]:
     texts = {"md": to_markdown(table), "tex": to_latex(table), "csv": to_csv(table)}
     return {ending: data_url(text.encode(), "text/plain") for ending, text in texts.items()}
@@ -183,7 +171,7 @@ def render_page(page: Page) -> bytes:
         },
         palette=[" ".join(f"{level:.3f}" for level in channel) for channel in channels],
         look={"opacity": HEAT_OPACITY, "region": REGION_COLOUR, "ground": f"rgb{PLAIN_GROUND}"},
-        details=_details,
+        details=detail_lines,
         heading_lines=heading_lines,
         downloads=_downloads,
         data_url=data_url,

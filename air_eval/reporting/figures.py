@@ -34,7 +34,7 @@ def source_label(row: Row) -> str:
     return marked(shortened(row.label), row.marks)
 
 
-def _draw_operations(axes: Axes, rows: Sequence[Row], columns: Sequence[str], room: int) -> list[Line2D]:
+def draw_operations(axes: Axes, rows: Sequence[Row], columns: Sequence[str], room: int) -> list[Line2D]:
     """Gives each row's line; baselines must come last. The axes have `room` for so many columns."""
     positions = np.arange(len(columns))
     studied = [row for row in rows if not row.apart]
@@ -86,7 +86,7 @@ def operations_figure(panels: Sequence[tuple[str, Table]], footnote: str) -> Fig
         box = (0.55 / width, 1 - top / height, 1 - (0.55 + legend) / width, tall / height)
         axes = figure.add_axes(box, sharey=first)
         own = [row.cut(run) for row in rows]
-        handles = _draw_operations(axes, own, ["\n".join(names[i]) for i in run], len(runs[0]))
+        handles = draw_operations(axes, own, ["\n".join(names[i]) for i in run], len(runs[0]))
         if not run.start:
             texts = [source_label(row) for row in rows]
             axes.legend(

@@ -190,6 +190,18 @@ def even_runs(count: int, most: int) -> list[range]:
     return [range(start, min(start + length, count)) for start in range(0, count, length)]
 
 
+def detail_lines(cell: Cell) -> list[str]:
+    """The lines under a value."""
+    details = cell.details
+    lines = [f"n {details['n']:,}"] if "n" in details else []
+    for name, label in (("p", "p"), ("p_holm", "Holm")):
+        if not math.isnan(value := details.get(name, math.nan)):
+            lines.append(f"{label} {f'{value:.3f}' if value >= 0.001 else '<.001'}")
+    if "rho" in details and len(lines) > 1:
+        lines.append(f"rho {details['rho']:z.3f}")
+    return lines
+
+
 def warning_about(source: str, text: str) -> str:
     return f"Warning about {source}: {text}"
 

@@ -1,6 +1,6 @@
 """A study: one decomposition, the sources scored on it, and what is made of them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -26,10 +26,12 @@ from air_eval.study.kept_maps import read_blocks
 from air_eval.study.manifest import Manifest, SourceRecord
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from pandas import DataFrame
     from PIL.Image import Image
 
     from air_eval.formats.photos import Photos
+    from air_eval.workflow.one_map import QuestionMap
 
 _OF_A_STEP = [
     *("question_id", "image_id", "step", "depth", "attribute", "category", "region_area", "stand_in"),
@@ -73,6 +75,35 @@ class Study:
     def __repr__(self) -> str:
         questions = self.manifest.summary.questions
         return f"<Study {self.path or 'in memory'}: {questions:,} questions, {list(self.sources)}>"
+
+    def _repr_html_(self) -> str:
+        from air_eval.workflow.display import study_html
+
+        return study_html(self)
+
+    def plot(
+        self, ax: "Axes | None" = None, *, sources: Sequence[str] | None = None, metric: str = "air_e"
+    ) -> "Axes":
+        """Draw the mean `metric` of each operation with its 95% interval, on `ax` or a new figure.
+
+        `sources` are all by default. Unless one of them is a baseline, `center` stands beside them.
+        """
+        from air_eval.workflow.display import plot_scores
+
+        return plot_scores(self, ax, sources, metric)
+
+    def map(
+        self, source: str, question_id: str, *, frame: int | str | None = None, step: int | None = None
+    ) -> "QuestionMap":
+        """The map of a `source` for `question_id`: an array, which `.plot()` draws over its photo.
+
+        It is the grid, padding included, or the weights on `.boxes`. `.pixels()` lays it over the scene, as
+        it is scored; `center` and `oracle` have only that form. `frame` picks a time bin, glimpse or layer,
+        by its label or counted from 0. `step` picks a step's own map.
+        """
+        from air_eval.workflow.one_map import one_map
+
+        return one_map(self, source, question_id, frame, step)
 
     @property
     def sources(self) -> dict[str, SourceRecord]:

@@ -30,6 +30,7 @@ from air_eval.workflow.shards import Scorer, score_here
 from air_eval.workflow.source_writer import NOT_FINITE, SourceWriter, Tally
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from pandas import DataFrame
 
     from air_eval.workflow.cluster import Cluster
@@ -68,11 +69,28 @@ class Scored:
         """source, question_id, step, operation, air_e and any other metrics."""
         import pandas as pd
 
-        stamps = {name: record.stamp for name, record in open_study(self.study).sources.items()}
-        if any(stamps.get(source.name) != source.stamp for source in self.sources):
-            raise AirError("These scores were replaced or removed before they were read. Use `study.scores`.")
+        self._require_stored()
         frames = {s.name: self.study.scores(s.name).drop(columns=["row", "question"]) for s in self.sources}
         return pd.concat(frames, names=["source"]).reset_index(level=0).reset_index(drop=True)
+
+    def are_stored(self) -> bool:
+        """False once any of the sources has been scored again or removed."""
+        stamps = {name: record.stamp for name, record in open_study(self.study).sources.items()}
+        return all(stamps.get(source.name) == source.stamp for source in self.sources)
+
+    def _require_stored(self) -> None:
+        if not self.are_stored():
+            raise AirError("These scores were replaced or removed before they were read. Use `study.scores`.")
+
+    def plot(self, ax: "Axes | None" = None, *, metric: str = "air_e") -> "Axes":
+        """Draw the mean `metric` of each operation with its 95% interval, on `ax` or a new figure."""
+        self._require_stored()
+        return self.study.plot(ax, sources=[source.name for source in self.sources], metric=metric)
+
+    def _repr_html_(self) -> str:
+        from air_eval.workflow.display import scored_html
+
+        return scored_html(self)
 
 
 def scorer_of(study: Study, metrics: Sequence[str]) -> Scorer:

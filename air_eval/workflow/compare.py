@@ -17,6 +17,7 @@ from air_eval.study.publishing import require_outside
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.loading import load_index, load_named, require_metric
 from air_eval.workflow.matching import compare_pairs
+from air_eval.workflow.result_frames import Comparison
 from air_eval.workflow.stratifying import strata_of
 
 
@@ -100,7 +101,7 @@ def compare(
             table.attrs[f"{MATCHED}variation"] = variation(np.subtract(*matched.scores), images, groups)
     if out is not None:
         write_files({Path(out): WRITERS[Path(out).suffix.lower()](table).encode()}, replace)
-    return table
+    return Comparison.of(table)
 
 
 def _load_pair(

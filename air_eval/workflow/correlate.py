@@ -18,6 +18,7 @@ from air_eval.study.publishing import name_within, publish, require_outside, tak
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.baselines import fixed_maps, tally_of
 from air_eval.workflow.loading import load_index, load_source, require_metric, require_sources
+from air_eval.workflow.result_frames import Correlations
 
 _ADJUSTED = {name: f"adjusted_{name}" for name in ("n", "r", "p", "low", "high", "p_holm")}
 COLUMNS = (
@@ -109,4 +110,4 @@ def correlate(
         path = study.folder / correlations_file(metric)
         publish(study, seen, "", {path.name: content})
     table.attrs = {"path": path and str(path), "performance": meanings}
-    return table
+    return Correlations.of(table)

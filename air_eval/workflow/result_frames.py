@@ -1,0 +1,131 @@
+"""The DataFrames of `compare` and `correlate`, which show and plot themselves until they are changed."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+from pandas.plotting import PlotAccessor
+
+from air_eval.analysis.metrics import find_metric
+from air_eval.reporting.comparison import comparison_table
+from air_eval.reporting.table import Block, Cell, Row, Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class _Plots(PlotAccessor):
+    """Ours when given nothing but axes, and otherwise pandas' own."""
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        from matplotlib.axes import Axes
+
+        given = [*args, *options.values()]
+        is_bare = (
+            len(given) <= 1 and options.keys() <= {"ax"} and all(isinstance(a, Axes | None) for a in given)
+        )
+        if is_bare and self._parent._is_as_made():
+            return self._parent._plot(*given or [None])
+        return super().__call__(*args, **options)
+
+
+class ResultFrame(pd.DataFrame):
+    """A slice or a copy is a plain DataFrame. One that was changed in place is shown and plotted as such."""
+
+    _metadata = ["_as_made"]  # noqa: RUF012 (pandas asks for a list)
+    _as_made: pd.DataFrame | None = None
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Self:
+        result = cls(frame.copy())
+        result.attrs, result._as_made = deepcopy(frame.attrs), frame
+        return result
+
+    def _is_as_made(self) -> bool:
+        made = self._as_made
+        # Compared as text, since a NaN in `attrs` is not equal to itself.
+        return (
+            made is not None and len(made) > 0 and made.equals(self) and repr(made.attrs) == repr(self.attrs)
+        )
+
+    @property
+    def plot(self) -> _Plots:
+        """`plot()` or `plot(ax=…)` draws the estimates with their intervals. Other arguments are pandas'."""
+        return _Plots(self)
+
+    def _repr_html_(self) -> str | None:
+        if not self._is_as_made():
+            return super()._repr_html_()
+        from air_eval.reporting.notebook import fragment
+
+        table, warnings = self._table(), self.attrs.get("warnings", ())
+        notes = [note for note in table.notes if note not in warnings]
+        return fragment(
+            table.caption, table.signature, [replace(table, caption="", notes=notes)], warnings=warnings
+        )
+
+    def _table(self) -> Table:
+        raise NotImplementedError
+
+    def _plot(self, ax: "Axes | None") -> "Axes":
+        raise NotImplementedError
+
+
+class Comparison(ResultFrame):
+    def _table(self) -> Table:
+        return comparison_table(self)
+
+    def _plot(self, ax: "Axes | None") -> "Axes":
+        from air_eval.reporting.plots import plot_rows
+
+        table = self._table()
+        place = table.columns.index("difference")
+        rows = [
+            Row(own.label or "Difference", [row.cells[place] for row in own.rows]) for own in table.blocks
+        ]
+        columns = [row.label for row in table.blocks[0].rows]
+        notes = [" ".join([*self.attrs["warnings"], *self.attrs["notes"]]), table.signature]
+        return plot_rows(ax, rows, columns, table.caption, "Difference", notes)
+
+
+class Correlations(ResultFrame):
+    def _table(self) -> Table:
+        used = self[
+            self["operation"].isin(self.loc[self["n"] > 0, "operation"]) | (self["operation"] == "all")
+        ]
+        columns = list(dict.fromkeys(used["operation"]))
+
+        def row(own: pd.DataFrame, prefix: str) -> Row:
+            cells = [
+                Cell(
+                    *(record[prefix + name] for name in ("r", "low", "high")),
+                    details={name: record[prefix + name] for name in ("n", "p", "p_holm")},
+                )
+                for record in own.to_dict("records")
+            ]
+            source, marks, warnings = own.iloc[0][["source", "marks", "warnings"]]
+            return Row(
+                source, cells, marks.split(", ") if marks else (), warnings=[warnings] * bool(warnings)
+            )
+
+        blocks = [
+            Block(label, [row(own, prefix) for _, own in used.groupby("source", sort=False)])
+            for prefix, label in {"": "Pearson's r", "adjusted_": "Adjusted r"}.items()
+        ]
+        meanings = pd.Series(self.attrs["performance"])
+        notes = [f"For {', '.join(own.index)}, r is with {what}." for what, own in meanings.groupby(meanings)]
+        notes += [
+            "n counts questions. The 95% intervals and p allow for questions that share an image. The "
+            "adjusted r holds fixed the regions' size, the center score and the question's type, "
+            "where they vary."
+        ]
+        caption = f"{find_metric(self['metric'].iloc[0]).label} against task performance"
+        return Table(caption, "Source", columns, blocks, notes=notes, signature=self["signature"].iloc[0])
+
+    def _plot(self, ax: "Axes | None") -> "Axes":
+        from air_eval.reporting.plots import plot_rows
+
+        table = self._table()
+        plain = table.blocks[0]
+        return plot_rows(ax, plain.rows, table.columns, table.caption, plain.label, [table.signature])
