@@ -16,6 +16,8 @@ from .formats.features.store import open_features as open_features
 from .formats.features.writer import write_features as write_features
 from .gaze.layout import TableLayout as TableLayout
 from .looking import look as look
+from .loss.air_loss import AirLoss as AirLoss
+from .loss.function import air_e as air_e
 from .models.attend import attend_checkpoint as attend_checkpoint
 from .models.checkpoint import load_checkpoint as load_checkpoint
 from .models.data.human import human_dataset as human_dataset

@@ -32,6 +32,8 @@ _COLUMNS = (
     *("own_step", "specificity", "air_e_on_own_steps"),
 )
 """A metric's name becomes a column beside these."""
+_NO_CEILING = 1e-14
+"""A squared ceiling below this is rounding: no map tells the region from the rest of its image."""
 _WITH_TOLERANCE = re.compile(r"pointing@([1-9][0-9]{0,4})")
 
 
@@ -76,8 +78,19 @@ def is_metric(name: str) -> bool:
 
 def air_e(field: Field, plan: Plan) -> np.ndarray:
     """A region scores the mean of the standardised map over its pixels (Chen et al. 2020)."""
+    return aggregate(plan, _standardised_means(field, plan))
+
+
+def normalised(field: Field, plan: Plan) -> np.ndarray:
+    """As AiR-E, with each region's score as a share of the highest that the grid or proposals allow there."""
+    squares = field.squared_ceilings(plan.box_counts, plan.boxes)
+    ceilings = np.sqrt(np.where(squares > _NO_CEILING, squares, 0))
+    return aggregate(plan, ratio(_standardised_means(field, plan), ceilings, 0).clip(-1, 1))
+
+
+def _standardised_means(field: Field, plan: Plan) -> np.ndarray:
     spreads = np.repeat(field.std, plan.box_counts) * areas(plan.boxes)
-    return aggregate(plan, ratio(field.deviations(plan.box_counts, plan.boxes), spreads, 0))
+    return ratio(field.deviations(plan.box_counts, plan.boxes), spreads, 0)
 
 
 def mass(field: Field, plan: Plan) -> np.ndarray:
@@ -118,6 +131,7 @@ STEP_METRICS = {
 
 for _name, _metric in {
     "air_e": Metric("AiR-E", air_e, takes_signed=True),
+    "normalised": Metric("Normalised AiR-E", normalised, takes_signed=True),
     "mass": Metric("Attention mass", mass, takes_signed=False),
     "pointing": Metric("Pointing game", pointing, takes_signed=True),
     "grounding": Metric("GQA grounding", grounding, takes_signed=False),

@@ -1,4 +1,6 @@
-"""From the scores of boxes to the scores of steps."""
+"""From the scores of regions to the scores of steps, on NumPy's arrays or on any others."""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,25 +8,38 @@ from air_eval.ragged import offsets_of, reduce_rows
 from air_eval.steps.plan import CONSTANT, MAX, STEP, Plan
 
 
-def aggregate(plan: Plan, box_scores: np.ndarray) -> np.ndarray:
+class Arrays:
+    """What the rules ask of a library of arrays. All that comes from the plan is NumPy's."""
+
+    def take(self, values: Any, positions: np.ndarray) -> Any:
+        return values[positions]
+
+    def where(self, condition: np.ndarray, first: Any, second: Any) -> Any:
+        return np.where(condition, first, second)
+
+    def max_or_mean(self, values: Any, counts: np.ndarray, takes_max: np.ndarray) -> Any:
+        """Of each row of so many values."""
+        means = reduce_rows(np.add, values, counts, np.nan) / counts
+        return np.where(takes_max, reduce_rows(np.maximum, values, counts, np.nan), means)
+
+
+_NUMPY = Arrays()
+
+
+def aggregate(plan: Plan, box_scores: Any, arrays: Arrays = _NUMPY) -> Any:
     """Each step's score, NaN where it has none, from a score for each of `plan.boxes`."""
-    members = box_scores[plan.box_numbers(plan.members, plan.member_counts)]
-    terms = _max_or_mean(members, plan.members_per_term, plan.term_kinds == MAX)
-    terms = np.where(plan.term_kinds == CONSTANT, plan.term_values, terms)
+    members = arrays.take(box_scores, plan.box_numbers(plan.members, plan.member_counts))
+    terms = arrays.max_or_mean(members, plan.members_per_term, plan.term_kinds == MAX)
+    if (is_constant := plan.term_kinds == CONSTANT).any():
+        terms = arrays.where(is_constant, plan.term_values, terms)
 
-    # Terms that quote an earlier step are NaN until a round has scored that step.
-    waiting = np.flatnonzero(plan.term_kinds == STEP)
+    # A term that quotes an earlier step waits for the round that scores that step.
+    is_quote = waiting = plan.term_kinds == STEP
     first_steps = np.repeat(offsets_of(plan.step_counts)[:-1], plan.term_counts)
-    quoted = first_steps[waiting] + plan.term_values[waiting].astype(np.int64)
+    quoted = first_steps + np.where(is_quote, plan.term_values, 0).astype(np.int64)
     while True:
-        steps = _max_or_mean(terms, plan.terms_per_step, plan.takes_max)
-        ready = ~np.isnan(steps[quoted])
-        if not ready.any():
+        steps = arrays.max_or_mean(terms, plan.terms_per_step, plan.takes_max == 1)
+        if not waiting.any():
             return steps
-        terms[waiting[ready]] = steps[quoted[ready]]
-        waiting, quoted = waiting[~ready], quoted[~ready]
-
-
-def _max_or_mean(values: np.ndarray, counts: np.ndarray, takes_max: np.ndarray) -> np.ndarray:
-    means = reduce_rows(np.add, values, counts, np.nan) / counts
-    return np.where(takes_max, reduce_rows(np.maximum, values, counts, np.nan), means)
+        terms = arrays.where(is_quote, arrays.take(steps, quoted), terms)
+        waiting = is_quote & (reduce_rows(np.maximum, waiting, plan.terms_per_step, 0) > 0)[quoted]

@@ -1,11 +1,17 @@
-"""Maps that are 1 on some pixels and 0 on the others, as the oracle's are on masks."""
+"""Maps that are 1 on some pixels and 0 on the others, as the oracle's are."""
+
+from functools import cached_property
 
 import numpy as np
 
 from air_eval.attention.field import Field, areas, nearest_to_centroid, ratio
 from air_eval.attention.masks import merged, spans
+from air_eval.attention.painted import overlaps_of
 from air_eval.attention.shapes import Shapes
 from air_eval.ragged import offsets_of, owners_of, reduce_rows
+
+_FEW = 64
+"""So many boxes are faster to meet in pairs than column by column."""
 
 
 class Covered(Field):
@@ -19,14 +25,22 @@ class Covered(Field):
         self.mean = self._areas / sizes.prod(axis=1)
         self.std = np.sqrt(self.mean * (1 - self.mean))
         self.is_empty, self.is_signed = self._areas == 0, np.zeros(len(sizes), bool)
+        self._corners = boxes.transpose(2, 0, 1)
+
+    @cached_property
+    def _runs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The covered stretches of all the maps' columns: starts, stops, and the pixels before each."""
         starts, stops = merged(*spans(self._owners, self._boxes)[1:])
-        self._starts, self._stops = np.append(starts, np.iinfo(np.int64).max), stops
-        self._before = offsets_of(stops - starts)
+        return np.append(starts, np.iinfo(np.int64).max), stops, offsets_of(stops - starts)
 
     def _covered(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        if self._corners.shape[2] <= _FEW:
+            return overlaps_of(self._corners[:, owners_of(counts)], boxes.T[:, :, None]).sum(axis=1)
+
         def up_to(points: np.ndarray) -> np.ndarray:
-            passed = np.searchsorted(self._stops, points, side="right")
-            return self._before[passed] + np.maximum(points - self._starts[passed], 0)
+            firsts, ends, before = self._runs
+            passed = np.searchsorted(ends, points, side="right")
+            return before[passed] + np.maximum(points - firsts[passed], 0)
 
         widths, starts, stops = spans(owners_of(counts), boxes)
         return reduce_rows(np.add, up_to(stops) - up_to(starts), widths, 0)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from air_eval.attention.shapes import Shapes
-from air_eval.ragged import in_parts, owners_of, reduce_rows
+from air_eval.ragged import in_parts, offsets_of, owners_of
 
 _PIECES_AT_ONCE = 1 << 13
 
@@ -36,11 +36,18 @@ class Field(ABC):
     def cell_shares(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
         """Each region's share of the weight, each cell or proposal counting by its part inside the region."""
         if isinstance(boxes, Shapes):
-            return _piece_by_piece(self._box_shares, counts, boxes)
+            return piece_by_piece(self._box_shares, counts, boxes)
         return self._box_shares(counts, boxes)
 
+    def squared_ceilings(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
+        """The square of the highest AiR-E that a map of this form could have on each region.
+
+        Here every pixel is free, and so the best map is the region itself.
+        """
+        return np.repeat(self.sizes.prod(axis=1), counts) / areas(boxes) - 1
+
     def _shape_deviations(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
-        return _piece_by_piece(self._box_deviations, counts, shapes)
+        return piece_by_piece(self._box_deviations, counts, shapes)
 
     @abstractmethod
     def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray: ...
@@ -57,18 +64,18 @@ class Field(ABC):
         """One map as a (height, width) array."""
 
 
-def _piece_by_piece(
+def piece_by_piece(
     measure: Callable[[np.ndarray, np.ndarray], np.ndarray], counts: np.ndarray, shapes: Shapes
 ) -> np.ndarray:
-    """Add up a measure of boxes over each region's pieces."""
+    """Add up a measure of boxes, which is a number or a row for each, over each region's pieces."""
     if not shapes.is_mask.any():
         return measure(counts, shapes.bounds)
-    owners, sums = owners_of(counts), np.empty(len(shapes))
+    owners, sums = owners_of(counts), []
     for rows in in_parts(shapes.piece_counts, _PIECES_AT_ONCE):
         piece_counts, pieces = shapes.take(rows).pieces()
         per_map = np.bincount(owners[rows], piece_counts, len(counts)).astype(np.int64)
-        sums[rows] = reduce_rows(np.add, measure(per_map, pieces), piece_counts, 0)
-    return sums
+        sums.append(np.add.reduceat(measure(per_map, pieces), offsets_of(piece_counts)[:-1]))
+    return np.concatenate(sums)
 
 
 def areas(boxes: np.ndarray | Shapes) -> np.ndarray:

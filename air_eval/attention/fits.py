@@ -4,6 +4,8 @@ The picture that the model saw is the canvas. It has whole pixels. It and the im
 an odd pixel going to the right or the bottom.
 """
 
+from typing import Any
+
 import numpy as np
 
 from air_eval.attention.field import Field, areas, highest_points, ratio
@@ -44,8 +46,8 @@ class Padded(Grids):
     def picture(self, index: int, width: int, height: int) -> np.ndarray:
         def matrix(axis: int, pixels: int) -> np.ndarray:
             cells = self.values.shape[2 - axis]
-            places = _centres(self.sizes[index, axis], pixels) + self._margins[index, axis]
-            return _interpolation(cells, places / self._canvases[index, axis])
+            places = _centres(self.sizes[index, axis], pixels) + self.lattice.margins[index, axis]
+            return _interpolation(cells, places / self.lattice.canvases[index, axis])
 
         return matrix(1, height) @ self.values[index] @ matrix(0, width).T
 
@@ -70,40 +72,26 @@ def _without_padding(values: np.ndarray, sizes: np.ndarray, outer: np.ndarray) -
     return np.where(rows[:, :, None] & columns[:, None, :], values, corners[:, None, None])
 
 
-class Cropped(Field):
-    """The map is 0 on what was cut off, and those pixels count like any others."""
+class Crop:
+    """The middle of each of n images."""
 
-    def __init__(self, values: np.ndarray, sizes: np.ndarray, inner: np.ndarray) -> None:
-        self.sizes = sizes
-        self._seen = seen = Grids(values, inner)
-        self._corners = (sizes - seen.sizes) // 2
-        self.share = share = seen.sizes.prod(axis=1) / sizes.prod(axis=1)
-        """Of each image's pixels, in its crop."""
-        self.is_empty, self.is_signed = seen.is_empty, seen.is_signed
-        self.mean = share * seen.mean
-        self.std = np.sqrt(share * (seen.std**2 + (1 - share) * seen.mean**2))
+    def __init__(self, sizes: np.ndarray, inner: np.ndarray) -> None:
+        self.inner, self.corners = inner, (sizes - inner) // 2
+        self.share = inner.prod(axis=1) / sizes.prod(axis=1)
+        """Of each image's pixels."""
 
-    def _within(self, owners: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        """The part of each box that lies in its crop, in the crop's coordinates."""
-        points = boxes.reshape(-1, 2, 2) - self._corners[owners, None]
-        return np.clip(points, 0, self._seen.sizes[owners, None]).reshape(-1, 4)
-
-    def _deviations(
-        self, counts: np.ndarray, whole: np.ndarray | Shapes, within: np.ndarray | Shapes
-    ) -> np.ndarray:
-        surplus = areas(within) - np.repeat(self.share, counts) * areas(whole)
-        return self._seen.deviations(counts, within) + np.repeat(self._seen.mean, counts) * surplus
-
-    def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        return self._deviations(counts, boxes, self._within(owners_of(counts), boxes))
-
-    def _shape_deviations(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
-        owners, is_mask, numbers = owners_of(counts), shapes.is_mask, shapes.mask_numbers.copy()
+    def within(self, counts: np.ndarray, regions: np.ndarray | Shapes) -> Any:
+        """The part of each box or shape that lies in its crop, in the crop's coordinates."""
+        owners = owners_of(counts)
+        if not isinstance(regions, Shapes):
+            points = regions.reshape(-1, 2, 2) - self.corners[owners, None]
+            return np.clip(points, 0, self.inner[owners, None]).reshape(-1, 4)
+        is_mask, numbers = regions.is_mask, regions.mask_numbers.copy()
         used, firsts, numbers[is_mask] = np.unique(numbers[is_mask], return_index=True, return_inverse=True)
-        masks, maps = shapes.masks.take(used), owners[is_mask][firsts]
+        masks, maps = regions.masks.take(used), owners[is_mask][firsts]
         (left, top), (width, height) = (
             np.repeat(own[maps].T.astype(np.int16), masks.counts, axis=1)
-            for own in (self._corners, self._seen.sizes)
+            for own in (self.corners, self.inner)
         )
         # A run outside the crop stays, with no pixels, as every mask must have one.
         x = masks.runs[0] - left
@@ -111,22 +99,51 @@ class Cropped(Field):
         y0, y1 = np.clip(masks.runs[1:] - top, 0, height) * (x == inside)
         lengths = reduce_rows(np.add, (y1 - y0).astype(np.int64), masks.counts, 0)
         cut = Masks(masks.counts, np.stack([inside, y0, y1]), lengths)
-        return self._deviations(counts, shapes, Shapes(self._within(owners, shapes.bounds), numbers, cut))
+        return Shapes(self.within(counts, regions.bounds), numbers, cut)
+
+
+class Cropped(Field):
+    """The map is 0 on what was cut off, and those pixels count like any others."""
+
+    def __init__(self, values: np.ndarray, sizes: np.ndarray, inner: np.ndarray) -> None:
+        self.sizes, self._crop = sizes, Crop(sizes, inner)
+        self._seen = seen = Grids(values, inner)
+        self.share = share = self._crop.share
+        self.is_empty, self.is_signed = seen.is_empty, seen.is_signed
+        self.mean = share * seen.mean
+        self.std = np.sqrt(share * (seen.std**2 + (1 - share) * seen.mean**2))
+
+    def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
+        within = self._crop.within(counts, boxes)
+        surplus = areas(within) - np.repeat(self.share, counts) * areas(boxes)
+        return self._seen.deviations(counts, within) + np.repeat(self._seen.mean, counts) * surplus
+
+    def _shape_deviations(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
+        return self._box_deviations(counts, shapes)
+
+    def squared_ceilings(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
+        within, share = self._crop.within(counts, boxes), np.repeat(self.share, counts)
+        part = areas(within) / areas(boxes)
+        # Lifting the whole grid sets the crop off from the rest, which adds to any pattern within it.
+        lift = ratio((part - share) ** 2, share * (1 - share), 0)
+        return self._seen.squared_ceilings(counts, within) * part**2 / share + lift
 
     def _box_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        return self._seen.cell_shares(counts, self._within(owners_of(counts), boxes))
+        return self._seen.cell_shares(counts, self._crop.within(counts, boxes))
 
     def peaks(self) -> np.ndarray:
         # What was cut off is a rim of cells, which is highest if the grid is negative.
         x_edges, y_edges = (
-            np.column_stack([np.zeros(len(edges)), edges + self._corners[:, axis, None], self.sizes[:, axis]])
+            np.column_stack(
+                [np.zeros(len(edges)), edges + self._crop.corners[:, axis, None], self.sizes[:, axis]]
+            )
             for axis, edges in enumerate(self._seen.edges())
         )
         return highest_points(np.pad(self._seen.values, ((0, 0), (1, 1), (1, 1))), x_edges, y_edges)
 
     def picture(self, index: int, width: int, height: int) -> np.ndarray:
         def matrix(axis: int, pixels: int) -> np.ndarray:
-            places = _centres(self.sizes[index, axis], pixels) - self._corners[index, axis]
+            places = _centres(self.sizes[index, axis], pixels) - self._crop.corners[index, axis]
             places /= self._seen.sizes[index, axis]
             return _interpolation(grid.shape[1 - axis], places) * ((places >= 0) & (places < 1))[:, None]
 

@@ -1,76 +1,19 @@
-"""Grids stretched over their images by bilinear interpolation, without making the stretched map.
-
-Interpolation is Ry · A · Rxᵀ. A box's sum is therefore uᵀ A v, where u and v sum the rows of Ry and Rx
-that the box covers, and the sum of squares needs only the tridiagonal matrices RᵀR.
-"""
+"""Grids stretched over their images by bilinear interpolation, without making the stretched map."""
 
 from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
 
-from air_eval.attention.field import Field, highest_points, ratio, rescaled
+from air_eval.attention.field import Field, areas, highest_points, ratio, rescaled
+from air_eval.attention.lattice import Axis, Lattice
 from air_eval.attention.rounding import levelled
 from air_eval.attention.shapes import Shapes
-from air_eval.attention.stencils import distinct_sides, stencils_of
-from air_eval.ragged import in_parts, offsets_of, owners_of
+from air_eval.attention.stencils import Stencils
+from air_eval.ragged import offsets_of, owners_of
 
 _CACHED_BYTES = 1 << 19
 """Maps are taken this much at a time, so that all passes but the first find them in the cache."""
-_RUNS_AT_ONCE = 1 << 22
-
-
-class Axis:
-    """The interpolation of `cells` values to several lengths: half-pixel centres, clamped edges.
-
-    The pixels between two cell centres form a run, in which the next cell's weight grows linearly. So
-    every sum over pixels is an arithmetic series per run. Arrays here are (runs or cells, items).
-    The cells may span longer `canvases`, of which only the middle `pixels` count.
-    """
-
-    def __init__(self, cells: int, pixels: np.ndarray, canvases: np.ndarray) -> None:
-        (pixels, lengths), self._length_of = distinct_sides(pixels, canvases)
-        margins = (lengths - pixels) // 2
-        self._runs = np.arange(-1, cells + 1)[:, None]
-        starts = -((cells - (2 * self._runs + 1) * lengths) // (2 * cells))
-        self._starts = np.clip(starts, margins, margins + pixels).astype(np.float64)
-        self._pitch = cells / lengths
-
-        counts, fractions = self._run_means(self._starts, self._pitch)
-        upper = counts * fractions
-        squares = upper * fractions + self._pitch**2 * counts * (counts**2 - 1) / 12
-        beside = upper - squares
-        beside[-1] = 0
-        self.totals = self._per_cell(counts, counts - upper, upper).T[self._length_of]
-        """Per map, the column sums of R."""
-        self.diagonal = self._per_cell(counts, counts - 2 * upper + squares, squares).T[self._length_of]
-        self.beside = beside[1:].T[self._length_of]
-        """Per map, RᵀR's entry between each cell and the next; 0 for the last cell."""
-
-    def sums(self, owners: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        """(intervals, cells): the rows of R summed over the canvas's pixels from `first` to before `stop`."""
-        lengths = self._length_of[owners]
-        starts = self._starts.take(lengths, axis=1)
-        np.maximum(starts, first.astype(np.float64), out=starts)
-        np.minimum(starts, stop.astype(np.float64), out=starts)
-        counts, upper = self._run_means(starts, self._pitch[lengths])
-        upper *= counts
-        return self._per_cell(counts, counts - upper, upper).T
-
-    def _run_means(self, starts: np.ndarray, pitch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each run's number of pixels, and the mean weight that they give to the next cell."""
-        fractions = starts[:-1] + starts[1:]
-        fractions *= pitch / 2
-        fractions -= self._runs[:-1] + 0.5
-        return starts[1:] - starts[:-1], fractions
-
-    @staticmethod
-    def _per_cell(counts: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-        """Add what each cell gets from the runs on its two sides. The outer runs are clamped to one cell."""
-        upper = upper[:-1].copy()
-        upper[0], lower[-1] = counts[0], counts[-1]
-        upper += lower[1:]
-        return upper
 
 
 class Grids(Field):
@@ -78,13 +21,11 @@ class Grids(Field):
 
     def __init__(self, values: np.ndarray, sizes: np.ndarray, canvases: np.ndarray | None = None) -> None:
         self.values = values = levelled(values)
-        self.sizes, self._canvases = sizes, sizes if canvases is None else canvases
-        self._margins = (self._canvases - sizes) // 2
+        self.sizes, self.lattice = sizes, Lattice(values.shape[1:], sizes, canvases)
         flat = values.reshape(len(values), -1)
         low, high = flat.min(axis=1).astype(np.float64), flat.max(axis=1).astype(np.float64)
         self.is_signed = low < 0
         self.is_empty = (low == 0) & (high == 0)
-        self._x, self._y = (Axis(values.shape[2 - i], sizes[:, i], self._canvases[:, i]) for i in (0, 1))
         self._scaled = rescaled(values, np.maximum(high, -low))
         # Single precision halves the work on large maps. It is enough unless the variance cancels.
         if flat.shape[1] < 1024 or self._scaled.itemsize > 4 or not self._standardise(np.float32):
@@ -93,7 +34,7 @@ class Grids(Field):
 
     def _standardise(self, precision: type[np.floating]) -> bool:
         """Set the mean and deviation, and tell whether every variance kept most of its digits."""
-        x, y, width = self._x, self._y, self.values.shape[2]
+        x, y, width = self.lattice.x, self.lattice.y, self.values.shape[2]
         pixels = self.sizes.prod(axis=1, dtype=np.float64)
         self._centres = np.empty(len(pixels), precision)
         # RᵀR joins each cell to itself and its neighbours: the shifts of the two, and their weights.
@@ -137,46 +78,41 @@ class Grids(Field):
     def _centre(self, some: slice, cells: np.ndarray) -> None:
         cells.reshape(len(cells), -1)[...] -= self._centres[some, None]
 
-    def _on_canvases(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        if self._canvases is self.sizes:
-            return boxes
-        return boxes + np.repeat(np.tile(self._margins, 2), counts, axis=0)
-
     def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         owners, offsets = owners_of(counts), offsets_of(counts)
-        x0, y0, x1, y1 = self._on_canvases(counts, boxes).T
-        rows, columns = self._y.sums(owners, y0, y1), self._x.sums(owners, x0, x1)
+        rows, columns = self.lattice.sides(owners, boxes)
         sums = np.empty(len(boxes))
         for some, cells, *_ in self._parts():
             self._centre(some, cells)
             own = slice(offsets[some.start], offsets[some.start + len(cells)])
             sums[own] = _box_forms(rows[own], cells, columns[own], counts[some])
-        return sums - self._residual[owners] * (x1 - x0) * (y1 - y0)
+        return sums - self._residual[owners] * areas(boxes)
 
     def _shape_deviations(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
         owners, sums, is_mask = owners_of(counts), np.empty(len(shapes)), shapes.is_mask
         if not is_mask.all():
             per_map = np.bincount(owners[~is_mask], minlength=len(counts))
             sums[~is_mask] = self._box_deviations(per_map, shapes.bounds[~is_mask])
-        rows = np.flatnonzero(is_mask)
-        for some in in_parts(shapes.piece_counts[rows], _RUNS_AT_ONCE) if len(rows) else ():
-            sums[rows[some]] = self._mask_deviations(owners[rows[some]], shapes.take(rows[some]))
+        for rows, stencils, places in self.lattice.stencils(owners, shapes):
+            own = owners[rows]
+            sums[rows] = self._mask_sums(own, stencils, places) - self._residual[own] * shapes.areas[rows]
         return sums
 
-    def _mask_deviations(self, owners: np.ndarray, shapes: Shapes) -> np.ndarray:
-        numbers, firsts, mask_of = np.unique(shapes.mask_numbers, return_index=True, return_inverse=True)
-        sizes, canvases = self.sizes[owners[firsts]], self._canvases[owners[firsts]]
-        stencils = stencils_of(shapes.masks, numbers, sizes, canvases, *self.values.shape[1:])
+    def _mask_sums(self, owners: np.ndarray, stencils: Stencils, places: np.ndarray) -> np.ndarray:
         sums, at_once = np.empty(len(owners)), max(_CACHED_BYTES // 16 // self.values[0].size, 1)
         for first in range(owners[0], owners[-1] + 1, at_once):
             some = slice(first, first + at_once)
             own = slice(*np.searchsorted(owners, [some.start, some.stop]))
             cells = self._scaled[some] - self._centres[some, None, None].astype(np.float64)
-            sums[own] = stencils.sums(mask_of[own], owners[own] - first, cells, self._y.totals[some])
-        return sums - self._residual[owners] * shapes.areas
+            sums[own] = stencils.sums(places[own], owners[own] - first, cells, self.lattice.y.totals[some])
+        return sums
+
+    def squared_ceilings(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
+        return self.lattice.squared_ceilings(counts, Shapes.of(boxes))
 
     def _box_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        sizes, boxes = np.repeat(self._canvases, counts, axis=0), self._on_canvases(counts, boxes)
+        owners = owners_of(counts)
+        sizes, boxes = self.lattice.canvases[owners], self.lattice.on_canvases(owners, boxes)
 
         def parts(axis: int) -> np.ndarray:
             cells = self.values.shape[2 - axis]
@@ -190,9 +126,8 @@ class Grids(Field):
     def edges(self) -> Iterator[np.ndarray]:
         """Where the cells begin and end on each image: (n, W + 1) along x, then (n, H + 1) along y."""
         for axis, cells in enumerate(self.values.shape[:0:-1]):
-            edges = (
-                self._canvases[:, axis, None] * np.linspace(0, 1, cells + 1) - self._margins[:, axis, None]
-            )
+            edges = self.lattice.canvases[:, axis, None] * np.linspace(0, 1, cells + 1)
+            edges -= self.lattice.margins[:, axis, None]
             # Rounding must not leave a sliver of a cell of padding on the image.
             side = self.sizes[:, axis, None]
             yield np.where(edges < 1e-9, 0, np.where(edges > side - 1e-9, side, edges))

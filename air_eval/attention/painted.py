@@ -7,8 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from air_eval.attention.field import Field, areas, highest_points, ratio, rescaled
+from air_eval.attention.field import Field, areas, highest_points, piece_by_piece, ratio, rescaled
 from air_eval.attention.rounding import COARSEST, levelled, relative_noise, rounded, significant_bits
+from air_eval.attention.shapes import Shapes
 from air_eval.ragged import owners_of
 
 
@@ -38,7 +39,7 @@ class Painted(Field):
         if len(firsts) == len(weights):
             mixed = self._mix_own_sets()
         else:
-            overlaps = _overlaps(self._corners[:, :, :, None], self._corners[:, :, None, :])
+            overlaps = overlaps_of(self._corners[:, :, :, None], self._corners[:, :, None, :])
             mixed = np.empty_like(weights)
             for matrix, (first, stop) in zip(overlaps, pairwise([*firsts.tolist(), len(weights)])):
                 np.dot(weights[first:stop], matrix, out=mixed[first:stop])
@@ -75,6 +76,19 @@ class Painted(Field):
         sums = self._sums(ratio(self._weights, self._areas, 0), counts, boxes)
         return ratio(sums, np.repeat(self._weights.sum(axis=1), counts), np.nan)
 
+    def squared_ceilings(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
+        pixels, sets = self.sizes.prod(axis=1, dtype=np.float64), np.repeat(self._set_of, counts)
+        contrasts = box_contrasts(self._corners[:, self._set_of], pixels, counts, Shapes.of(boxes))
+        squares = np.empty(len(sets))
+        for rows in np.split(np.arange(len(sets)), np.flatnonzero(np.diff(sets)) + 1) if len(sets) else ():
+            first = np.searchsorted(self._set_of, sets[rows[:1]])
+            (covariance,) = box_covariances(self._corners[:, sets[rows[:1]]], pixels[first])
+            # The ridge stands in for a pseudo-inverse: boxes may repeat, tile the image or be padding.
+            covariance.flat[:: len(covariance) + 1] += 1e-12 * self._areas[first[0]] / pixels[first] + 1e-24
+            own = contrasts[rows].T
+            squares[rows] = (own * np.linalg.solve(covariance, own)).sum(axis=0)
+        return squares
+
     def peaks(self) -> np.ndarray:
         step = max(1, (1 << 16) // self._weights.shape[1] ** 2)
         rows = [slice(first, first + step) for first in range(0, len(self.sizes), step)]
@@ -92,7 +106,7 @@ class Painted(Field):
         corners, weights = self._corners.transpose(0, 2, 1).copy(), self._weights.T.copy()
         mixed = np.zeros_like(weights)
         for shift in range(1, len(weights)):
-            overlaps = _overlaps(corners[:, :-shift], corners[:, shift:])
+            overlaps = overlaps_of(corners[:, :-shift], corners[:, shift:])
             overlaps *= weights[shift:]
             mixed[:-shift] += overlaps
         return 2 * mixed.T + self._areas * self._weights
@@ -100,7 +114,7 @@ class Painted(Field):
     def _sums(self, weights: np.ndarray, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         owners = owners_of(counts)
         proposals = self._corners.take(self._set_of[owners], axis=1)
-        overlaps = _overlaps(proposals, boxes.T.astype(np.int16)[:, :, None])
+        overlaps = overlaps_of(proposals, boxes.T.astype(np.int16)[:, :, None])
         return np.einsum("bp,bp->b", overlaps, weights.take(owners, axis=0))
 
     def _pieces(self, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -117,6 +131,23 @@ class Painted(Field):
         across = (x0 <= x[:, None]) & (x[:, None] < x1)
         down = (y0 <= y[:, None]) & (y[:, None] < y1)
         return (down * self._weights[rows, :, None]).transpose(0, 2, 1) @ across.astype(np.float64)
+
+
+def box_contrasts(corners: np.ndarray, pixels: np.ndarray, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
+    """(k, P): the weights of (4, n, P) proposals in each region's mean less its image's."""
+
+    def covered(own: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        return overlaps_of(corners.take(owners_of(own), axis=1), boxes.T.astype(np.int16)[:, :, None])
+
+    shares = areas(corners.transpose(1, 2, 0)) / pixels[:, None]
+    return piece_by_piece(covered, counts, shapes) / shapes.areas[:, None] - np.repeat(shares, counts, axis=0)
+
+
+def box_covariances(corners: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """(n, P, P): of each pair of (4, n, P) proposals, over their image's pixels."""
+    both = overlaps_of(corners[..., None], corners[:, :, None]) / pixels[:, None, None]
+    shares = both.diagonal(axis1=1, axis2=2)
+    return both - shares[:, :, None] * shares[:, None]
 
 
 def narrowed_if_flat(
@@ -145,7 +176,7 @@ def whole_pixels(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return clipped
 
 
-def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def overlaps_of(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Areas of intersection, for boxes whose first axis is x0, y0, x1, y1."""
     sides = np.minimum(first[2:], second[2:])
     starts = np.maximum(first[:2], second[:2])

@@ -40,7 +40,11 @@ def relative_noise(arrays: np.ndarray) -> np.ndarray:
 
     Half-precision sums are made in float32 and rounded once. Wider ones are rounded at every term.
     """
-    bits = significant_bits(arrays)
+    return noise_of(significant_bits(arrays))
+
+
+def noise_of(bits: np.ndarray | int) -> np.ndarray:
+    """The same for a number type of so many significant bits."""
     return np.ldexp(np.where(bits <= _FLOAT16, 2.0, 32.0), 1 - bits)
 
 

@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 
 from air_eval.attention.masks import Masks
-from air_eval.ragged import in_parts, offsets_of, ranges, reduce_rows
+from air_eval.ragged import in_parts, offsets_of, owners_of, ranges, reduce_rows
 
 _RUNS_AT_ONCE = 1 << 16
 """So many stay in the processor's cache."""
@@ -41,11 +41,29 @@ class Stencils:
         counts = self.offsets[masks + 1] - self.offsets[masks]
         entries = ranges(self.offsets[masks], counts)
         cells = self.cells.take(entries) + np.repeat(owners * (height * width), counts)
-        tables = room[0], room[0, 1:], room[1], room[1, 1:], room[1, width:], room[1, width + 1 :]
         terms = np.zeros(len(entries))
-        for table, weights in zip(tables, self.weights):
+        for table, weights in zip(_shifted(room, width), self.weights):
             terms += table.take(cells) * weights.take(entries)
         return reduce_rows(np.add, terms, counts, 0)
+
+    def dense(self, masks: np.ndarray, totals: np.ndarray, width: int) -> np.ndarray:
+        """(k, H, W): the weight of every cell in the `sums` on `masks`. `totals` is (k, H)."""
+        shape, size = (*totals.shape, width), totals.size * width
+        counts = self.offsets[masks + 1] - self.offsets[masks]
+        entries = ranges(self.offsets[masks], counts)
+        cells = self.cells.take(entries) + owners_of(counts) * (size // len(masks))
+        room = np.zeros((2, size + width + 1))
+        for table, weights in zip(_shifted(room, width), self.weights):
+            table[:size] += np.bincount(cells, weights.take(entries), size)
+        of_sums, of_cells = room[:, :size].reshape(2, *shape)
+        # A cell is part of the P of every row below it.
+        of_cells[:, :-1] += of_sums[:, :0:-1].cumsum(axis=1)[:, ::-1] * totals[:, :-1, None]
+        return of_cells
+
+
+def _shifted(room: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
+    """What the six weights apply to, from flat P and A."""
+    return room[0], room[0, 1:], room[1], room[1, 1:], room[1, width:], room[1, width + 1 :]
 
 
 def stencils_of(

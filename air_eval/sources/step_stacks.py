@@ -1,6 +1,6 @@
 """Arrays whose first axis is the question's steps, whether cut to their number or padded beyond it."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -22,11 +22,15 @@ def padded(stacks: Sequence[Any], ids: Sequence[str], step_counts: np.ndarray) -
     arrays = [np.atleast_1d(as_array(stack)) for stack in stacks]
     shape = next((own.shape[1:] for own in arrays if not are_all_none(own)), ())
     arrays = [np.zeros((len(own), *shape)) if are_all_none(own) else own for own in arrays]
-    for question_id, own, count in zip(ids, arrays, step_counts.tolist()):
-        if len(own) < count:
-            raise _misfit(question_id, count, len(own))
+    require_enough(arrays, ids, step_counts)
     most = max(map(len, arrays), default=0)
     return [np.concatenate([own, np.zeros((most - len(own), *own.shape[1:]), own.dtype)]) for own in arrays]
+
+
+def require_enough(stacks: Sequence[Sized], ids: Sequence[str], step_counts: np.ndarray) -> None:
+    for question_id, own, count in zip(ids, stacks, step_counts.tolist()):
+        if len(own) < count:
+            raise _misfit(question_id, count, len(own))
 
 
 def holds_attention(maps: np.ndarray, leading: int) -> np.ndarray:
@@ -50,7 +54,7 @@ def from_stacks(
     If it has none it is zero, or NaN if a step's map is.
     """
     has_map = holds_attention(stacks, 2)
-    _require_fit(ids, has_map, step_counts)
+    require_fit(ids, has_map, step_counts)
     owners, steps = np.nonzero(has_map)
     of_steps = StepMaps(owners, steps, stacks[has_map])
     counts, means = has_map.sum(axis=1), np.zeros((len(ids), *stacks.shape[2:]))
@@ -73,7 +77,7 @@ def zero_without_steps(maps: Maps) -> Maps:
     return replace(maps, values=values)
 
 
-def _require_fit(ids: Sequence[str], has_map: np.ndarray, step_counts: np.ndarray) -> None:
+def require_fit(ids: Sequence[str], has_map: np.ndarray, step_counts: np.ndarray) -> None:
     slots = has_map.shape[1]
     surplus = (has_map & (np.arange(slots) >= step_counts[:, None])).any(axis=1)
     if (misfits := surplus | (step_counts > slots)).any():

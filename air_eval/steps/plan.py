@@ -14,6 +14,7 @@ from air_eval.attention.shapes import Shapes
 from air_eval.errors import AirError
 from air_eval.limits import MAX_OPERATIONS
 from air_eval.ragged import offsets_of, owners_of, ranges
+from air_eval.steps.question import EVIDENCE
 
 MAX, MEAN, STEP, CONSTANT = range(4)
 """The kinds of term: the max or the mean over some regions, an earlier step's score, a number."""
@@ -146,6 +147,29 @@ class Plan:
             operation_names=tuple(code_of),
             mask_numbers=used.mask_numbers.astype(np.int32) if used.is_mask.any() else None,
             masks=shapes.masks,
+        )
+
+    @classmethod
+    def of_boxes(cls, counts: np.ndarray, bounds: np.ndarray) -> Self:
+        """Questions of one step, which scores the best of so many boxes."""
+        zeros, terms, own = np.zeros(len(counts), np.int8), np.minimum(counts, 1), ranges(0, counts)
+        return cls(
+            step_counts=zeros + 1,
+            term_counts=terms,
+            member_counts=counts,
+            region_counts=counts,
+            box_counts=counts,
+            operations=zeros,
+            takes_max=zeros,
+            terms_per_step=terms,
+            regions_per_step=counts,
+            term_kinds=np.full(terms.sum(), MAX, np.int8),
+            term_values=np.zeros(terms.sum(), np.float32),
+            members_per_term=counts[counts > 0],
+            members=own,
+            regions=own,
+            bounds=bounds.astype(np.int32),
+            operation_names=(EVIDENCE,),
         )
 
     @cached_property

@@ -246,5 +246,5 @@ def _oracle(study: Study) -> Iterator[Maps]:
                 boxes,
                 np.arange(len(steps)),
                 step=kind >> 32,
-                is_union=has_masks,
+                is_union=True,
             )

@@ -18,6 +18,7 @@ from air_eval.steps.plan import Plan
 from air_eval.study.kept_maps import KeptBlock
 
 MOST_QUESTIONS, MOST_IMAGES = 512, 256
+NO_FIT_FOR_BOXES = "Weights on boxes lie where their boxes do. Leave out `fit=`."
 _PER_IMAGE = 3
 _MOST_CELLS = 1 << 26
 """The sample is taken from no more of a source than so many values."""
@@ -31,7 +32,7 @@ def parse_fit(fit: str | None) -> Fit | None:
 
 def fitted(maps: Maps, fit: Fit) -> Maps:
     if maps.boxes is not None and fit != "stretch":
-        raise AirError("Weights on boxes lie where their boxes do. Leave out `fit=`.")
+        raise AirError(NO_FIT_FOR_BOXES)
     return replace(maps, fit=fit)
 
 

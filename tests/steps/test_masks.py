@@ -12,7 +12,7 @@ import air_eval
 from air_eval import AirError, Question, Region, Step
 from air_eval.analysis.metrics import METRICS as REGISTERED
 from air_eval.analysis.steps import aggregate
-from air_eval.attention import field, grids, stencils
+from air_eval.attention import field, grids, lattice, stencils
 from air_eval.datasets import from_questions
 from air_eval.formats import rle
 from air_eval.formats.mask_pictures import read_mask
@@ -88,7 +88,7 @@ def pieces(request, monkeypatch):
     if request.param == "in pieces":
         for module, name in (
             (field, "_PIECES_AT_ONCE"),
-            (grids, "_RUNS_AT_ONCE"),
+            (lattice, "_RUNS_AT_ONCE"),
             (stencils, "_RUNS_AT_ONCE"),
         ):
             monkeypatch.setattr(module, name, 50)
