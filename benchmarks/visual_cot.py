@@ -31,7 +31,7 @@ PAIRS = [
 ]
 TABLES = {
     "scores.md": "intervals/all-sources-intervals.md",
-    "scores.csv": "all-sources.csv",
+    "scores.csv": "tables/all-sources.csv",
     "pointing.md": "intervals/metric-pointing@15-intervals.md",
     "by-type.md": "breakdowns/by-type-intervals.md",
     "by-outcome.md": "breakdowns/by-outcome-intervals.md",

@@ -19,7 +19,7 @@ from air_eval.reporting.style import (
     text_width,
     wrapped,
 )
-from air_eval.reporting.table import Row, Table, even_runs, heading_lines, marked
+from air_eval.reporting.table import Row, even_runs, heading_lines, marked
 
 # In inches.
 ABOVE, FOOT = 0.28, 0.2
@@ -63,19 +63,21 @@ def draw_operations(axes: Axes, rows: Sequence[Row], columns: Sequence[str], roo
 
 
 @paper_style()
-def operations_figure(panels: Sequence[tuple[str, Table]], footnote: str) -> Figure:
-    """Each source's mean and interval by operation, on one scale: a panel per title and score table.
+def operations_figure(
+    panels: Sequence[tuple[str, Sequence[Row]]], columns: Sequence[str], footnote: str
+) -> Figure:
+    """Each source's mean and interval by operation, on one scale: a panel per title and its rows.
 
     A panel has as many strips as its operations' names need.
     """
-    names = [heading_lines(shortened(column)) for column in panels[0][1].columns]
+    names = [heading_lines(shortened(column)) for column in columns]
     slot = 0.06 + max(0.4, *(text_width(line, 8) for lines in names for line in lines))
-    labels = [source_label(row) for _, table in panels for row in table.blocks[0].rows]
+    labels = [source_label(row) for _, rows in panels for row in rows]
     legend = 0.55 + max(text_width(label, SMALL) for label in labels)
     width = min(max(PAGE_WIDTH, legend + 5), 0.55 + legend + 1.2 * (len(names) + 1))
     runs = even_runs(len(names), int((width - 0.55 - legend) / slot))
     below = 0.5 - ABOVE + 0.125 * (max(map(len, names)) - 1)
-    strips = [(title, table.blocks[0].rows, run) for title, table in panels for run in runs]
+    strips = [(title, sorted(rows, key=lambda row: row.apart), run) for title, rows in panels for run in runs]
     heights = [1.5 if run.start else max(1.5, 0.135 * len(rows)) for _, rows, run in strips]
     footnote = wrapped(f"Bars are 95% intervals; hollow points have none. {footnote}", int(width * 22))
     height = sum(heights) + (ABOVE + below) * len(strips) + 0.1 * footnote.count("\n") + FOOT

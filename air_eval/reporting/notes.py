@@ -45,6 +45,15 @@ def performance_meaning(source: Results) -> str | None:
     return _PERFORMANCE.get("credit" if is_credit else source.performance_kind or "")
 
 
+def human_meaning(source: Results) -> str:
+    """What `H-Tot`, `H-Cor` and `H-Inc` stand for; empty for any other source."""
+    if source.all_were_right is not None:
+        how = "correctly" if source.all_were_right else "incorrectly"
+        return f"{source.name} is the attention of the observers who answered {how}."
+    is_total = source.info.kind == "human" and source.name.endswith("-Tot")
+    return f"{source.name} is the attention of all observers." * is_total
+
+
 def undefined_notes(index: StepIndex, sources: Iterable[Results], metric: str) -> list[str]:
     """Who has questions with an AiR-E but no value of a metric that refuses signed maps."""
     notes, found = [], find_metric(metric)

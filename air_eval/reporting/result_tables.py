@@ -1,15 +1,17 @@
 """A study's statistics as tables: the paper's pair for each family, all sources, and breakdowns."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from air_eval.analysis.bootstrap import MIN_IMAGES
-from air_eval.analysis.families import Family, names
+from air_eval.analysis.families import CHOSEN, MODELS, Family, names
 from air_eval.analysis.metrics import find_metric
+from air_eval.analysis.paired_tests import SIGNIFICANCE, PairedTests
 from air_eval.analysis.results import Frames, Results
 from air_eval.analysis.statistics import ALL
 from air_eval.analysis.strata import by_depth, by_outcome, by_region_size, by_tag
@@ -18,6 +20,7 @@ from air_eval.reporting.file_names import distinct_stem
 from air_eval.reporting.notes import (
     correlation_notes,
     counted,
+    human_meaning,
     lacking_notes,
     origin_notes,
     tag_notes,
@@ -26,13 +29,28 @@ from air_eval.reporting.notes import (
 )
 from air_eval.reporting.table import Block, Cell, Row, Table
 
-SIGNIFICANCE = 0.05
+STAR = "*"
 MARKS = {
     "baseline": "Baselines are for reference: an AiR-E of 0 is not chance.",
     "simulated": "Simulated sources are computed, not recorded.",
     "supervised": "Supervised maps were chosen or weighted by looking at regions.",
 }
-SIGNIFICANT = f"Bold marks significant positive correlations (p < {SIGNIFICANCE}, clustered by image)."
+SIGNIFICANT = (
+    f"A star marks p < {SIGNIFICANCE}, clustered by image, and for an operation after Holm's correction "
+    "over its row."
+)
+_AS_IN_PAPER = f"Bold marks significant positive correlations (p < {SIGNIFICANCE}, clustered by image)."
+_UNADJUSTED = "These r are not adjusted for the regions' size and place or for the question's type."
+_BEST = "Bold marks the best together with all that it does not beat significantly, baselines apart."
+_TEST = (
+    f"The test is a paired t-test clustered by image, at p < {SIGNIFICANCE} after Holm's correction over all "
+    "pairs of a block's column. Sources that are bold together may still differ."
+)
+_UNTESTED = (
+    f"A column of a block has no bold where there is no test, as on under {MIN_IMAGES} images, "
+    "and then shows no winner."
+)
+_OF_A_CORRELATION = "n", "images", "p", "p_holm", "rho", "p_independent"
 ACCURACY, PROBABILITY = "Accuracy", "Probability"
 _OUTCOMES = {
     ACCURACY: "Accuracy is the share of right answers.",
@@ -47,18 +65,23 @@ def mean_cells(means: pd.DataFrame, columns: Sequence[str | int]) -> list[Cell]:
     return [Cell(row.mean, row.low, row.high, details={"n": row.n, "images": row.images}) for row in rows]
 
 
-def correlation_cells(correlation: pd.DataFrame) -> list[Cell]:
+def correlation_cells(correlation: pd.DataFrame, columns: Sequence[str]) -> list[Cell]:
     return [
         Cell(
             row.r,
             row.low,
             row.high,
-            bold=bool(row.r > 0 and row.p < SIGNIFICANCE),
-            details={
-                name: getattr(row, name) for name in ("n", "images", "p", "p_holm", "rho", "p_independent")
-            },
+            details={name: getattr(row, name) for name in _OF_A_CORRELATION if name in correlation},
+            mark=STAR * bool(np.fmax(row.p, row.p_holm) < SIGNIFICANCE),
         )
-        for row in correlation.drop(ALL).itertuples()
+        for row in correlation.loc[list(columns)].itertuples()
+    ]
+
+
+def _as_in_paper(cells: Sequence[Cell]) -> list[Cell]:
+    return [
+        replace(cell, mark="", bold=bool(cell.details["p"] < SIGNIFICANCE and float(cell.value or 0) > 0))
+        for cell in cells
     ]
 
 
@@ -67,7 +90,15 @@ def family_label(family: Family) -> str:
 
 
 def source_row(source: Results, cells: Sequence[Cell], part: str = "") -> Row:
-    return Row(source.name, cells, source.marks, source.is_baseline, part, source.info.warnings)
+    return Row(
+        source.name,
+        cells,
+        source.marks,
+        source.is_baseline,
+        part,
+        source.info.warnings,
+        meaning=human_meaning(source),
+    )
 
 
 def against(source: Results, row: Row) -> Row:
@@ -77,21 +108,6 @@ def against(source: Results, row: Row) -> Row:
 
 def counted_row(source: Results, questions: np.ndarray, cells: Sequence[Cell]) -> Row:
     return source_row(source, [Cell(int(questions.sum())), *cells])
-
-
-def _with_best_in_bold(rows: Sequence[Row]) -> list[Row]:
-    """Values equal as printed share the place. There is no best of one row, of baselines or on few images."""
-    values = np.array([[cell.value for cell in row.cells] for row in rows], float).round(3)
-    values[[row.apart for row in rows]] = np.nan
-    images = np.array([[cell.details["images"] for cell in row.cells] for row in rows])
-    is_contest = (np.isfinite(values).sum(axis=0) > 1) & ~(np.isfinite(values) & (images < MIN_IMAGES)).any(
-        axis=0
-    )
-    is_best = (values == np.fmax.reduce(values)) & is_contest
-    return [
-        replace(row, cells=[replace(cell, bold=bool(best)) for cell, best in zip(row.cells, bests)])
-        for row, bests in zip(rows, is_best)
-    ]
 
 
 @dataclass(frozen=True)
@@ -104,15 +120,31 @@ class ResultTables:
     """What every caption says of the data."""
     as_in_paper: bool
     """Each family has the AiR supplement's pair of tables, even if it has no answers to fill them."""
+    paper_form: bool = False
+    """That pair has the supplement's columns, and its bold for correlations."""
 
-    @property
+    @cached_property
     def operations(self) -> list[str]:
-        return list(self.summaries.index.operation.categories)
+        """Those that occur."""
+        return self._operations_of(slice(None))
+
+    def _operations_of(self, steps: np.ndarray | slice) -> list[str]:
+        counts = self.summaries.index.operation[steps].value_counts()
+        return list(counts.index[counts > 0])
+
+    def columns(self, operations: Sequence[str]) -> list[str]:
+        """The total of one operation would only repeat it."""
+        return [*operations, *[ALL] * (len(operations) != 1)]
+
+    def _family_columns(self, family: Family) -> list[str]:
+        index = self.summaries.index
+        if self.paper_form:
+            return list(index.operation.categories)
+        return self.columns(self._operations_of(family.questions[index.question]))
 
     @property
     def with_total(self) -> list[str]:
-        """The total of one operation would only repeat it."""
-        return [*self.operations, *[ALL] * (len(self.operations) > 1)]
+        return self.columns(self.operations)
 
     def has_performance(self, sources: Sequence[Results]) -> bool:
         return self.as_in_paper or any(source.performance_kind for source in sources)
@@ -123,14 +155,17 @@ class ResultTables:
         """With the study's signature, and what the rows' marks mean. Empty blocks are dropped."""
         blocks = [block for block in blocks if block.rows]
         marks = {mark for block in blocks for row in block.rows for mark in row.marks}
-        notes = [*notes, *(meaning for mark, meaning in MARKS.items() if mark in marks)]
+        meanings = [row.meaning for block in blocks for row in block.rows]
+        meanings += [meaning for mark, meaning in MARKS.items() if mark in marks]
+        notes = list(dict.fromkeys(filter(None, [*notes, *meanings])))
         caption = " ".join([caption, *self.about_data])
         return Table(caption, "Attention", columns, blocks, title, notes, self.signature, folds=True)
 
     def _on(self, family: Family) -> str:
         images = len(np.unique(self.summaries.index.image[family.questions]))
         questions = counted(int(family.questions.sum()), "question")
-        return f"on the {questions} ({counted(images, 'image')}) on which every source has a score"
+        whose = f" of {family.name}" * (family.name not in (MODELS, CHOSEN))
+        return f"{whose}, on the {questions} ({counted(images, 'image')}) on which every source has a score"
 
     def _outcome_blocks(
         self, sources: Sequence[Results], columns: Sequence[str], shared: np.ndarray | None = None
@@ -155,41 +190,111 @@ class ResultTables:
                     counted_row(source, known, cells) if shared is None else source_row(source, cells)
                 )
                 notes += lacking_notes(source, values, questions, what)
-            blocks.append(Block(label, rows))
+            if shared is not None:
+                rows = self._with_bold(rows, members, columns, partial(self._unbeaten_in, column, shared))
+            blocks.append(Block(label, rows, "questions"))
         notes += [_PART_CREDIT] * any(source.has_part_credit for source in graded)
         if ungraded := [source for source in likely if np.isnan(source.correct).all()]:
             notes.append(f"There is no accuracy for {names(ungraded)}, as only probabilities were given.")
         return blocks, notes + unanswered_notes(sources) * self.has_performance(sources)
 
-    def scores(self, family: Family, title: str) -> Table:
-        summaries, questions, columns = self.summaries, family.questions, self.operations
-        scores = _with_best_in_bold(
-            [source_row(s, mean_cells(summaries.scores(s, questions), columns)) for s in family.sources]
+    def _unbeaten_in(self, measure: str, questions: np.ndarray, rivals: Sequence[Results]) -> np.ndarray:
+        """By rival and by operation, with all of them last. `measure` is a metric, or one of the answers."""
+        index = self.summaries.index
+        if measure in rivals[0].scores:
+            steps = np.flatnonzero(questions[index.question])
+            values, images = [s.scores[measure][steps] for s in rivals], index.image[index.question[steps]]
+            return PairedTests(values, images, index.operation[steps], total=True).unbeaten()
+        kept = questions[index.pairs.question]
+        parts = (index.pairs.question[kept], index.pairs.operation[kept]), (np.flatnonzero(questions), None)
+        return np.hstack(
+            [
+                PairedTests(
+                    [getattr(s, measure)[asked] for s in rivals], index.image[asked], groups
+                ).unbeaten()
+                for asked, groups in parts
+            ]
         )
-        outcomes, outcome_notes = self._outcome_blocks(family.sources, columns, questions)
+
+    def _with_bold(
+        self,
+        rows: Sequence[Row],
+        sources: Sequence[Results],
+        columns: Sequence[str],
+        unbeaten: Callable[[Sequence[Results]], np.ndarray],
+    ) -> list[Row]:
+        rivals, rows = [i for i, source in enumerate(sources) if not source.is_baseline], list(rows)
+        labels = [*self.summaries.index.operation.categories, ALL]
+        for i, own in zip(rivals, unbeaten([sources[i] for i in rivals]) if len(rivals) > 1 else ()):
+            cells = [
+                replace(c, bold=bool(own[labels.index(name)])) for c, name in zip(rows[i].cells, columns)
+            ]
+            rows[i] = replace(rows[i], cells=cells)
+        return rows
+
+    def score_rows(self, family: Family, columns: Sequence[str]) -> list[Row]:
+        means = self.summaries.scores
+        return [source_row(s, mean_cells(means(s, family.questions), columns)) for s in family.sources]
+
+    def _main(
+        self, title: str, caption: str, columns: Sequence[str], blocks: Sequence[Block], notes: Sequence[str]
+    ) -> Table:
+        return replace(self.table(title, caption, columns, blocks, notes), in_full=not self.paper_form)
+
+    def scores(self, family: Family, title: str) -> Table:
+        columns, unbeaten = (
+            self._family_columns(family),
+            partial(self._unbeaten_in, "air_e", family.questions),
+        )
+        scores = self._with_bold(self.score_rows(family, columns), family.sources, columns, unbeaten)
+        outcomes, outcome_notes = self._outcome_blocks(family.sources, columns, family.questions)
+        blocks = [Block("AiR-E", scores, "steps"), *outcomes]
         what = "AiR-E scores" + " and task performance" * self.has_performance(family.sources)
-        caption = f"{what} of {family.name}, {self._on(family)}."
-        if any(cell.bold for row in scores for cell in row.cells):
-            caption += f" Bold marks the best attention on {MIN_IMAGES} images or more, baselines apart."
-        notes = family.notes + family.baseline_notes + outcome_notes + origin_notes(family.sources)
-        return self.table(title, caption, columns, [Block("AiR-E", scores), *outcomes], notes)
+        caption = f"{what}{self._on(family)}."
+        contested = [
+            any(cell.bold for cell in column)
+            for block in blocks
+            for column in zip(*(row.cells for row in block.rows if not row.apart))
+            if sum(pd.notna(cell.value) for cell in column) > 1
+        ]
+        caption += f" {_BEST}" * any(contested)
+        notes = [*[_TEST] * any(contested), *[_UNTESTED] * (not all(contested)), *family.notes]
+        notes += family.baseline_notes + outcome_notes + origin_notes(family.sources)
+        return self._main(title, caption, columns, blocks, notes)
 
     def correlations(self, family: Family, title: str) -> Table:
-        answered, questions = (
-            [source for source in family.sources if source.has_own_answers],
-            family.questions,
-        )
-        groups = [source for source in family.sources if not source.is_baseline] or family.sources
-        shown = answered or groups
-        rows = [
-            against(s, source_row(s, correlation_cells(self.summaries.correlation(s, questions))))
-            for s in shown
-        ]
-        caption = f"Pearson's r between AiR-E and task performance of {family.name}, {self._on(family)}."
+        questions, columns = family.questions, self._family_columns(family)
+        answered = [source for source in family.sources if source.has_own_answers]
+        shown = answered or [source for source in family.sources if not source.is_baseline] or family.sources
+        rows = []
+        for source in shown:
+            cells = correlation_cells(self.summaries.correlation(source, questions), columns)
+            rows.append(
+                against(source, source_row(source, _as_in_paper(cells) if self.paper_form else cells))
+            )
+        caption = f"Pearson's r between AiR-E and task performance{self._on(family)}."
+        caption += f" {_AS_IN_PAPER if self.paper_form else SIGNIFICANT}"
         notes = [*correlation_notes(shown), *family.notes, *unanswered_notes(family.sources)]
+        notes += [_UNADJUSTED] * bool(answered and not self.paper_form)
         for source in answered:
             notes += lacking_notes(source, source.performance, questions, "a performance on")
-        return self.table(title, f"{caption} {SIGNIFICANT}", self.operations, [Block("", rows)], notes)
+        return self._main(title, caption, columns, [Block("", rows, "questions")], notes)
+
+    def adjusted(self, sources: Sequence[Results], correlations: Mapping[str, pd.DataFrame]) -> Table:
+        """`correlations` has each source's adjusted ones, by its name."""
+        rows = [
+            against(s, source_row(s, correlation_cells(correlations[s.name], self.with_total)))
+            for s in sources
+        ]
+        caption = (
+            "Adjusted r between AiR-E and task performance: their partial correlation with the regions' "
+            f"size, the center score and the question's type held fixed. {SIGNIFICANT}"
+        )
+        notes = [_OWN, *correlation_notes(sources), "A question that is alone in its type is left out."]
+        blocks = [Block("", rows, "questions")]
+        return replace(
+            self.table("Adjusted correlations", caption, self.with_total, blocks, notes), in_full=True
+        )
 
     def _scored(self, source: Results, steps: np.ndarray | bool = True, metric: str = "air_e") -> np.ndarray:
         """The questions that have a value of the metric on any of these steps."""
@@ -207,15 +312,14 @@ class ResultTables:
         answered = [source for source in sources if source.performance_kind]
         correlations = []
         for source in answered:
-            cells = correlation_cells(self.summaries.correlation(source, source.questions))
-            cells += [Cell("")] * (len(columns) - len(cells))
+            cells = correlation_cells(self.summaries.correlation(source, source.questions), columns)
             points = source.questions & np.isfinite(source.performance)
             correlations.append(against(source, counted_row(source, points, cells)))
         outcomes, outcome_notes = self._outcome_blocks(sources, columns)
         blocks = [
-            Block("AiR-E", self.own_scores(sources, "air_e")),
+            Block("AiR-E", self.own_scores(sources, "air_e"), "steps"),
             *outcomes,
-            Block("Pearson's r", correlations),
+            Block("Pearson's r", correlations, "questions"),
         ]
         caption = f"AiR-E, task performance and their correlation for every source. {SIGNIFICANT}"
         caption = caption if self.has_performance(sources) else "AiR-E for every source."

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from air_eval.analysis.differences import difference
+from air_eval.analysis.paired_tests import SIGNIFICANCE
 from air_eval.analysis.results import Results
 from air_eval.analysis.statistics import mean_intervals
+from air_eval.reporting.difference_tables import difference_cells
 from air_eval.reporting.notes import (
     OWN_STEP_MEANING,
     SPECIFICITY_MEANING,
@@ -22,7 +24,6 @@ from air_eval.reporting.notes import (
 )
 from air_eval.reporting.result_tables import (
     MARKS,
-    SIGNIFICANCE,
     SIGNIFICANT,
     ResultTables,
     against,
@@ -32,7 +33,7 @@ from air_eval.reporting.result_tables import (
     source_row,
 )
 from air_eval.reporting.section import Section
-from air_eval.reporting.table import Block, Cell, Row, Table, marked
+from air_eval.reporting.table import Block, Row, Table, marked
 
 MOST_STEPS = 8
 """The matrix of maps against steps ends after so many of a question's steps."""
@@ -80,16 +81,7 @@ class StepTables:
     def _difference(self, first: Results, second: Results, metric: str, name: str = "") -> Row:
         summaries = self.layout.summaries
         table = difference(summaries.index, first, second, metric, summaries.seed)
-        cells = [
-            Cell(
-                row.difference,
-                row.low,
-                row.high,
-                bold=bool(row.p < SIGNIFICANCE),
-                details={key: getattr(row, key) for key in ("n", "images", "p", "p_holm")},
-            )
-            for row in table.loc[self.layout.with_total].itertuples()
-        ]
+        cells = difference_cells(table.loc[self.layout.with_total], tested_by="p")
         # Each side has its own marks, which at the label's end would seem to be the second's.
         other = name or marked(second.name, second.marks)
         return Row(marked(first.name, first.marks), cells, part=f"minus {other}")
@@ -109,7 +101,7 @@ class StepTables:
         blocks = [Block(_LABELS["own_step"], rows), Block(_LABELS["specificity"], specific)]
         caption = (
             "Paired differences of step maps, on the steps that both sides score. "
-            f"Bold marks significant ones (p < {SIGNIFICANCE}, clustered by image)."
+            f"A star marks significant ones (p < {SIGNIFICANCE}, clustered by image)."
         )
         notes = [
             *warning_notes(mapped),
@@ -126,14 +118,16 @@ class StepTables:
         for metric, label in _LABELS.items():
             rows = []
             for source in answered:
-                cells = correlation_cells(summaries.correlation(source, source.questions, metric))
+                cells = correlation_cells(
+                    summaries.correlation(source, source.questions, metric), self.layout.with_total
+                )
                 scored = summaries.index.questions_with(np.isfinite(source.scores[metric]))
                 points = scored & np.isfinite(source.performance)
                 rows.append(against(source, counted_row(source, points, cells)))
             blocks.append(Block(label, rows))
         caption = f"Pearson's r between the scores of step maps and task performance. {SIGNIFICANT}"
         notes = [_WHOLE_MEANING, _OWN, *correlation_notes(answered), *unanswered_notes(mapped)]
-        columns = ["questions", *self.layout.operations]
+        columns = ["questions", *self.layout.with_total]
         return self.layout.table("Step maps and performance", caption, columns, blocks, notes)
 
     def section(self) -> Section | None:

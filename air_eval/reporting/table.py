@@ -47,6 +47,8 @@ class Row:
     """How many questions it is on, where that is fewer than its block says."""
     details: Mapping[str, str] = field(default_factory=dict)
     """Further columns of the CSV file."""
+    meaning: str = ""
+    """A sentence for the table's notes, where the label does not explain itself."""
 
     def cut(self, columns: range) -> "Row":
         return replace(self, cells=[self.cells[i] for i in columns])
@@ -111,6 +113,16 @@ class Table:
             replace(self, columns=[self.columns[i] for i in run], blocks=[cut(b, run) for b in self.blocks])
             for run in runs
         ]
+
+    def paged(self, most: int) -> list["Table"]:
+        """Tables of at most so many rows. A block is cut only if it has more."""
+        pages: list[list[Block]] = [[]]
+        for block in self.blocks:
+            for run in even_runs(len(block.rows), most) if block.rows else ():
+                if sum(len(own.rows) for own in pages[-1]) + len(run) > most:
+                    pages.append([])
+                pages[-1].append(replace(block, rows=[block.rows[i] for i in run]))
+        return [replace(self, blocks=blocks) for blocks in pages]
 
     @property
     def rows(self) -> list[Row]:

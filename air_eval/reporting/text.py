@@ -1,13 +1,18 @@
 """Writing a table as Markdown, LaTeX and CSV."""
 
-import posixpath
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from air_eval.reporting import escape
 from air_eval.reporting.table import Cell, Row, Table, heading_lines
+
+_BRACKETS = "Brackets are 95% intervals, clustered by image."
+_WIDE_INTERVAL = 0.04
+_MOST_ROWS = 26
+"""So many fit a page with their intervals."""
 
 
 def _headings(table: Table) -> list[str]:
@@ -25,6 +30,10 @@ def _rows(table: Table) -> Iterator[tuple[list[str], Row, str]]:
 def _holds_text(table: Table) -> list[bool]:
     """For each heading, whether its column is text, and so aligned left."""
     return [True] * (1 + table.has_block_labels) + table.text_columns
+
+
+def _footer(table: Table, intervals: bool) -> str:
+    return " ".join(filter(None, [_BRACKETS * (intervals and table.in_full), table.footer]))
 
 
 def _count(cell: Cell) -> str:
@@ -54,7 +63,7 @@ def to_markdown(table: Table, *, intervals: bool = False, counts: bool = False) 
     paragraphs = [
         title + escape.markdown(table.caption),
         *(_markdown_grid(part, intervals, counts) for part in table.folded()),
-        escape.markdown(table.footer),
+        escape.markdown(_footer(table, intervals)),
         f"Signature: {escape.markdown(table.signature)}" if table.signature else "",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
@@ -68,16 +77,20 @@ def _latex_cell(table: Table, cell: Cell) -> str:
 
 
 def _latex_rows(table: Table, intervals: bool, counts: bool) -> Iterator[str]:
-    width = len(_headings(table))
-    rules = {"block": r"\midrule", "part": rf"\cmidrule{{{1 + table.has_block_labels}-{width}}}"}
+    beside, width = _has_block_column(table), len(_latex_columns(table))
+    rules = {"block": r"\midrule", "part": rf"\cmidrule{{{1 + beside}-{width}}}"}
+    bounds = _for_intervals(table)
     for block_label, row, starts in _rows(table):
         if starts:
             yield rules[starts]
+        if any(block_label) and not beside:
+            yield rf"\multicolumn{{{width}}}{{l}}{{{escape.latex(block_label[0])}}} \\[1pt]"
         label = escape.latex(row.marked_label)
-        labels = [*map(escape.latex, block_label), rf"\textit{{{label}}}" if row.apart else label]
-        values = " & ".join([*labels, *(_latex_cell(table, cell) for cell in row.cells)])
+        labels = [*map(escape.latex, block_label * beside), rf"\textit{{{label}}}" if row.apart else label]
+        indent = r"\enspace " * bool(block_label and not beside)
+        values = indent + " & ".join([*labels, *(_latex_cell(table, cell) for cell in row.cells)])
         under = [
-            [escape.latex(table.interval(cell).replace("-", "−")) * intervals for cell in row.cells],
+            [escape.latex(bounds.interval(cell).replace("-", "−")) * intervals for cell in row.cells],
             [_count(cell) * counts for cell in row.cells],
         ]
         small = [
@@ -85,7 +98,23 @@ def _latex_rows(table: Table, intervals: bool, counts: bool) -> Iterator[str]:
             for line in under
             if any(line)
         ]
-        yield (r" \\[-2pt]" + "\n").join([values, *small]) + r" \\" + "[2pt]" * bool(small)
+        yield (r" \\[-3pt]" + "\n").join([values, *small]) + r" \\" + "[1pt]" * bool(small)
+
+
+def _has_block_column(table: Table) -> bool:
+    """A table that is given in full needs the width, and has a line for each block's label instead."""
+    return table.has_block_labels and not table.in_full
+
+
+def _latex_columns(table: Table) -> list[str]:
+    numbers = "c" if table.in_full else "r"
+    return ["l"] * (1 + _has_block_column(table)) + ["l" if own else numbers for own in table.text_columns]
+
+
+def _for_intervals(table: Table) -> Table:
+    """Intervals set the columns' width. In a main table they lose a digit, if all are wide enough."""
+    widths = [cell.high - cell.low for row in table.rows for cell in row.cells if cell.has_interval]
+    return replace(table, digits=2) if table.in_full and min(widths, default=0) >= _WIDE_INTERVAL else table
 
 
 def _latex_heading(heading: str, wraps: bool) -> str:
@@ -94,12 +123,13 @@ def _latex_heading(heading: str, wraps: bool) -> str:
 
 
 def _latex_box(table: Table, intervals: bool, counts: bool) -> list[str]:
+    columns = _latex_columns(table)
     return [
-        r"\smallskip\small\setlength{\tabcolsep}{4pt}",
+        rf"\smallskip\small\setlength{{\tabcolsep}}{{{2.5 if table.in_full and intervals else 4}pt}}",
         r"\sbox0{%",
-        rf"\begin{{tabular}}{{{''.join('l' if is_text else 'r' for is_text in _holds_text(table))}}}",
+        rf"\begin{{tabular}}{{{''.join(columns)}}}",
         r"\toprule",
-        " & ".join(_latex_heading(heading, table.folds) for heading in _headings(table)) + r" \\",
+        " & ".join(_latex_heading(own, table.folds) for own in _headings(table)[-len(columns) :]) + r" \\",
         *_latex_rows(table, intervals, counts),
         r"\bottomrule",
         r"\end{tabular}}%",
@@ -114,31 +144,36 @@ def _latex_box(table: Table, intervals: bool, counts: bool) -> list[str]:
 def to_latex(table: Table, *, intervals: bool = False, counts: bool = False) -> str:
     """A `table` float to `\\input`, or several for a folded table. It needs booktabs.
 
-    It shrinks to fit if graphicx is loaded.
+    It shrinks to fit if graphicx is loaded. With intervals, a main table spans both columns of a page.
     """
-    footer = " ".join(filter(None, [table.footer, table.signature and f"Signature: {table.signature}"]))
+    footer = " ".join(
+        filter(None, [_footer(table, intervals), table.signature and f"Signature: {table.signature}"])
+    )
     table = table.with_counts() if counts else table
-    first, *others = (_latex_box(part, intervals, counts) for part in table.folded())
-    go_on = [r"\end{table}", r"\begin{table}", r"\centering", r"\tablename~\thetable, continued\par"]
+    begin, end = (rf"\{word}{{table{'*' * (table.in_full and intervals)}}}" for word in ("begin", "end"))
+    parts = [own for part in table.folded() for own in (part.paged(_MOST_ROWS) if intervals else [part])]
+    first, *others = (_latex_box(part, intervals, counts) for part in parts)
+    go_on = [end, begin, r"\centering", r"\tablename~\thetable, continued\par"]
     lines = [
         r"% Needs \usepackage{booktabs}. With graphicx, a large table shrinks to fit.",
-        r"\begin{table}",
+        begin,
         r"\centering",
         rf"\caption{{{escape.latex(table.caption)}}}",
         *[rf"\label{{air:{escape.file_stem(table.title).lower()}}}"] * bool(table.title),
         *first,
         rf"\par\smallskip{{\scriptsize\raggedright {escape.latex(footer)}\par}}",
         *(line for box in others for line in go_on + box),
-        r"\end{table}",
+        end,
     ]
     return "\n".join(lines) + "\n"
 
 
 def latex_document(stems: Iterable[str]) -> str:
-    """A document that sets the tables in the files `stem.tex`, one to a page."""
+    """A document that sets the tables in the files `stem.tex`, one to a page as large as a conference's."""
     lines = [
         r"\documentclass{article}",
         r"\usepackage{booktabs,graphicx}",
+        r"\usepackage[textwidth=6.875in,textheight=9in]{geometry}",
         r"\begin{document}",
         *(rf"\input{{{stem}}}\clearpage" for stem in stems),
         r"\end{document}",
@@ -203,14 +238,16 @@ def to_csv(table: Table) -> str:
     return frame_to_csv(to_frame(table))
 
 
-def table_files(stem: str, table: Table, intervals_in: str = "") -> dict[str, bytes]:
-    """`stem.md`, `.tex` and `.csv`; for a table with intervals, also `stem-intervals.md` and `.tex`.
+def table_files(stem: str, table: Table, other_stem: str = "") -> dict[str, bytes]:
+    """`stem.md`, `.tex` and `.csv`. A table with intervals has a second form, in `.md` and `.tex`.
 
-    `intervals_in` is a folder for those two.
+    That is `other_stem`, by default `stem-intervals`. Of a table in full, it has the values alone.
     """
-    files = {f"{stem}.md": to_markdown(table), f"{stem}.tex": to_latex(table), f"{stem}.csv": to_csv(table)}
+    forms = {stem: table.in_full}
     if table.has_intervals:
-        stem = posixpath.join(intervals_in, f"{stem}-intervals")
-        files[f"{stem}.md"] = to_markdown(table, intervals=True)
-        files[f"{stem}.tex"] = to_latex(table, intervals=True)
+        forms[other_stem or f"{stem}-intervals"] = not table.in_full
+    files = {f"{stem}.csv": to_csv(table)}
+    for name, intervals in forms.items():
+        flags = {"intervals": intervals, "counts": intervals and table.in_full}
+        files |= {f"{name}.md": to_markdown(table, **flags), f"{name}.tex": to_latex(table, **flags)}
     return {name: text.encode() for name, text in files.items()}

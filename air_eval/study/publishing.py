@@ -14,6 +14,9 @@ from air_eval.study.folder import LISTING, Change, changing, is_writable
 from air_eval.study.manifest import MANIFEST, Manifest
 from air_eval.study.study import Study
 
+REPORT, CHOSEN_REPORT = "report", "report-chosen"
+"""The folders of a study's report, and of one on some of its sources."""
+
 
 def takes_results(study: Study) -> bool:
     """Whether results can be saved in the study. If that is for lack of permission, it says so."""
@@ -52,7 +55,7 @@ def name_within(study: Study, out: Path) -> str:
 def require_outside(study: Study, out: Path) -> None:
     """Under the study's own names, a file would be taken for one that the study keeps up to date."""
     name = name_within(study, out)
-    is_own = name in (".", "report", "show", MANIFEST, *FILES, *study.manifest.files)
+    is_own = name in (".", REPORT, CHOSEN_REPORT, "show", MANIFEST, *FILES, *study.manifest.files)
     if is_own or name.startswith(("scores/", "sources/")) or fnmatch(name, "correlations*.csv"):
         raise AirError(f"{out}: belongs to the study. Leave out `out=`, or give another.")
 

@@ -49,16 +49,24 @@ def sources_table(study: Study, sources: Sequence[Results]) -> Table:
         settings = "; ".join(f"{key}: {without_folders(value)}" for key, value in info.settings.items())
         performance = performance_meaning(source)
         origin = source.origin or "made for this report"
-        values = [int(source.questions.sum()), info.kind, origin, frames, performance, settings or None]
+        values = [
+            int(source.questions.sum()),
+            info.kind,
+            info.group or None,
+            origin,
+            frames,
+            performance,
+            settings or None,
+        ]
         rows.append(source_row(source, [Cell(value) for value in values]))
-    columns = ["questions", "kind", "from", "frames", "performance", "settings"]
+    columns = ["questions", "kind", "group", "from", "frames", "performance", "settings"]
     return Table(
         "What each source is, and how many questions it has a score on.",
         "Source",
         columns,
         [Block("", rows)],
         "Sources",
-        (),
+        [row.meaning for row in rows if row.meaning],
         study.signature,
     )
 

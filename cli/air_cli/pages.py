@@ -17,26 +17,47 @@ Images = Annotated[Path | None, typer.Option(help="The photos, if they are not w
 @app.command()
 def report(
     study: StudyFolder,
+    source: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A source or baseline to report on. Repeat it to choose and order the rows.",
+            show_default="all",
+        ),
+    ] = None,
     questions: Annotated[
         int | None,
-        typer.Option(min=1, help="The most questions that the explorer lists.", show_default="400"),
+        typer.Option(
+            min=1, help="The most questions whose pictures the explorer holds.", show_default="about 12 MB"
+        ),
     ] = None,
     seed: Seed = 0,
     out: Annotated[
-        Path | None, typer.Option(help="The report's folder.", show_default="STUDY/report")
+        Path | None,
+        typer.Option(
+            help="The report's folder.", show_default="STUDY/report, or STUDY/report-chosen with --source"
+        ),
     ] = None,
     images: Images = None,
     as_json: Json = False,
 ) -> None:
-    """Write the tables, the figures and an explorer that works offline."""
+    """Write the findings, the tables, the figures and an explorer that works offline."""
     import air_eval
 
-    made = air_eval.report(study, seed=seed, questions=questions, out=out, images=images)
+    made = air_eval.report(
+        study, sources=source or None, seed=seed, questions=questions, out=out, images=images
+    )
     families = made.contents.to_dict("records")
     if as_json:
         return print_json(
-            {"path": made.path, "families": families, "notes": made.notes, "files": list(made.files)}
+            {
+                "path": made.path,
+                "families": families,
+                "findings": made.findings,
+                "notes": made.notes,
+                "files": list(made.files),
+            }
         )
     columns = made.contents.dropna(axis="columns", how="all").columns
     print_table([{key.replace("_", " "): row[key] for key in columns} for row in families])
-    print(*made.notes, f"Open {made.path}", sep="\n")
+    print(*made.findings, sep="\n\n", end="\n\n")
+    print(*(note for note in made.notes if note not in made.findings), f"Open {made.path}", sep="\n")

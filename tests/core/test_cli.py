@@ -54,7 +54,7 @@ def test_the_four_commands_on_the_real_sample(data, tmp_path):
         done = air(arguments[0], study, *arguments[1:])
         assert done.returncode == 0, done.stderr
         assert said in done.stdout
-    assert "14 questions" in (study / "report/table-1.md").read_text()
+    assert "14 questions" in (study / "report/tables/table-1.md").read_text()
 
 
 def test_the_main_commands_need_neither_torch_nor_matplotlib(tmp_path, grids):

@@ -123,10 +123,10 @@ def test_a_report_elsewhere_replaces_its_own_files_and_no_others(scored, grids, 
     air_eval.score(scored, grids, name="second")
     air_eval.report(scored, out=out, questions=1)
     (out / "notes.txt").write_text("mine")
-    assert (out / "table-3.md").exists()
+    assert (out / "tables/table-3.md").exists()
     air_eval.remove(scored, "second")
     assert air_eval.report(scored, out=out, questions=1).path == out / "index.html"
-    assert not (out / "table-3.md").exists()
+    assert not (out / "tables/table-3.md").exists()
     assert (out / "notes.txt").read_text() == "mine"
     (tmp_path / "index.html").write_text("mine")
     with pytest.raises(AirError, match="not made by air"):

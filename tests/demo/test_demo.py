@@ -23,7 +23,7 @@ def demo(tmp_path_factory):
 def test_it_ends_with_the_four_tables_and_the_figure_of_all_eight_models(demo):
     folder, printed = demo
     assert [row["source"] for row in printed["sources"]] == ["H-Tot", "H-Cor", "H-Inc", *MODELS]
-    tables = [(folder / f"report/table-{number}.md").read_text() for number in (1, 2, 3, 4)]
+    tables = [(folder / f"report/tables/table-{number}.md").read_text() for number in (1, 2, 3, 4)]
     assert all("Synthetic data" in table and "simulated" in table for table in tables)
     assert [sum(f"| {name} |" in table for table in tables) for name in MODELS] == [2] * 8
     assert (folder / "report/spatiotemporal.png").stat().st_size > 10_000

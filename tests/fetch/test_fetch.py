@@ -264,4 +264,4 @@ def test_the_printed_commands_lead_to_the_papers_human_rows(host, data, tmp_path
     assert means == {"H-Tot": 3.434, "H-Cor": 3.171, "H-Inc": 1.704}
     assert [source.all_were_right for source in study.sources.values()] == [None, True, False]
     assert len(study.answers("H-Tot")) == len(ids)
-    assert "H-Inc" in (tmp_path / "study/report/table-1.md").read_text()
+    assert "H-Inc" in (tmp_path / "study/report/tables/table-1.md").read_text()

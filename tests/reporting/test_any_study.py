@@ -52,7 +52,7 @@ def test_every_operation_keeps_its_own_numbers_whatever_its_name(named):
     means = study.scores("A").groupby("operation", observed=True)[["air_e", "pointing@15"]].mean()
     means = means.loc[list(study.operations)]
     for stem, metric, first in (("table-1", "air_e", 2), ("metric-pointing@15", "pointing@15", 2)):
-        text = report.files[f"{stem}.csv"].decode()
+        text = report.files[f"tables/{stem}.csv"].decode()
         header = pd.read_csv(io.StringIO(text), header=None, nrows=1).iloc[0]
         assert header.is_unique
         assert not header.str.startswith("=").any()
@@ -72,12 +72,12 @@ def test_a_wide_table_is_cut_into_parts_that_hold_every_number(named, pdflatex):
     _, report = named
     rows = [
         line.split(" | ")[2:]
-        for line in report.files["table-1.md"].decode().splitlines()
+        for line in report.files["plain/table-1.md"].decode().splitlines()
         if "AiR-E | A" in line
     ]
     assert max(map(len, rows)) <= 9
     shown = [float(cell.strip(" |")) for row in rows for cell in row]
-    assert shown == pytest.approx(report.tables["table-1"].iloc[0, 2:27].tolist(), abs=5e-4)
+    assert shown == pytest.approx(report.tables["table-1"].iloc[0, 2:28].tolist(), abs=5e-4)
     document = report.path.with_name("tables.tex")
     assert "Overfull" not in pdflatex(document)
 
@@ -86,7 +86,7 @@ def test_one_operation_and_no_answers_give_nothing_empty_and_nothing_of_gqa(tmp_
     study = air_eval.decompose(tmp_path / "study", steps=[record(n, regions=[box(n)]) for n in range(8)])
     add_random(study)
     report = air_eval.report(study)
-    assert list(report.tables) == ["table-1", "all-sources", "sources", "left-out"]
+    assert list(report.tables) == ["table-1", "against-baselines", "all-sources", "sources", "left-out"]
     assert "all" not in report.tables["all-sources"]
     assert not [name for name in report.files if "spatiotemporal" in name]
     page = re.sub(rb"(?s)<(script|style).*?</\1>|data:[^\"]*", b"", report.files["index.html"]).decode()
@@ -187,6 +187,6 @@ def test_part_credit_is_called_that(tables_of, tmp_path):
     air_eval.score(study, dict.fromkeys(said, np.eye(3)), name="A", answers=said)
     report = tables_of(study)
     assert report.tables["table-1"].query("block == 'Accuracy'")["evidence"].item() == pytest.approx(2.2 / 4)
-    assert b"counts by its credit" in report.files["table-1.md"]
-    assert b"r is with the answer's credit" in report.files["table-2.md"]
+    assert b"counts by its credit" in report.files["tables/table-1.md"]
+    assert b"r is with the answer's credit" in report.files["tables/table-2.md"]
     assert "against the answer's credit" in air("correlate", study.folder).stdout

@@ -100,7 +100,7 @@ def test_tables_show_intervals_and_counts_and_can_be_downloaded(visit, paper_rep
     assert "[" not in cell.inner_text()
     with page.expect_download() as download:
         page.click("#table-1 a[download='table-1.tex']")
-    assert download.value.path().read_bytes() == paper_report.files["table-1.tex"]
+    assert download.value.path().read_bytes() == paper_report.files["tables/table-1.tex"]
 
 
 def test_the_people_who_were_wrong_answered_nothing_correctly(visit, new_study, tmp_path):

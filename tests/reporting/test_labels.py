@@ -35,8 +35,8 @@ def test_the_most_accurate_model_is_shown_as_that_whatever_its_probabilities(
     assert probability.to_dict() == pytest.approx({"A-unsure": 1 / 6, "A-sure": 11 / 30, "A-bare": 0.4})
     assert [record.accuracy for record in study.sources.values()] == [*accuracy, None]
     assert report.tables["by-outcome"]["Attention"].tolist() == ["A-unsure", "A-sure"]
-    assert b"no accuracy for A-bare" in report.files["table-1.md"]
-    assert b"r is with the probability given to the right answer" in report.files["table-2.md"]
+    assert b"no accuracy for A-bare" in report.files["tables/table-1.md"]
+    assert b"r is with the probability given to the right answer" in report.files["tables/table-2.md"]
     assert set(report.tables["table-2"]["performance"]) == {"probability"}
 
 
@@ -60,8 +60,9 @@ def test_nothing_is_bold_on_under_five_images(new_study, add_source, tables_of, 
         )
     report = tables_of(study)
     assert report.tables["table-2"]["select"].min() > 0.8
-    for name in ("table-1.tex", "table-2.tex", "all-sources.tex"):
-        assert (rb"\textbf" in report.files[name]) == is_bold
+    for stem, mark in (("table-1", rb"\textbf"), ("table-2", b"{*}"), ("all-sources", b"{*}")):
+        assert (mark in report.files[f"tables/{stem}.tex"]) == is_bold
+    assert is_bold or b"no bold where there is no test" in report.files["tables/table-1.tex"]
 
 
 def test_a_time_bin_with_fewer_questions_says_so(new_study, tables_of):
@@ -111,7 +112,7 @@ def test_a_warning_stands_beside_its_sources_numbers_everywhere(new_study, add_s
     for name, content in files.items():
         if name.endswith((".md", ".tex", ".csv", ".html")) and "left-out" not in name:
             assert (text.encode() in content) == (b"A-logits" in content), name
-    rows = pd.read_csv(io.BytesIO(files["table-1.csv"])).dropna(subset="warnings")
+    rows = pd.read_csv(io.BytesIO(files["tables/table-1.csv"])).dropna(subset="warnings")
     assert set(zip(rows["Attention"], rows["marks"])) == {("A-logits", "see warning")}
     for command in (["compare", "A-logits", "center"], ["correlate"], ["show", "000"]):
         assert text in air(command[0], study.folder, *command[1:]).stdout, command

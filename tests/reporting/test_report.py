@@ -38,7 +38,13 @@ def test_each_family_gets_a_score_table_then_a_correlation_table(paper_report):
     ]
     assert block(paper_report, "table-1", "Accuracy").index.tolist() == ["H-Tot", "A-x"]
     assert paper_report.tables["table-4"]["Attention"].tolist() == ["H-Tot", "B-x"]
-    for name in ("table-4.md", "table-4.tex", "table-4.csv", "operations.pdf", "spatiotemporal.png"):
+    for name in (
+        "tables/table-4.md",
+        "tables/table-4.csv",
+        "findings.md",
+        "operations.pdf",
+        "spatiotemporal.png",
+    ):
         assert (paper_report.path.parent / name).read_bytes() == paper_report.files[name]
 
 
@@ -63,31 +69,25 @@ def test_all_rows_of_a_table_are_on_the_questions_that_they_share(paper_study, p
 
 def test_the_table_of_all_sources_agrees_with_correlate(paper_study, paper_report):
     table = block(paper_report, "all-sources", "Pearson's r")
-    for row in air_eval.correlate(paper_study).query("operation != 'all'").itertuples():
+    for row in air_eval.correlate(paper_study).query("n > 0").itertuples():
         found = table.loc[row.source, [row.operation + ending for ending in ("", "_low", "_high", "_n")]]
         np.testing.assert_allclose(found.astype(float), [row.r, row.low, row.high, row.n])
 
 
-def test_bold_marks_the_best_source_but_never_a_baseline(paper_report):
-    scores = block(paper_report, "table-1", "AiR-E")["select"]
-    assert scores.idxmax() == "oracle"
-    lines = [
-        line.split(" | ") for line in paper_report.files["table-1.md"].decode().splitlines() if " | " in line
-    ]
-    (bold,) = [cells for cells in lines if cells[8].startswith("**")]
-    assert bold[8] == f"**{scores.drop(['oracle', 'center']).max():.3f}**"
-
-
-def test_bold_marks_only_positive_significant_correlations(new_study, add_source, tables_of):
+def test_a_star_marks_significant_correlations_of_either_sign(new_study, add_source, tables_of):
     study = new_study()
     for name, sign in (("A-up", 1), ("A-down", -1)):
         add_source(study, name, answered=False)
         ranks = (sign * study.scores(name).groupby("question_id")["air_e"].mean().dropna()).rank(pct=True)
         add_source(study, name, answers=ranks.to_dict(), replace=True)
-    up, down = tables_of(study).files["table-2.md"].decode().splitlines()[4:6]
-    assert "**0." in up
-    assert "-0." in down
-    assert "**" not in down
+    add_source(study, "A-none")
+    up, down, unrelated = (row.cells[-1] for row in tables_of(study).main["table-2"].rows)
+    assert (up.value > 0, down.value < 0) == (True, True)
+    assert [(cell.mark, cell.bold) for cell in (up, down, unrelated)] == [
+        ("*", False),
+        ("*", False),
+        ("", False),
+    ]
 
 
 def test_breakdowns_equal_a_plain_group_by(paper_study, paper_report):
@@ -116,9 +116,9 @@ def test_an_unsure_but_right_answer_counts_as_right(new_study, add_source, table
     add_source(study, "A", answers=answers)
     report = tables_of(study)
     assert report.tables["by-outcome"].loc[0, ["right_n", "wrong_n"]].tolist() == [2, 3]
-    assert b"A has answers to 2 of 45 questions" in report.files["table-1.md"]
+    assert b"A has answers to 2 of 45 questions" in report.files["tables/table-1.md"]
     assert report.tables["all-sources"]["questions"].tolist() == [45, 45, 2, 2, 2]
-    assert b"Bold" not in report.files["table-1.md"]
+    assert b"Bold" not in report.files["tables/table-1.md"]
 
 
 def test_groups_of_people_do_not_repeat_everyones_accuracy(new_study, add_source, tables_of):
@@ -144,7 +144,7 @@ def test_a_metric_says_where_signed_maps_leave_it_undefined(new_study, tables_of
         maps = {f"{number:03}": rng.random((4, 4)) - 0.5 * (number < signed) for number in range(60)}
         air_eval.score(study, maps, name=name, metrics=["mass"], answers=dict.fromkeys(maps, 0.5))
     note = "undefined for signed maps: some has no value for 2 of 45 questions"
-    assert note in tables_of(study).files["metric-mass.md"].decode()
+    assert note in tables_of(study).files["tables/metric-mass.md"].decode()
     for command in (air_eval.correlate, partial(air_eval.compare, first="some", second="center")):
         caplog.clear()
         command(study, metric="mass")
@@ -185,7 +185,7 @@ def test_time_bins_are_rows_and_depths_are_columns(paper_study, paper_report):
 
 
 def test_tables_carry_their_marks_and_signature(paper_study, paper_report):
-    for name in ("table-3.md", "table-3.tex"):
+    for name in ("tables/table-3.md", "tables/table-3.tex"):
         for text in ("H-Tot (simulated)", "B-x (supervised)", "center (baseline)", "protocol:corrected"):
             assert text in paper_report.files[name].decode()
     assert all(set(table["signature"]) == {paper_study.signature} for table in paper_report.tables.values())
@@ -212,7 +212,7 @@ def test_sparse_studies_give_a_report(new_study, add_source, tables_of, sources,
     assert list(zip(report.contents["family"], report.contents["questions"])) == contents
     assert note in " ".join(report.notes)
     scored = [sum(number % 4 != 3 for number in numbers) for numbers in sources.values()]
-    assert not re.search(rb"\bnan\b", b" ".join(report.files[f"table-{n}.md"] for n in (1, 2)))
+    assert not re.search(rb"\bnan\b", b" ".join(report.files[f"tables/table-{n}.md"] for n in (1, 2)))
     assert block(report, "all-sources", "AiR-E")["questions"].tolist() == [*scored, 45]
 
 
@@ -233,7 +233,7 @@ def test_an_empty_map_takes_its_question_from_the_table_and_a_baseline_does_not(
     )
     report = tables_of(study)
     assert report.contents["questions"].tolist() == [44, 1]
-    assert b"lack some of these questions: proposals" in report.files["table-1.md"]
+    assert b"lack some of these questions: proposals" in report.files["tables/table-1.md"]
     assert block(report, "table-3", "AiR-E").index.tolist() == ["B", "center", "proposals"]
 
 
@@ -244,7 +244,7 @@ def test_awkward_names_harm_no_path_spreadsheet_or_latex_file(new_study, add_sou
         add_source(study, name, range(12))
     report = air_eval.report(study, questions=3)
     assert [path.name for path in tmp_path.iterdir()] == ["study"]
-    names = pd.read_csv(io.BytesIO(report.files["all-sources.csv"]))["Attention"]
+    names = pd.read_csv(io.BytesIO(report.files["tables/all-sources.csv"]))["Attention"]
     assert names[:4].tolist() == ["'=cmd|x", *NAMES[1:]]
     assert b"<img src=x>" not in report.files["index.html"]
     assert str(tmp_path).encode() not in report.files["index.html"]

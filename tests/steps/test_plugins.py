@@ -72,7 +72,7 @@ def test_an_installed_package_goes_through_the_commands_to_a_report(tmp_path, mo
         assert done.returncode == 0, done.stderr
     pictures = [dense.stretch(grid, 40, 30) for grid in grids]
     expected = np.mean([p[y : y + 5, x : x + 5].mean() / p.mean() for p, (x, y) in zip(pictures, dots)])
-    table = pd.read_csv("study/report/metric-lift.csv").set_index("Attention")
+    table = pd.read_csv("study/report/tables/metric-lift.csv").set_index("Attention")
     assert table.loc["model", "spot"] == pytest.approx(expected, abs=1e-3)
     assert "Lift over the mean" in (tmp_path / "study/report/index.html").read_text("utf-8")
 

@@ -1,0 +1,105 @@
+"""The tables of paired differences: between sources, from their baselines and from the humans."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from air_eval.analysis.contrasts import MOST_PAIRED, Contest, Contests, Contrast, Kind
+from air_eval.analysis.differences import MATCHED, UNMATCHED
+from air_eval.analysis.paired_tests import SIGNIFICANCE
+from air_eval.analysis.statistics import ALL
+from air_eval.reporting.notes import counted, human_meaning, origin_notes, warning_notes
+from air_eval.reporting.result_tables import MARKS, STAR, ResultTables, source_row
+from air_eval.reporting.table import Block, Cell, Row, Table, marked
+
+_TABLES: dict[Kind, tuple[str, str, str]] = {
+    "peers": ("differences", "Differences", "between sources"),
+    "baseline": ("against-baselines", "Against baselines", "between each source and its baselines"),
+    "human": ("against-humans", "Against humans", "between each model and the humans"),
+}
+_MATCHED = (
+    "A row that is matched has both sources at one resolution, as finer grids score more: "
+    "the finer map is area-averaged to the coarser one's grid, question by question."
+)
+_ABRIDGED = f"Of more than {MOST_PAIRED} in a group, each is shown against the one with the highest mean."
+_MOST_NOTES = 4
+
+
+def difference_cells(table: pd.DataFrame, prefix: str = "", tested_by: str = "p_holm") -> list[Cell]:
+    sizes = MATCHED if prefix else ""
+    return [
+        Cell(
+            *(row[prefix + name] for name in ("difference", "low", "high")),
+            details={name: row[sizes + name] for name in ("n", "images")}
+            | {name: row[prefix + name] for name in ("p", "p_holm")},
+            mark=STAR * (row[prefix + tested_by] < SIGNIFICANCE),
+        )
+        for row in table.to_dict("records")
+    ]
+
+
+def _rows(contrast: Contrast, columns: Sequence[str]) -> list[Row]:
+    # With one operation its column stands for `all`, and must be corrected as the findings are.
+    table = contrast.table.loc[list(columns) if len(columns) > 1 else [ALL]]
+    parts = {"": ""}
+    if contrast.is_matched:
+        if contrast.overall(f"{MATCHED}n") < contrast.overall("n"):
+            parts[UNMATCHED] = "on the matched steps"
+        parts[MATCHED] = " at ".join(filter(None, ["matched", contrast.matched.grid]))
+    return [
+        replace(
+            source_row(contrast.first, difference_cells(table, prefix), part),
+            details={"first": contrast.first.name, "second": contrast.second.name}
+            | {"measure": f"{prefix}difference"},
+        )
+        for prefix, part in parts.items()
+    ]
+
+
+def _table(layout: ResultTables, contests: Sequence[Contest], tests: int) -> Table:
+    _, title, between = _TABLES[contests[0].kind]
+    contrasts = [contrast for contest in contests for contrast in contest.contrasts]
+    columns = layout.columns(
+        [name for name in layout.operations if any(c.table["n"][name] for c in contrasts)]
+    )
+    seconds = list({contrast.second.name: contrast.second for contrast in contrasts}.values())
+    blocks = [
+        Block(
+            f"Minus {marked(second.name, second.marks)}",
+            [row for contrast in contrasts if contrast.second is second for row in _rows(contrast, columns)],
+            "steps",
+        )
+        for second in seconds
+    ]
+    caption = (
+        f"Paired differences in AiR-E {between}, each on all steps that both score. "
+        f"A star marks p < {SIGNIFICANCE}, clustered by image and after Holm's correction."
+    )
+    of_matching = list(dict.fromkeys(note for c in contrasts if c.has_grids for note in c.matched.notes))
+    over = f"the correction is over the report's {counted(tests, 'comparison')}"
+    notes = [
+        f"In the last column {over}, and in the others over all operations of those that it shows."
+        if len(columns) > 1
+        else f"{over.capitalize()}.",
+        "Intervals are not corrected. A difference without a star may still be real.",
+        *[_ABRIDGED] * any(contest.is_abridged for contest in contests),
+        *[_MATCHED] * any(contrast.is_matched for contrast in contrasts),
+        *of_matching[:_MOST_NOTES],
+        *[f"{counted(len(of_matching) - _MOST_NOTES, 'more note')} on matching: compare a pair for its own."]
+        * (len(of_matching) > _MOST_NOTES),
+        *warning_notes([s for s in seconds if not any(contrast.first is s for contrast in contrasts)]),
+        *origin_notes(seconds),
+        *map(human_meaning, seconds),
+        *(meaning for mark, meaning in MARKS.items() if any(mark in second.marks for second in seconds)),
+    ]
+    return replace(layout.table(title, caption, columns, blocks, notes), in_full=True)
+
+
+def difference_tables(layout: ResultTables, held: Contests) -> dict[str, Table]:
+    """By their stems; only those that have a row."""
+    return {
+        stem: _table(layout, contests, held.tests)
+        for kind, (stem, _, _) in _TABLES.items()
+        if (contests := held.of(kind))
+    }
