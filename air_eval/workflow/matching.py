@@ -64,8 +64,8 @@ class _Matcher:
             names = " and ".join(dict.fromkeys(gridless))
             verb = "have" if len(set(gridless)) > 1 else "has"
             return Matched(notes=[f"There is no matched difference, as {names} {verb} no grid of cells."])
-        shapes = [self._only_grid(source.name) for source in pair]
-        if first.name == second.name or (shapes[0] is not None and np.array_equal(shapes[0], shapes[1])):
+        a, b = self._only_grid(first.name), self._only_grid(second.name)
+        if first.name == second.name or (a is not None and b is not None and (a == b).all()):
             return Matched()
         scores = np.stack([source.scores[self._metric] for source in pair])
         is_shared = np.isfinite(scores).all(axis=0)
