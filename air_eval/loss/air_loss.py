@@ -123,7 +123,7 @@ def _of_one_shape(
     """The batch in stacks of one geometry, each with its rows and their boxes."""
     tensors = maps if isinstance(maps, list | tuple) else [maps]
     if not all(isinstance(one, Tensor) and one.is_floating_point() for one in tensors):
-        raise AirError("The loss takes tensors of floats. For other arrays, use `air_eval.score_maps()`.")
+        raise AirError("The loss takes tensors of floats. For other arrays, use `air_eval.score_maps`.")
     if len(devices := {str(one.device) for one in tensors}) > 1:
         raise AirError(f"The maps lie on {' and '.join(sorted(devices))}. Move them to one device.")
     shapes = [tuple(maps.shape[1:])] if isinstance(maps, Tensor) else [tuple(one.shape) for one in maps]

@@ -54,7 +54,9 @@ def gaze(
     ] = None,
     time_unit: Annotated[str | None, _of_tables("s, ms (the default) or us.", metavar="UNIT")] = None,
     duration_unit: Annotated[str | None, _of_tables("If not the time unit.", metavar="UNIT")] = None,
-    metric: Annotated[list[str] | None, typer.Option(help="Also score mass, pointing or grounding.")] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(help="Also score normalised, mass, pointing or grounding.")
+    ] = None,
     keep_maps: Annotated[float, typer.Option(min=0, help="Megabytes of maps to keep a source.")] = 512,
     simulated: Annotated[bool, typer.Option("--simulated", help="Mark the gaze as simulated.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Replace sources of the same names.")] = False,

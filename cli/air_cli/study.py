@@ -146,7 +146,7 @@ def score(
     ] = None,
     metric: Annotated[
         list[str] | None,
-        typer.Option(help="Also score mass, pointing, pointing@15 or grounding. Repeatable."),
+        typer.Option(help="Also score normalised, mass, pointing, pointing@15 or grounding. Repeatable."),
     ] = None,
     baseline: Annotated[Baseline | None, typer.Option(help="Score a baseline instead of a file.")] = None,
     source: Annotated[str | None, typer.Option(help="The source behind shuffled or proposals.")] = None,
