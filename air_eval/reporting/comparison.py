@@ -1,7 +1,7 @@
 """What `compare` returns, as a table for reading and as files."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -104,12 +104,26 @@ def _csv(frame: pd.DataFrame) -> str:
     )
 
 
-def _set_with(write: Callable[..., str], frame: pd.DataFrame) -> str:
-    return write(comparison_table(frame), intervals=True)
+def with_interval_column(table: Table, minus: str = "-") -> Table:
+    """A `comparison_table` with the intervals beside the differences, so that a row takes one line."""
+    at = _COLUMNS.index("difference") + 1
+
+    def widen(row: Row) -> Row:
+        interval = Cell(table.interval(row.cells[at - 1]).replace("-", minus) or None)
+        return replace(row, cells=[*row.cells[:at], interval, *row.cells[at:]])
+
+    blocks = [replace(block, rows=list(map(widen, block.rows))) for block in table.blocks]
+    return replace(table, columns=[*_COLUMNS[:at], "95% interval", *_COLUMNS[at:]], blocks=blocks)
+
+
+def _for_a_paper(frame: pd.DataFrame, minus: str) -> Table:
+    table = with_interval_column(comparison_table(frame), minus)
+    names = {side: frame.attrs[side] for side in ("first", "second")}
+    return replace(table, columns=[names.get(column, column) for column in table.columns])
 
 
 WRITERS: dict[str, Callable[[pd.DataFrame], str]] = {
     ".csv": _csv,
-    ".md": partial(_set_with, to_markdown),
-    ".tex": partial(_set_with, to_latex),
+    ".md": lambda frame: to_markdown(_for_a_paper(frame, "-")),
+    ".tex": lambda frame: to_latex(_for_a_paper(frame, "−")),
 }

@@ -314,7 +314,8 @@ def _score(
     if keep_maps and record.maps_kept < record.scored:
         log.warning(
             f"{source.name}: every question was scored, but only {record.maps_kept:,} maps were kept for "
-            "pictures, `shuffled` and `air_eval.similarity()`. Raise `keep_maps=` for more."
+            "pictures, `shuffled`, matched differences and `air_eval.similarity()`. "
+            "Raise `keep_maps=` for more."
         )
     return record, tally
 

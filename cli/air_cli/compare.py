@@ -29,23 +29,16 @@ def compare(
 ) -> None:
     """Give the paired difference of two sources, with its interval and p, and again at one resolution."""
     import air_eval
-    from air_eval.reporting.comparison import comparison_table
+    from air_eval.reporting.comparison import comparison_table, with_interval_column
 
     frame = air_eval.compare(study, first, second, metric=metric, by=by, seed=seed, out=out, replace=replace)
     if as_json:
         return print_json({**frame.attrs, "strata" if by else "operations": frame.to_dict("records")})
-    table = comparison_table(frame)
+    table = with_interval_column(comparison_table(frame))
+    headings = [f"{table.row_heading} ", *table.columns]  # The space parts a tag named `n` from that column.
     print(table.caption)
     for block in table.blocks:
-        rows = []
-        for row in block.rows:
-            # A tag may have the name of another column.
-            values: dict[str, object] = {f"{table.row_heading} ": row.label}
-            for column, cell in zip(table.columns, row.cells):
-                values[column] = cell.value
-                if column == "difference":
-                    values["95% interval"] = table.interval(cell) or None
-            rows.append(values)
+        rows = [dict(zip(headings, [row.label, *(cell.value for cell in row.cells)])) for row in block.rows]
         print_table(rows, block.label)
     print(*table.notes, table.signature, sep="\n")
     if out:

@@ -36,7 +36,7 @@ def test_markdown_and_latex_keep_text_as_text(study, tmp_path, pdflatex):  # noq
     text = (tmp_path / "t.md").read_text()
     assert r"=a\_b\|50% minus B" in text
     assert r"@x &amp; &lt;b&gt;\\y" in text
-    assert "{matched_difference:.3f} [{matched_low:.3f}, {matched_high:.3f}]".format(**total) in text
+    assert r"{matched_difference:.3f} | \[{matched_low:.3f}, {matched_high:.3f}\]".format(**total) in text
     air_eval.compare(study, NAME, "B", by="n", out=tmp_path / "t.tex")
     document = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{t}\end{document}"
     (tmp_path / "paper.tex").write_text(document)
