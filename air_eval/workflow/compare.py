@@ -101,7 +101,7 @@ def compare(
             table.attrs[f"{MATCHED}variation"] = variation(np.subtract(*matched.scores), images, groups)
     if out is not None:
         write_files({Path(out): WRITERS[Path(out).suffix.lower()](table).encode()}, replace)
-    return Comparison.of(table)
+    return Comparison.of(table, study)
 
 
 def _load_pair(

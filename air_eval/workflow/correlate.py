@@ -110,4 +110,4 @@ def correlate(
         path = study.folder / correlations_file(metric)
         publish(study, seen, "", {path.name: content})
     table.attrs = {"path": path and str(path), "performance": meanings}
-    return Correlations.of(table)
+    return Correlations.of(table, study)

@@ -43,8 +43,10 @@ def _sources(study: Study) -> Table:
         except AirError as error:  # The list of sources is most needed when one of them is at fault.
             info, mean = SourceInfo(record.info.kind, warnings=(str(error),)), None
         accuracy = record.accuracy if record.all_were_right is None else None
-        rows.append(_row(name, info, [record.scored, mean, accuracy, record.info.group, record.read_as]))
-    columns = ["questions", "AiR-E", "accuracy", "group", "read as"]
+        rows.append(_row(name, info, [record.scored, mean, accuracy, record.read_as, record.info.group]))
+    columns = ["questions", "AiR-E", "accuracy", "read as", "group"]
+    if not any(record.info.group for record in study.sources.values()):
+        rows, columns = [row.cut(range(len(columns) - 1)) for row in rows], columns[:-1]
     return Table("", "Source", columns, [Block("", rows)], notes=[_OWN] * (len(rows) > 1))
 
 

@@ -10,6 +10,8 @@ from pandas.plotting import PlotAccessor
 from air_eval.analysis.metrics import find_metric
 from air_eval.reporting.comparison import comparison_table
 from air_eval.reporting.table import Block, Cell, Row, Table
+from air_eval.study.study import Study
+from air_eval.workflow.inventory import synthetic_notes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,13 +35,15 @@ class _Plots(PlotAccessor):
 class ResultFrame(pd.DataFrame):
     """A slice or a copy is a plain DataFrame. One that was changed in place is shown and plotted as such."""
 
-    _metadata = ["_as_made"]  # noqa: RUF012 (pandas asks for a list)
+    _metadata = ["_as_made", "_about_data"]  # noqa: RUF012 (pandas asks for a list)
     _as_made: pd.DataFrame | None = None
+    _about_data: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> Self:
+    def of(cls, frame: pd.DataFrame, study: Study) -> Self:
         result = cls(frame.copy())
         result.attrs, result._as_made = deepcopy(frame.attrs), frame
+        result._about_data = tuple(synthetic_notes(study))
         return result
 
     def _is_as_made(self) -> bool:
@@ -59,7 +63,7 @@ class ResultFrame(pd.DataFrame):
             return super()._repr_html_()
         from air_eval.reporting.notebook import fragment
 
-        table, warnings = self._table(), self.attrs.get("warnings", ())
+        table, warnings = self._table(), [*self._about_data, *self.attrs.get("warnings", ())]
         notes = [note for note in table.notes if note not in warnings]
         return fragment(
             table.caption, table.signature, [replace(table, caption="", notes=notes)], warnings=warnings
@@ -85,7 +89,10 @@ class Comparison(ResultFrame):
             Row(own.label or "Difference", [row.cells[place] for row in own.rows]) for own in table.blocks
         ]
         columns = [row.label for row in table.blocks[0].rows]
-        notes = [" ".join([*self.attrs["warnings"], *self.attrs["notes"]]), table.signature]
+        notes = [
+            " ".join([*self._about_data, *self.attrs["warnings"], *self.attrs["notes"]]),
+            table.signature,
+        ]
         return plot_rows(ax, rows, columns, table.caption, "Difference", notes)
 
 
@@ -127,5 +134,5 @@ class Correlations(ResultFrame):
         from air_eval.reporting.plots import plot_rows
 
         table = self._table()
-        plain = table.blocks[0]
-        return plot_rows(ax, plain.rows, table.columns, table.caption, plain.label, [table.signature])
+        plain, notes = table.blocks[0], [*self._about_data, table.signature]
+        return plot_rows(ax, plain.rows, table.columns, table.caption, plain.label, notes)

@@ -20,7 +20,7 @@ NAME, WARNING = r"_<img src=x>$\no$", r"Beware <script>alert(1)</script> $\no$."
 def results():
     rng = np.random.default_rng(0)
     questions, scenes = random_world(rng, images=12, questions=60)
-    study = air_eval.decompose(None, questions, scenes, cooccurrence=scenes)
+    study = air_eval.decompose(None, questions, scenes, cooccurrence=scenes, synthetic=True)
     air_eval.score(study, {i: rng.random((3, 3)) for i in list(questions)[:40]}, name="coarse")
     scored = air_eval.score(
         study,
@@ -55,7 +55,7 @@ def test_marks_warnings_and_signature_are_shown_as_text(results, kind):
     page = results[kind]._repr_html_()
     assert "<script" not in page
     assert "<img src=x" not in page
-    for text in (NAME, WARNING, "supervised", results["study"].signature):
+    for text in (NAME, WARNING, "supervised", "Synthetic data", results["study"].signature):
         assert text in html.unescape(page)
 
 
@@ -65,7 +65,7 @@ def test_so_they_are_in_plots(results, kind):
     assert results[kind].plot(ax=ax) is ax
     ax.figure.draw_without_rendering()
     texts = " ".join(text.get_text() for text in ax.findobj(lambda artist: hasattr(artist, "get_text")))
-    for text in (NAME, WARNING, "supervised", results["study"].signature):
+    for text in (NAME, WARNING, "supervised", "Synthetic data", results["study"].signature):
         assert "".join(text.split()) in "".join(texts.split())
 
 
