@@ -59,13 +59,8 @@ def compare(
             )
         require_outside(study, Path(out))
     seen, index = study.manifest, load_index(study)
-    pair, notes, undefined = _load_pair(study, index, [first, second], metric)
+    pair, notes, undefined = load_pair(study, index, [first, second], metric)
     gaps = pair[0].scores[metric] - pair[1].scores[metric]
-    if not np.isfinite(gaps).any():
-        why = " ".join(undefined) or "Score both on the same questions."
-        if metric == "specificity":
-            why += " Specificity needs maps for two steps that share no region."
-        raise AirError(f"{first!r} and {second!r} share no step with a score. {why}")
     strata = None if by is None else strata_of(study, index, by, np.isfinite(gaps))
     groups = strata.groups if strata else index.operation
     [(table, matched)] = compare_pairs(study, index, [(pair[0], pair[1])], groups, metric, seed=seed)
@@ -104,7 +99,7 @@ def compare(
     return Comparison.of(table, study)
 
 
-def _load_pair(
+def load_pair(
     study: Study, index: StepIndex, names: list[str], metric: str
 ) -> tuple[list[Results], list[str], list[str]]:
     """The two sources with the metric, notes on what they are, and notes on where it is undefined."""
@@ -116,7 +111,13 @@ def _load_pair(
     for source in pair:
         if metric not in source.scores:
             require_metric(study, metric, [source.name])
-    return pair, notes, undefined_notes(index, pair, metric)
+    undefined = undefined_notes(index, pair, metric)
+    if not np.isfinite(pair[0].scores[metric] - pair[1].scores[metric]).any():
+        why = " ".join(undefined) or "Score both on the same questions."
+        if metric == "specificity":
+            why += " Specificity needs maps for two steps that share no region."
+        raise AirError(f"{names[0]!r} and {names[1]!r} share no step with a score. {why}")
+    return pair, notes, undefined
 
 
 def _with_step_maps(study: Study, pair: list[Results], metric: str, notes: list[str]) -> list[Results]:
