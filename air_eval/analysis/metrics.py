@@ -38,7 +38,10 @@ _WITH_TOLERANCE = re.compile(r"pointing@([1-9][0-9]{0,4})")
 
 
 def register_metric(name: str, label: str, *, takes_signed: bool = True) -> Callable[[Measure], Measure]:
-    """Add a metric. Registering a name of your own again replaces it, as when a notebook's cell is rerun."""
+    """Add the metric `name`, which tables call `label`. Without `takes_signed`, a signed map has no value.
+
+    Registering a name of your own again replaces it, as when a notebook's cell is rerun.
+    """
     if not name.isidentifier() or name.casefold() in _COLUMNS:
         raise AirError(f"{name!r} cannot name a metric. Choose one word, other than {', '.join(_COLUMNS)}.")
     METRICS.require_free(name, label)

@@ -7,7 +7,7 @@ from air_eval.reporting.notes import counted
 from air_eval.reporting.single_file import render_template
 from air_eval.reporting.table import Table, detail_lines, heading_lines
 
-MOST_TABLES, MOST_ROWS, MOST_COLUMNS, MOST_POINTS, MOST_LETTERS = 4, 30, 16, 20, 3000
+MOST_TABLES, MOST_ROWS, MOST_COLUMNS, MOST_WARNINGS, MOST_LETTERS = 4, 30, 16, 20, 3000
 """The rows are those of one block."""
 
 
@@ -28,9 +28,9 @@ def _bounded(table: Table) -> Table:
     return replace(shown, notes=[*notes, *table.notes])
 
 
-def _first(texts: Sequence[str], noun: str) -> list[str]:
-    rest = len(texts := list(dict.fromkeys(texts))) - MOST_POINTS
-    return texts[:MOST_POINTS] + [f"Not shown: {counted(rest, noun)}."] * (rest > 0)
+def _first(warnings: Sequence[str]) -> list[str]:
+    rest = len(warnings := list(dict.fromkeys(warnings))) - MOST_WARNINGS
+    return warnings[:MOST_WARNINGS] + [f"Not shown: {counted(rest, 'warning')}."] * (rest > 0)
 
 
 def fragment(
@@ -50,9 +50,9 @@ def fragment(
         heading=heading,
         signature=signature,
         tables=list(map(_bounded, tables[:MOST_TABLES])),
-        points=_first(points, "further point"),
+        points=points,
         picture=picture,
-        warnings=_first([*warnings, *(text for table in tables for text in table.warnings)], "warning"),
+        warnings=_first([*warnings, *(text for table in tables for text in table.warnings)]),
         notes=[*[f"Not shown: {counted(rest, 'table')}."] * (rest > 0), *notes],
         most_letters=MOST_LETTERS,
         heading_lines=heading_lines,

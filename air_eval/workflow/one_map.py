@@ -116,8 +116,8 @@ def _frame_number(study: Study, source: str, frame: int | str | None) -> int:
         return labels.index(frame)
     if isinstance(frame, int | np.integer) and 0 <= frame < count:
         return int(frame)
-    choice = f"Give `frame=` from 0 to {count - 1}" + f", or one of {list(labels)}" * bool(labels)
-    raise AirError(f"{source} has no frame {frame!r}. {choice if count else 'Leave out `frame=`'}.")
+    choice = f"Give a `frame` from 0 to {count - 1}" + f", or one of {list(labels)}" * bool(labels)
+    raise AirError(f"{source} has no frame {frame!r}. {choice if count else 'Leave out `frame`'}.")
 
 
 def _kept(study: Study, source: str, question_id: str, frame: int, step: int | None) -> Maps:
@@ -130,9 +130,9 @@ def _kept(study: Study, source: str, question_id: str, frame: int, step: int | N
     if not (scores["question_id"] == question_id).any():
         raise AirError(f"{source} has no attention for question {question_id!r}.")
     if step is None and any(maps.step is not None for maps in blocks):
-        raise AirError(f"{source} has a map for each step, and none for the whole question. Give `step=`.")
+        raise AirError(f"{source} has a map for each step, and none for the whole question. Give a `step`.")
     if step is not None and not (record.step_maps or _is_oracle(record.info)):
-        raise AirError(f"{source} has no step maps. Leave out `step=` for the map of the whole question.")
+        raise AirError(f"{source} has no step maps. Leave out `step` for the map of the whole question.")
     if not blocks or (frame != WHOLE and record.maps_kept < record.scored):
         raise AirError(
             f"That map of {source} was not kept. The study has {record.maps_kept:,} of {record.scored:,}.\n"
@@ -162,11 +162,11 @@ def one_map(
     seen, (code,) = study.manifest, study.codes([question_id])
     question_id, regions = study.catalog.ids[code], study.shapes(question_id)
     if frame is not None and step is not None:
-        raise AirError("Give `frame=` or `step=`, not both.")
+        raise AirError("Give a `frame` or a `step`, not both.")
     if step is not None and step not in range(len(regions)):
         raise AirError(
             f"Question {question_id!r} has {counted(len(regions), 'step')}. "
-            f"Give `step=` from 0 to {len(regions) - 1}."
+            f"Give a `step` from 0 to {len(regions) - 1}."
         )
     if source == "center" and source not in study.sources:
         info, number = SourceInfo("baseline"), _frame_number(study, source, frame)

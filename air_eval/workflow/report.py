@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from air_eval.analysis.confounds import Confounds
@@ -22,7 +23,9 @@ from air_eval.reporting.difference_tables import difference_tables
 from air_eval.reporting.explorer import Picture
 from air_eval.reporting.figures import operations_figure
 from air_eval.reporting.findings import bounded, correlation_findings, difference_findings, findings_markdown
-from air_eval.reporting.notes import warning_notes
+from air_eval.reporting.notebook import fragment
+from air_eval.reporting.notes import counted, warning_notes
+from air_eval.reporting.plots import plot_rows
 from air_eval.reporting.result_tables import ResultTables, family_label
 from air_eval.reporting.spatiotemporal import spatiotemporal_figure
 from air_eval.reporting.step_tables import StepTables
@@ -69,6 +72,30 @@ class Report:
     files: dict[str, bytes] = field(repr=False)
     main: dict[str, Table] = field(repr=False)
     """The tables for a paper, by their stems."""
+    about_data: Sequence[str] = field(repr=False)
+    """Says so if the data are synthetic."""
+
+    def plot(self, ax: Axes | None = None, *, group: str | None = None) -> Axes:
+        """Draw the AiR-E of a `group`, by default the first, with 95% intervals, on `ax` or a new figure."""
+        groups = self.contents["family"].tolist()
+        if group is not None and group not in groups:
+            raise AirError(f"The report has no group {group!r}. It has {', '.join(groups)}.")
+        own = self.contents.iloc[0 if group is None else groups.index(group)]
+        table, title = self.main[f"table-{own['score_table']}"], f"{own['family']}, "
+        title += counted(own["questions"], "question")
+        notes = [" ".join(self.about_data), table.signature]
+        return plot_rows(ax, table.blocks[0].rows, table.columns, title, "Mean AiR-E", notes)
+
+    def _repr_html_(self) -> str:
+        tables = [table for stem, table in self.main.items() if stem.startswith("table-")]
+        return fragment(
+            "Report",
+            tables[0].signature,
+            [table.with_counts() for table in tables],
+            points=[finding for finding in self.findings if finding not in self.notes],
+            warnings=self.notes,
+            notes=[f"Open {self.path} for all of it."] * bool(self.path),
+        )
 
 
 def _numbered_tables(layout: ResultTables, found: Sequence[Family]) -> tuple[dict[str, Table], pd.DataFrame]:
@@ -291,4 +318,5 @@ def _made(
         {stem: to_frame(table).infer_objects() for own in tables.values() for stem, table in own.items()},
         files,
         main,
+        about,
     )

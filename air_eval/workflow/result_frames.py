@@ -106,7 +106,9 @@ class Correlations(ResultFrame):
         def row(own: pd.DataFrame, prefix: str) -> Row:
             cells = [
                 Cell(
-                    *(record[prefix + name] for name in ("r", "low", "high")),
+                    record[f"{prefix}r"],
+                    record[f"{prefix}low"],
+                    record[f"{prefix}high"],
                     details={name: record[prefix + name] for name in ("n", "p", "p_holm")},
                 )
                 for record in own.to_dict("records")
@@ -134,5 +136,5 @@ class Correlations(ResultFrame):
         from air_eval.reporting.plots import plot_rows
 
         table = self._table()
-        plain, notes = table.blocks[0], [*self._about_data, table.signature]
+        plain, notes = table.blocks[0], [" ".join([*self._about_data, *table.notes[:-1]]), table.signature]
         return plot_rows(ax, plain.rows, table.columns, table.caption, plain.label, notes)

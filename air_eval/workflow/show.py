@@ -99,7 +99,9 @@ def show(
     replace: bool = False,
     images: PathLike | None = None,
 ) -> Shown:
-    """Draw a question with a column per step and a row per source: by default, all that attend to it.
+    """Draw `question_id` of a `study`, with a column per step and a row for each of the `sources`.
+
+    By default, those are all that attend to it. `replace` overwrites a different file at `out`.
 
     The figure goes to `out` (.png, .pdf or .svg), or else to `show/` in a study on disk. `animate`
     adds a GIF beside it, of the sources that have time bins, glimpses or step maps. `images` is the folder

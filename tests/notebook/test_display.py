@@ -36,10 +36,11 @@ def results():
         "comparison": air_eval.compare(study, NAME, "coarse"),
         "strata": air_eval.compare(study, NAME, "center", by="depth"),
         "correlations": air_eval.correlate(study),
+        "report": air_eval.report(study, questions=1),
     }
 
 
-KINDS = ["study", "scored", "map", "comparison", "strata", "correlations"]
+KINDS = ["study", "scored", "map", "comparison", "strata", "correlations", "report"]
 
 
 def axes():
@@ -93,6 +94,15 @@ def test_the_intervals_plotted_are_the_results(results):
     ]:
         expected = results[kind][[f"{prefix}low", f"{prefix}high"]].dropna()
         np.testing.assert_allclose(intervals(results[kind].plot(axes()), position), expected)
+
+
+def test_a_report_shows_its_findings_and_plots_its_table(results):
+    report = results["report"]
+    assert all(finding in html.unescape(report._repr_html_()) for finding in report.findings)
+    row = report.tables["table-1"].iloc[0]
+    assert intervals(report.plot(axes(), group="models"))[-1].tolist() == [row["all_low"], row["all_high"]]
+    with pytest.raises(AirError, match="It has models"):
+        report.plot(group="mine")
 
 
 def test_the_center_is_plotted_on_the_sources_questions(results):

@@ -54,7 +54,7 @@ def test_baselines(study):
     np.testing.assert_array_equal(unscored, study.map("center", "0123").pixels())
     assert_pixels_give_the_score(study, "center")
     np.testing.assert_allclose(study.map("oracle", "0123", step=0), study.shapes("0123")[0].paint((100, 60)))
-    with pytest.raises(AirError, match="Give `step=`"):
+    with pytest.raises(AirError, match="Give a `step`"):
         study.map("oracle", "0123")
 
 

@@ -28,7 +28,10 @@ class UnaryPotentials(nn.Module):
         self.output = nn.Linear(size, glimpses, bias=False)
 
     def forward(self, features: Tensor, question: Tensor, image_of: Tensor | None = None) -> Tensor:
-        """(B, glimpses, H, W)"""
+        """(B, glimpses, H, W) from (B, H, W, C) `features` and a (B, Q) `question`.
+
+        With `image_of`, which gives each question's image, `features` holds each image once.
+        """
         gate = tanh(self.question(question))
         return _read_out(self.cell(features), gate, self.output, image_of).permute(0, 3, 1, 2)
 
@@ -51,7 +54,10 @@ class PairwisePotentials(nn.Module):
     def forward(
         self, features: Tensor, question: Tensor, image_of: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The horizontal (B, glimpses, H, W−1, 2, 2) and vertical (B, glimpses, H−1, W, 2, 2) tables."""
+        """The horizontal (B, glimpses, H, W−1, 2, 2) and vertical (B, glimpses, H−1, W, 2, 2) tables.
+
+        `features`, `question` and `image_of` are as for `UnaryPotentials`.
+        """
         first, second = self.first(features), self.second(features)
         gate = tanh(self.question(question))
         horizontal, vertical = (
