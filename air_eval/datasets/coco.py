@@ -69,7 +69,7 @@ def read(questions: PathLike) -> Iterator[Question | LeftOut]:
             regions[names[annotation.category_id]].append(region)
             as_boxes += region.box is not None
         if not regions:
-            yield LeftOut("no annotations")
+            yield LeftOut("no annotations", image.id)
             continue
         yield Question(
             image.id,

@@ -1,7 +1,7 @@
 """The producer behind the steps file and most data sets: it checks records, and finds their pixels."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -78,11 +78,13 @@ class FromQuestions(Producer):
         self, records: list[tuple[str, Any]], subset: Subset, met: set[str], found: _Findings
     ) -> Decomposed:
         left_out: Counter[str] = Counter()
+        named: defaultdict[str, list[str]] = defaultdict(list)
         regions = RegionList(self._find_mask, strict=self.is_own)
         questions, sizes, programs = [], [], []
         for where, record in records:
             if isinstance(record, LeftOut):
                 left_out[record.reason] += 1
+                named[record.reason] += [] if record.question_id is None else [str(record.question_id)]
                 continue
             try:
                 fields = plain(record)
@@ -95,6 +97,7 @@ class FromQuestions(Producer):
                 question = as_question(fields)
                 if question.steps == []:
                     left_out["no steps"] += 1
+                    named["no steps"].append(question_id)
                     continue
                 found.unread.update(fields.keys() - _FIELDS)
                 found.conventions.setdefault(question.conventions or self.conventions, question_id)
@@ -115,6 +118,7 @@ class FromQuestions(Producer):
             programs=programs,
             shapes=shapes,
             left_out=left_out,
+            left_out_ids=named,
             tags=[question.tags for question in questions],
             image_files=[question.image for question in questions],
             mask_keys=mask_keys,

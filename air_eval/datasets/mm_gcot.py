@@ -36,7 +36,7 @@ def read(questions: PathLike, photos: Photos) -> Iterator[Question | LeftOut]:
         for position, record in enumerate(read_records(path, _Record, "MM-GCoT's questions")):
             name, photo = next(filed_under(record.img, photos), ("", None))
             if photo is None:
-                yield LeftOut("no photo")
+                yield LeftOut("no photo", f"{start}{position}")
                 continue
             width, height = photos.size(photo)
             with naming(f"{path}, record {position + 1}"):

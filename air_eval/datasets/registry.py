@@ -13,6 +13,7 @@ class LeftOut(NamedTuple):
     """What a reader gives in place of a question that cannot be used. They are counted by `reason`."""
 
     reason: str
+    question_id: str | int | None = None
 
 
 Reader = Callable[..., Iterable[Question | LeftOut] | Any]

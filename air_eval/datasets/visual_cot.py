@@ -72,15 +72,17 @@ def _read_file(path: Path, start: str) -> Iterator[Question | LeftOut]:
     is_mixed = len({record.dataset for record in records}) > 1  # Each source counts from 0.
     for record in records:
         boxes = record.bboxs or []
+        question_id = f"{start}{f'{record.dataset}-' if is_mixed else ''}{record.question_id}"
         if not boxes:
-            yield LeftOut("no evidence box")
+            yield LeftOut("no evidence box", question_id)
         elif any(x1 < x0 or y1 < y0 for x0, y0, x1, y1 in boxes):
-            yield LeftOut("an evidence box that is inside out")  # Eight of the published DocVQA records.
+            # Eight of the published DocVQA records.
+            yield LeftOut("an evidence box that is inside out", question_id)
         else:
             answer = answers.get(str(record.question_id), record.answer)
             words = "" if record.sent_id is None else record.question or ""
             yield Question(
-                f"{start}{f'{record.dataset}-' if is_mixed else ''}{record.question_id}",
+                question_id,
                 record.img_path or "",
                 [Step(EVIDENCE, words, [Region(box) for box in boxes])],
                 question=record.question,

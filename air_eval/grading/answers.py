@@ -178,7 +178,8 @@ def _grade(
         predictions = final_answers(replies, right)
         is_unfinished[:] = [final is None and reply is not None for final, reply in zip(predictions, replies)]
     marks = {kind: values for kind, values in marks.items() if not np.isnan(values).all()}
-    left_out = Counter({"answers to unknown questions": int((codes == UNKNOWN).sum())})
+    named = {"answers to unknown questions": [ids[row] for row in np.flatnonzero(codes == UNKNOWN).tolist()]}
+    left_out = Counter({reason: len(own) for reason, own in named.items()})
     rows = _first_of_each(codes, predictions, marks.values(), catalog, origin)
     left_out["repeated answers"] = int((codes != UNKNOWN).sum()) - len(rows)
     codes, marks = codes[rows], {kind: values[rows] for kind, values in marks.items()}
@@ -209,15 +210,17 @@ def _grade(
 
     has_value = ~np.isnan(performance)
     is_graded = np.zeros(len(rows), bool) if correct is None else ~np.isnan(correct)
-    if kind == "probability":
-        left_out["answers with no probability"] = int((is_graded & ~has_value).sum())
+    reasons = {"answers with no probability": is_graded & ~has_value} if kind == "probability" else {}
     # Each row is counted once. Probabilities that come alone lack nothing.
     lacking = ~has_value if kind == "share" or (predictions is None and correct is None) else ~is_graded
     has_no_truth = np.array([not answer for answer in right], bool)
-    left_out["answers to questions with no right answer"] = int((lacking & has_no_truth).sum())
+    reasons["answers to questions with no right answer"] = lacking & has_no_truth
     unanswered = lacking & ~has_no_truth
-    left_out[UNFINISHED] = int((unanswered & is_unfinished[rows]).sum())
-    left_out["missing answers"] = int(unanswered.sum()) - left_out[UNFINISHED]
+    reasons[UNFINISHED] = unanswered & is_unfinished[rows]
+    reasons["missing answers"] = unanswered & ~is_unfinished[rows]
+    for reason, chosen in reasons.items():
+        named[reason] = [catalog.ids[code] for code in codes[chosen].tolist()]
+        left_out[reason] = len(named[reason])
     answer_checks.check_missing(int(unanswered.sum()), len(rows), origin)
     kept = np.flatnonzero(has_value | is_graded)
     if not len(kept):
@@ -229,6 +232,7 @@ def _grade(
         None if said is None else [said[row] for row in kept.tolist()],
         dict(+left_out),
         correct[kept] if correct is not None and is_graded.any() else None,
+        named,
     )
 
 

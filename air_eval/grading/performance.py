@@ -23,6 +23,8 @@ class Answers:
     """Counts of records, by reason."""
     correct: np.ndarray | None = None
     """Each answer's credit: 1, 0, a part or NaN. None for shares of people, and for probabilities alone."""
+    left_out_ids: dict[str, list[str]] = field(default_factory=dict)
+    """The questions behind some counts of `left_out`."""
 
 
 def mean_credit(credit: np.ndarray) -> float | None:

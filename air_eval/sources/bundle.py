@@ -76,6 +76,7 @@ def read_bundle(path: Path, members: dict[str, Member], request: Request) -> Sou
         index.info,
         answers,
         dict(+left_out),
+        left_out_ids={NOT_IN_STUDY: [ids[row] for row in np.flatnonzero(codes == UNKNOWN)]},
         replies=replies,
         reply_questions=replied,
         fit_is_default=not (replies or _is_from_attend(index.info)),

@@ -39,10 +39,12 @@ def read(path: Path, request: Request) -> list[Source] | None:
         if not are_boxes and not _has_gqa_records(path):
             return [plain.from_arrays(arrays, name, str(path), request)]
     sizes = request.catalog.sizes
-    shards, left_out = keyed_shards(
+    shards, left_out, ids = keyed_shards(
         arrays, path, request, lambda codes: partial(_box_rows, sizes[codes]) if are_boxes else _square_grids
     )
-    source = Source(name, str(path), shards, left_out=left_out, answer_columns=arrays.answers)
+    source = Source(
+        name, str(path), shards, left_out=left_out, left_out_ids=ids, answer_columns=arrays.answers
+    )
     return [replace(source, fit_is_default=not are_boxes)]
 
 

@@ -63,8 +63,8 @@ def keyed_shards(
     origin: object,
     request: Request,
     interpreter_for: Callable[[np.ndarray], Interpreter] | None = None,
-) -> tuple[Iterable[Shard], dict[str, int]]:
-    """The shards of the questions that the study has, and counts of what is left out.
+) -> tuple[Iterable[Shard], dict[str, int], dict[str, list[str]]]:
+    """The shards of the questions that the study has, and counts and ids of what is left out.
 
     `interpreter_for` takes a batch's question codes, for a format that has a geometry of its own.
     """
@@ -74,16 +74,15 @@ def keyed_shards(
     catalog.require_overlap(ids, codes, origin)
     known = np.flatnonzero(codes != UNKNOWN)
     wanted = _without_repeats(arrays, ids, codes, known, origin)
-    left_out = Counter(arrays.left_out)
-    left_out.update(
-        {NOT_IN_STUDY: len(ids) - len(known), "exact repeats of a question": len(known) - len(wanted)}
-    )
+    dropped = {NOT_IN_STUDY: np.flatnonzero(codes == UNKNOWN)}
+    if len(wanted) < len(known):
+        dropped["exact repeats of a question"] = np.setdiff1d(known, wanted)
 
     if request.proposals:
         images = catalog.images[codes[wanted]]
         proposals = request.proposals(images)
         has_boxes = proposals.counts[images] > 0
-        left_out["questions whose image has no boxes"] = int((~has_boxes).sum())
+        dropped["questions whose image has no boxes"] = wanted[~has_boxes]
         # Questions on one image share the overlaps of its boxes, if they share a shard.
         wanted = wanted[has_boxes][np.argsort(images[has_boxes], kind="stable")]
 
@@ -103,7 +102,9 @@ def keyed_shards(
                 batch_ids, batch = [ids[position] for position in positions.tolist()], codes[positions]
                 yield partial(_load_maps, str(origin), batch_ids, batch, load, interpreter(batch))
 
-    return list(shards()) if isinstance(arrays, Indexed) else shards(), dict(+left_out)
+    named = {reason: [ids[position] for position in own.tolist()] for reason, own in dropped.items()}
+    left_out = Counter(arrays.left_out) + Counter({reason: len(own) for reason, own in named.items()})
+    return list(shards()) if isinstance(arrays, Indexed) else shards(), dict(left_out), named
 
 
 def _without_repeats(

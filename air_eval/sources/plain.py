@@ -15,8 +15,15 @@ def read(path: Path, request: Request) -> list[Source]:
 
 
 def from_arrays(arrays: Arrays, name: str, origin: str, request: Request) -> Source:
-    shards, left_out = keyed_shards(arrays, origin, request)
+    shards, left_out, ids = keyed_shards(arrays, origin, request)
     fit: Fit | None = "stretch" if request.proposals or request.grid == "aspect" else None
     return Source(
-        name, origin, shards, request.declared.info, left_out=left_out, fit=fit, answer_columns=arrays.answers
+        name,
+        origin,
+        shards,
+        request.declared.info,
+        left_out=left_out,
+        left_out_ids=ids,
+        fit=fit,
+        answer_columns=arrays.answers,
     )

@@ -47,6 +47,8 @@ class Source:
     """What its file's records say of the answers, not yet graded."""
     fit: Fit | None = "stretch"
     """That of its shards' grids. None if nobody has said: they are stretched, unless they show otherwise."""
+    left_out_ids: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The questions behind some counts of `left_out`."""
     fit_is_default: bool = False
     """Its format's grids are taken for stretched without a test, but the user may say otherwise."""
     answers_given: bool = False

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -32,3 +32,5 @@ class Decomposed:
     """Otherwise, the photos' names."""
     mask_keys: Sequence[bytes] = ()
     """For each of `shapes.masks`, what tells it from any other."""
+    left_out_ids: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The questions behind some counts of `left_out`."""

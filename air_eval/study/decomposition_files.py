@@ -17,11 +17,12 @@ from air_eval.ragged import owners_of, ranges, reduce_rows
 from air_eval.steps.decomposed import Decomposed
 from air_eval.steps.plan import LEVELS, Grounded, Plan, lengths
 from air_eval.study import migration
+from air_eval.study.left_out_files import OF_STUDY, ids_table
 
 QUESTIONS, STEPS, IMAGES, PLAN = "questions.parquet", "steps.parquet", "images.parquet", "plan.arrow"
 MASKS, PHOTOS = "masks.arrow", "stored-photos"
 """Only where there are masks, and where a data set's pictures are no files of their own."""
-FILES = QUESTIONS, STEPS, IMAGES, PLAN, MASKS
+FILES = QUESTIONS, STEPS, IMAGES, PLAN, MASKS, OF_STUDY
 _STORED_AS = {"bounds": "boxes"}
 _RUNS = "x", "y0", "y1"
 
@@ -42,6 +43,7 @@ class Chunk:
     stand_in: np.ndarray
     id_hashes: np.ndarray
     joined: dict[str, bytes]
+    left_out_ids: pa.Table
 
 
 def tabulate(given: Decomposed) -> Chunk:
@@ -82,6 +84,7 @@ def tabulate(given: Decomposed) -> Chunk:
         stand_in,
         np.fromiter(map(hash, given.ids), np.int64, count),
         joined_texts(given.ids, given.image_ids, given.answers),
+        ids_table(given.left_out_ids),
     )
 
 

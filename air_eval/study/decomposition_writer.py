@@ -30,6 +30,7 @@ from air_eval.study.decomposition_files import (
     masks_table,
     plan_table,
 )
+from air_eval.study.left_out_files import OF_STUDY
 from air_eval.study.manifest import OperationCounts, Summary
 
 _REPEATING = ["step", "depth", "operation", "attribute", "category", "no_region", "answer", "type", "words"]
@@ -84,6 +85,8 @@ class DecompositionWriter(ExitStack):
 
     def add(self, chunk: Chunk) -> None:
         self.left_out += chunk.left_out
+        if len(chunk.left_out_ids):
+            self._write(OF_STUDY, chunk.left_out_ids)
         if not len(chunk.id_hashes):
             return
         plan, new_masks = self._renumbered(chunk)

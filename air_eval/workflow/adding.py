@@ -27,7 +27,7 @@ from air_eval.study.source_files import check_group, check_name
 from air_eval.study.study import Study, open_study
 from air_eval.workflow.head_scores import HeadWriter, has_heads
 from air_eval.workflow.shards import Scorer, score_here
-from air_eval.workflow.source_writer import NOT_FINITE, SourceWriter, Tally
+from air_eval.workflow.source_writer import ALL_ZERO, NO_REGION, NOT_FINITE, SourceWriter, Tally
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -294,14 +294,18 @@ def _score(
         left_out = Counter(
             {
                 NOT_FINITE: len(not_finite),
-                "questions with an all-zero map, which has no score": int((unscored & tally.is_empty).sum()),
-                "questions with no region in any step, so no score": int((unscored & ~tally.is_empty).sum()),
+                ALL_ZERO: int((unscored & tally.is_empty).sum()),
+                NO_REGION: int((unscored & ~tally.is_empty).sum()),
             }
         )
+        # The report finds the other ids from the scores.
+        ids = {NOT_FINITE: not_finite}
         for metric in scorer.metrics:
             if not metric.takes_signed:
-                left_out[f"signed maps, for which {metric.label} is undefined"] = int(tally.is_signed.sum())
-        record = writer.finish(left_out)
+                reason = f"signed maps, for which {metric.label} is undefined"
+                ids[reason] = [study.catalog.ids[code] for code in np.flatnonzero(tally.is_signed)]
+                left_out[reason] = len(ids[reason])
+        record = writer.finish(left_out, ids)
     if heads.shape:
         record.read_as += ", for {}×{} layers and heads".format(*heads.shape)
     with gathering_doubts() as doubts:

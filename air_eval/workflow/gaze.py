@@ -34,6 +34,8 @@ SIGMA = 9.0
 SIZE = 256
 SHARD_CELLS = 1 << 24
 
+_NO_FIXATION, _NOT_SPLIT = "questions with no fixation", "questions without both kinds of answer"
+
 
 @dataclasses.dataclass(frozen=True)
 class Drawing:
@@ -130,11 +132,17 @@ def gaze_sources(
         settings["placement"] = str(layout.placement)
     info = SourceInfo("human", "time", drawing.labels, simulated, settings=settings)
     sources, names = [], group_names(name)
-    for group, (members, left_out) in _groups(recording, origin).items():
+    groups = _groups(recording, origin)
+    for group, (members, left_out) in groups.items():
         rows = np.flatnonzero(members[recording.trial])
         rows = rows[np.argsort(recording.questions[recording.trial[rows]], kind="stable")]
         seen = np.unique(recording.questions[recording.trial[rows]])
-        left_out["questions with no fixation"] = len(np.unique(recording.questions[members])) - len(seen)
+        own = recording.questions[members]
+        without = {
+            _NO_FIXATION: np.setdiff1d(own, seen),
+            _NOT_SPLIT: np.setdiff1d(recording.questions[groups["Tot"][0]], own),
+        }
+        left_out[_NO_FIXATION] = len(without[_NO_FIXATION])
         if len(rows):
             shards = _shards(recording, rows, catalog, drawing)
             kept = {FIXATIONS: _kept_fixations(recording, rows, catalog)}
@@ -148,6 +156,9 @@ def gaze_sources(
                     dict(+left_out),
                     kept,
                     tuple(names.values()),
+                    left_out_ids={
+                        why: [catalog.ids[code] for code in codes] for why, codes in without.items()
+                    },
                 )
             )
     return sources
@@ -200,7 +211,7 @@ def _groups(recording: Recording, origin: str) -> dict[str, tuple[np.ndarray, Co
     left_out = recording.left_out + Counter(
         {
             "trials with no answer": unanswered,
-            "questions without both kinds of answer": len(np.unique(questions[used])) - len(mixed),
+            _NOT_SPLIT: len(np.unique(questions[used])) - len(mixed),
         }
     )
     split = np.isin(questions, mixed)

@@ -37,7 +37,8 @@ from air_eval.study.publishing import CHOSEN_REPORT, REPORT, name_within, publis
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.default_baselines import default_baselines
 from air_eval.workflow.head_section import head_section
-from air_eval.workflow.inventory import constant_notes, is_gqa, left_out_table, sources_table, synthetic_notes
+from air_eval.workflow.inventory import constant_notes, is_gqa, sources_table, synthetic_notes
+from air_eval.workflow.left_out import left_out
 from air_eval.workflow.loading import load_all, load_frames, load_index, load_named, require_sources
 from air_eval.workflow.matching import compare_pairs
 from air_eval.workflow.page import report_page
@@ -152,9 +153,9 @@ def _table_files(sections: Mapping[str, Mapping[str, Table]]) -> dict[str, bytes
 
 
 def _chosen(study: Study, index: StepIndex, names: Sequence[str]) -> list[Results]:
-    if not names:
-        raise AirError("Name at least one of `sources=`, or leave that out for all.")
     sources = load_named(study, index, names)
+    if not any(source.is_stored for source in sources):
+        raise AirError(f"`sources=` must name at least one that was scored: {', '.join(study.sources)}.")
     for name, count in Counter(source.name for source in sources).items():
         if count > 1:
             raise AirError(f"{name!r} is given twice as `sources=`. Give it once.")
@@ -275,13 +276,11 @@ def _made(
     tested, findings = _tested(study, layout, found, sources)
     main, warnings = numbered | tested, _warnings(study, sources)
     over_time, figures = _spatiotemporal(study, layout, found, steps, foot)
+    omitted, ids_file = left_out(study, index, sources)
     sections = {
         "results": main | _of_all_sources(layout, sources),
         "breakdowns": dict(layout.breakdowns(sources, study.tags)) | over_time,
-        "sources": {
-            "sources": sources_table(study, sources),
-            "left-out": left_out_table(study, index, sources),
-        },
+        "sources": {"sources": sources_table(study, sources), "left-out": omitted},
     }
     heads, of_heads = head_section(study, layout, sources)
     further = list(filter(None, (steps.section(), heads, reply_section(study, layout, sources))))
@@ -289,7 +288,7 @@ def _made(
     figures["operations"] = operations_figure(panels, layout.operations, foot), _OPERATIONS
     drawn, pictures = _figure_files({"": figures} | {section.folder: section.figures for section in further})
     tables = sections | {section.folder: section.tables for section in further}
-    files = _table_files(tables) | drawn | of_heads
+    files = _table_files(tables) | drawn | of_heads | ids_file
 
     in_document = [f"tables/{stem}" for stem in sections["results"]]
     in_document += [f"{section.folder}/{stem}" for section in further for stem in section.tables]

@@ -23,6 +23,7 @@ from air_eval.ragged import ranges
 from air_eval.sources.source import NOT_IN_STUDY, OTHER_STEPS, Source
 from air_eval.steps.ids import Catalog
 from air_eval.steps.plan import Plan
+from air_eval.study import left_out_files
 from air_eval.study.kept_maps import KeptBlock, PackedArray, append_block
 from air_eval.study.manifest import SourceRecord
 from air_eval.study.reply_files import WORD_MAPS
@@ -42,9 +43,16 @@ from air_eval.workflow.shards import ScoredBlock, ScoredSteps
 
 NO_MAP = "questions of the study with no map"
 NOT_FINITE = "questions whose map holds NaN or infinity"
+ALL_ZERO = "questions with an all-zero map, which has no score"
+NO_REGION = "questions with no region in any step, so no score"
+NO_MAP_FOR = "questions with no map for {}"
+ANSWERS_WITHOUT_MAP = "answers: questions with no map"
+NO_STEP_MAP = "steps with no map of their own, so no own_step"
+STEP_MAP_WITHOUT_REGION = "steps with a map but no region, so no own_step"
+NO_SPECIFICITY = "steps with own_step but no specificity, as no step with other regions has a map"
 _ONLY_FRAMES = "questions with frames but no whole map"
 _REPEATING = ("step", "frame", "operation", "prediction", "subject", "word_text", "object")
-_WHY_NO_MAP = (
+WHY_NO_MAP = (
     *("questions without both kinds of answer", "questions with no fixation"),
     *("questions whose image has no boxes", _ONLY_FRAMES, NOT_FINITE),
 )
@@ -52,7 +60,7 @@ _WHY_NO_MAP = (
 
 def counted_once(left_out: Mapping[str, int], without_map: int) -> dict[str, int]:
     """The counts, with those of the questions that have no map adding up to `without_map`."""
-    explained = sum(count for reason, count in left_out.items() if reason in _WHY_NO_MAP)
+    explained = sum(count for reason, count in left_out.items() if reason in WHY_NO_MAP)
     others = {reason: count for reason, count in left_out.items() if reason != NO_MAP}
     return dict(+Counter({NO_MAP: without_map - explained} | others))
 
@@ -115,11 +123,9 @@ class Tally:
         has_own, has_specificity = np.isfinite(self.of_steps.T)
         without_map = self._plan.step_counts[self.has_map].sum() - self.has_step_map.sum() - made_for_others
         return {
-            "steps with no map of their own, so no own_step": int(without_map),
-            "steps with a map but no region, so no own_step": int((self.has_step_map & ~has_own).sum()),
-            "steps with own_step but no specificity, as no step with other regions has a map": int(
-                (has_own & ~has_specificity).sum()
-            ),
+            NO_STEP_MAP: int(without_map),
+            STEP_MAP_WITHOUT_REGION: int((self.has_step_map & ~has_own).sum()),
+            NO_SPECIFICITY: int((has_own & ~has_specificity).sum()),
         }
 
     def absorb(self, other: "Tally") -> bool:
@@ -214,8 +220,8 @@ class SourceWriter(ExitStack):
             self._kept[name] = self.enter_context(self._path_of(name).open("wb"))
         append_block(self._kept[name], block)
 
-    def finish(self, left_out: Counter[str]) -> SourceRecord:
-        """Write the scores and the answers. `left_out` holds what only the caller can count."""
+    def finish(self, left_out: Counter[str], ids: Mapping[str, Sequence[str]]) -> SourceRecord:
+        """Write the scores and the answers. `left_out` and its `ids` hold what only the caller knows."""
         self._fit_check.finish()
         source, tally = self._source, self.tally
         questions = np.flatnonzero(tally.has_map)
@@ -235,12 +241,17 @@ class SourceWriter(ExitStack):
         for key, table in chain(source.extras.items(), source.streamed):
             self.write_table(key, table)
 
+        of_answers = source.answers.left_out_ids if source.answers else {}
+        ids = {**ids, **source.left_out_ids, **{f"answers: {why}": own for why, own in of_answers.items()}}
+        if any(ids.values()):
+            self.write_table(left_out_files.OF_SOURCE, left_out_files.ids_table(ids))
+
         left_out = left_out + Counter(source.left_out)
         left_out.update(tally.steps_left_out(left_out[OTHER_STEPS]))
         left_out[NOT_IN_STUDY] += tally.unknown
         left_out[_ONLY_FRAMES] = int((self._has_frame & ~tally.has_map).sum())
         for frame, label in enumerate(source.info.frame_labels if source.info.frame_kind == "time" else ()):
-            left_out[f"questions with no map for {label}"] = len(questions) - self._frames[frame]
+            left_out[NO_MAP_FOR.format(label)] = len(questions) - self._frames[frame]
         performance, correct = (
             self._write_answers(source.answers, left_out) if source.answers else [np.empty(0)] * 2
         )
@@ -285,7 +296,7 @@ class SourceWriter(ExitStack):
         self._write(table_file(self._source.name, ANSWERS), columns)
         has_map = self.tally.has_map[questions]
         left_out.update({f"answers: {reason}": count for reason, count in answers.left_out.items()})
-        left_out["answers: questions with no map"] = int((~has_map).sum())
+        left_out[ANSWERS_WITHOUT_MAP] = int((~has_map).sum())
         return [values[has_map & ~np.isnan(values)] for values in (performance, correct)]
 
     def _step_columns(self, questions: np.ndarray) -> dict[str, pa.Array]:

@@ -120,7 +120,7 @@ def test_a_failure_at_any_move_takes_back_those_before_it(scored, grids, monkeyp
 
 def test_a_report_elsewhere_replaces_its_own_files_and_no_others(scored, grids, tmp_path):
     out = tmp_path / "paper"
-    air_eval.score(scored, grids, name="second")
+    air_eval.score(scored, grids, name="second", group="apart")
     air_eval.report(scored, out=out, questions=1)
     (out / "notes.txt").write_text("mine")
     assert (out / "tables/table-3.md").exists()

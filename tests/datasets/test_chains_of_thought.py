@@ -78,7 +78,7 @@ def test_training_records_count_from_zero_and_unusable_ones_keep_their_place(tmp
     *left_out, question = visual_cot.read(
         save(tmp_path / "a.jsonl", *broken, TRAINING | {"bboxs": [BOX] * 2})
     )
-    assert left_out == [LeftOut("no evidence box"), LeftOut("an evidence box that is inside out")]
+    assert left_out == [LeftOut("no evidence box", "0"), LeftOut("an evidence box that is inside out", "1")]
     assert gist(question) == ("2", "cot/textvqa/5.jpg", "What?", "cup", "textcap", [BOX, BOX])
 
 
@@ -138,7 +138,11 @@ def test_each_line_of_a_chain_is_a_step(tmp_path):
         "",
         "Step 3: The hat is tan.",
     )
-    assert (no_photo, question.question_id, question.tags) == (LeftOut("no photo"), "1", {"type": "judge"})
+    assert (no_photo, question.question_id, question.tags) == (
+        LeftOut("no photo", "0"),
+        "1",
+        {"type": "judge"},
+    )
     assert [
         (s.operation, s.words, [r.box for r in s.regions], s.after, bool(s.no_region)) for s in question.steps
     ] == [

@@ -27,7 +27,11 @@ def test_each_category_is_a_step_with_its_masks_and_crowds(tmp_path):
     crowd = {"segmentation": {"size": [10, 20], "counts": [5, 10, 185]}, "iscrowd": 1}
     dog = {"category_id": 18, "segmentation": [[3, 3, 4, 4], TRIANGLE]}
     question, empty = instances(tmp_path, {"segmentation": [TRIANGLE]}, dog, crowd)
-    assert (question.question_id, question.image, empty) == (9, "000000000009.jpg", LeftOut("no annotations"))
+    assert (question.question_id, question.image, empty) == (
+        9,
+        "000000000009.jpg",
+        LeftOut("no annotations", 25),
+    )
     assert [(step.words, step.regions) for step in question.steps] == [
         ("dog", [Region(polygon=[TRIANGLE])]),
         ("person", [Region(polygon=[TRIANGLE]), Region(rle=Rle((10, 20), [5, 10, 185]))]),

@@ -46,13 +46,24 @@ def read(path: Path, request: Request) -> list[Source] | None:
             binned = next(filter(None, (_shards(f, request, required=False) for f in folders)), None)
             shards += [partial(_as_frame, frame, shard) for shard in (binned[0] if binned else ())]
         info = group_info(INFO, group)
-        sources.append(Source(name, str(path), shards, info, answers, left_out, siblings=(*names.values(),)))
+        sources.append(
+            Source(
+                name,
+                str(path),
+                shards,
+                info,
+                answers,
+                left_out,
+                siblings=(*names.values(),),
+                left_out_ids=whole[2],
+            )
+        )
     return sources
 
 
 def _shards(
     folder: Path, request: Request, *, required: bool
-) -> tuple[Iterable[Shard], dict[str, int]] | None:
+) -> tuple[Iterable[Shard], dict[str, int], dict[str, list[str]]] | None:
     if not required and not any(file.stem in request.catalog.rows for file in folder.glob("*.png")):
         return None
     if not folder.is_dir():

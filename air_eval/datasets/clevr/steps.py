@@ -36,11 +36,11 @@ def read(questions: PathLike, scene_graphs: PathLike) -> Iterator[Question | Lef
     mended = 0
     for entry in entries:
         if not entry.program or entry.image_filename not in scenes:
-            yield LeftOut("no scene" if entry.program else "no program")
+            yield LeftOut("no scene" if entry.program else "no program", entry.question_index)
             continue
         if lacks_values(entry.program):
             if not (program := restored(entry.program, entry.question)):
-                yield LeftOut("a function without its value")
+                yield LeftOut("a function without its value", entry.question_index)
                 continue
             entry.program, mended = program, mended + 1
         try:

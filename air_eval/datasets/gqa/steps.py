@@ -1,6 +1,6 @@
 """From GQA's questions and scene graphs to steps."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, get_args
@@ -85,12 +85,13 @@ class Gqa(Producer):
 
     def _ground(self, questions: dict[str, GqaQuestion], left_out: Counter[str]) -> Decomposed:
         kept, programs, numbers, rules = {}, [], [], self._rules
+        dropped: defaultdict[str, list[str]] = defaultdict(list)
         for question_id, question in questions.items():
             scene = self._scenes.by_image.get(question.image_id)
             if scene is None or not question.semantic:
-                left_out[NO_PROGRAM if scene else NO_SCENE] += 1
+                dropped[NO_PROGRAM if scene else NO_SCENE].append(question_id)
             elif reason := rules.rejects(scene):
-                left_out[reason] += 1
+                dropped[reason].append(question_id)
             else:
                 try:
                     programs.append(rules.ground(question, scene))
@@ -108,7 +109,8 @@ class Gqa(Producer):
             types=[question.types.structural if question.types else None for question in records],
             programs=programs,
             shapes=self._shapes,
-            left_out=left_out,
+            left_out=left_out + Counter({reason: len(ids) for reason, ids in dropped.items()}),
+            left_out_ids=dropped,
             images=images,
         )
 
