@@ -21,7 +21,8 @@ LEADERS = "the best of each group"
 
 Kind = Literal["peers", "baseline", "human"]
 Pair = tuple[Results, Results]
-Compare = Callable[[Sequence[Pair]], list[tuple[pd.DataFrame, Matched]]]
+Compare = Callable[..., list[tuple[pd.DataFrame, Matched]]]
+"""Takes pairs, and `metric=` for another than AiR-E."""
 
 
 @dataclass(frozen=True)

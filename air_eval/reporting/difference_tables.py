@@ -1,12 +1,12 @@
 """The tables of paired differences: between sources, from their baselines and from the humans."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from air_eval.analysis.contrasts import MOST_PAIRED, Contest, Contests, Contrast, Kind
-from air_eval.analysis.differences import MATCHED, UNMATCHED
+from air_eval.analysis.differences import MATCHED, UNMATCHED, Matched
 from air_eval.analysis.paired_tests import SIGNIFICANCE
 from air_eval.analysis.statistics import ALL
 from air_eval.reporting.notes import counted, human_meaning, origin_notes, warning_notes
@@ -39,21 +39,37 @@ def difference_cells(table: pd.DataFrame, prefix: str = "", tested_by: str = "p_
     ]
 
 
+def measures(table: pd.DataFrame, matched: Matched) -> dict[str, str]:
+    """The prefix of each of a pair's differences, with what its row's label says of it."""
+    parts = {"": ""}
+    if matched.scores is not None:
+        if table[f"{MATCHED}n"][ALL] < table["n"][ALL]:
+            parts[UNMATCHED] = "on the matched steps"
+        parts[MATCHED] = " at ".join(filter(None, ["matched", matched.grid]))
+    return parts
+
+
+def matching_notes(pairs: Iterable[Matched]) -> list[str]:
+    """Only of those that were matched, or would have been had the study kept the maps."""
+    relevant = [matched for matched in pairs if matched.scores is not None or matched.lacks_maps]
+    notes = list(dict.fromkeys(note for matched in relevant for note in matched.notes))
+    return [
+        *[_MATCHED] * any(matched.scores is not None for matched in relevant),
+        *notes[:_MOST_NOTES],
+        *["Compare a pair for the rest of its notes on matching."] * (len(notes) > _MOST_NOTES),
+    ]
+
+
 def _rows(contrast: Contrast, columns: Sequence[str]) -> list[Row]:
     # With one operation its column stands for `all`, and must be corrected as the findings are.
     table = contrast.table.loc[list(columns) if len(columns) > 1 else [ALL]]
-    parts = {"": ""}
-    if contrast.is_matched:
-        if contrast.overall(f"{MATCHED}n") < contrast.overall("n"):
-            parts[UNMATCHED] = "on the matched steps"
-        parts[MATCHED] = " at ".join(filter(None, ["matched", contrast.matched.grid]))
+    pair = {"first": contrast.first.name, "second": contrast.second.name}
     return [
         replace(
             source_row(contrast.first, difference_cells(table, prefix), part),
-            details={"first": contrast.first.name, "second": contrast.second.name}
-            | {"measure": f"{prefix}difference"},
+            details=pair | {"measure": f"{prefix}difference"},
         )
-        for prefix, part in parts.items()
+        for prefix, part in measures(contrast.table, contrast.matched).items()
     ]
 
 
@@ -76,7 +92,6 @@ def _table(layout: ResultTables, contests: Sequence[Contest], tests: int) -> Tab
         f"Paired differences in AiR-E {between}, each on all steps that both score. "
         f"A star marks p < {SIGNIFICANCE}, clustered by image and after Holm's correction."
     )
-    of_matching = list(dict.fromkeys(note for c in contrasts if c.has_grids for note in c.matched.notes))
     over = f"the correction is over the report's {counted(tests, 'comparison')}"
     notes = [
         f"In the last column {over}, and in the others over all operations of those that it shows."
@@ -84,10 +99,7 @@ def _table(layout: ResultTables, contests: Sequence[Contest], tests: int) -> Tab
         else f"{over.capitalize()}.",
         "Intervals are not corrected. A difference without a star may still be real.",
         *[_ABRIDGED] * any(contest.is_abridged for contest in contests),
-        *[_MATCHED] * any(contrast.is_matched for contrast in contrasts),
-        *of_matching[:_MOST_NOTES],
-        *[f"{counted(len(of_matching) - _MOST_NOTES, 'more note')} on matching: compare a pair for its own."]
-        * (len(of_matching) > _MOST_NOTES),
+        *matching_notes(contrast.matched for contrast in contrasts),
         *warning_notes([s for s in seconds if not any(contrast.first is s for contrast in contrasts)]),
         *origin_notes(seconds),
         *map(human_meaning, seconds),

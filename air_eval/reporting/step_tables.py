@@ -8,11 +8,12 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from air_eval.analysis.differences import difference
+from air_eval.analysis.contrasts import Compare, Pair
+from air_eval.analysis.differences import Matched
 from air_eval.analysis.paired_tests import SIGNIFICANCE
 from air_eval.analysis.results import Results
 from air_eval.analysis.statistics import mean_intervals
-from air_eval.reporting.difference_tables import difference_cells
+from air_eval.reporting.difference_tables import difference_cells, matching_notes, measures
 from air_eval.reporting.notes import (
     OWN_STEP_MEANING,
     SPECIFICITY_MEANING,
@@ -48,6 +49,7 @@ _OWN = "Each source is on the steps that it has maps for, so rows with different
 class StepTables:
     layout: ResultTables
     sources: Sequence[Results]
+    compare: Compare
 
     @cached_property
     def mapped(self) -> list[Results]:
@@ -78,27 +80,29 @@ class StepTables:
             "Scores of step maps", caption, ["questions", *self.layout.with_total], blocks, notes
         )
 
-    def _difference(self, first: Results, second: Results, metric: str, name: str = "") -> Row:
-        summaries = self.layout.summaries
-        table = difference(summaries.index, first, second, metric, summaries.seed)
-        cells = difference_cells(table.loc[self.layout.with_total], tested_by="p")
-        # Each side has its own marks, which at the label's end would seem to be the second's.
-        other = name or marked(second.name, second.marks)
-        return Row(marked(first.name, first.marks), cells, part=f"minus {other}")
+    def _differences(self, pairs: Sequence[Pair], metric: str) -> tuple[list[Row], list[Matched]]:
+        rows, compared = [], self.compare(pairs, metric=metric)
+        for (first, second), (table, matched) in zip(pairs, compared):
+            # Each side has its own marks, which at the label's end would seem to be the second's.
+            other = "its whole map" if first.name == second.name else marked(second.name, second.marks)
+            for prefix, part in measures(table, matched).items():
+                cells = difference_cells(table.loc[self.layout.with_total], prefix, tested_by="p")
+                label = ", ".join(filter(None, [f"minus {other}", part]))
+                rows.append(Row(marked(first.name, first.marks), cells, part=label))
+        return rows, [matched for _, matched in compared]
 
     def differences(self) -> Table:
         mapped = self.mapped
         is_few = len(mapped) <= _MOST_PAIRED
         pairs = [pair for pair in combinations(mapped, 2) if is_few or pair[0] is mapped[0]]
         centres = [source for source in self.sources if source.baseline == "center"][:1]
-        rows, specific = [], []
+        planned: dict[str, list[Pair]] = {"own_step": [], "specificity": []}
         for source in [source for source in mapped if not source.is_baseline] or mapped:
-            others = [second for first, second in pairs if first is source]
-            rows.append(self._difference(source, source.as_step_maps(source), "own_step", "its whole map"))
-            references = [centre.as_step_maps(source) for centre in centres]
-            rows += [self._difference(source, other, "own_step") for other in references + others]
-            specific += [self._difference(source, other, "specificity") for other in others]
-        blocks = [Block(_LABELS["own_step"], rows), Block(_LABELS["specificity"], specific)]
+            others = [pair for pair in pairs if pair[0] is source]
+            planned["own_step"] += [(source, own.as_step_maps(source)) for own in (source, *centres)] + others
+            planned["specificity"] += others
+        found = {_LABELS[metric]: self._differences(own, metric) for metric, own in planned.items()}
+        blocks = [Block(label, rows) for label, (rows, _) in found.items()]
         caption = (
             "Paired differences of step maps, on the steps that both sides score. "
             f"A star marks significant ones (p < {SIGNIFICANCE}, clustered by image)."
@@ -106,6 +110,7 @@ class StepTables:
         notes = [
             *warning_notes(mapped),
             "The whole map and center are one map for all of a question's steps.",
+            *matching_notes(matched for _, own in found.values() for matched in own),
             *[f"Of so many sources, each is compared with {mapped[0].name} alone."] * (not is_few),
             *origin_notes(mapped),
             *(meaning for mark, meaning in MARKS.items() if any(mark in source.marks for source in mapped)),

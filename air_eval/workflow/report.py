@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from air_eval.analysis.confounds import Confounds
-from air_eval.analysis.contrasts import hold_contests
+from air_eval.analysis.contrasts import Compare, hold_contests
 from air_eval.analysis.families import Family, chosen_family, families
 from air_eval.analysis.metrics import STEP_METRICS, is_metric, metric_names
 from air_eval.analysis.results import Results, StepIndex
@@ -121,13 +121,10 @@ def _of_all_sources(layout: ResultTables, sources: Sequence[Results]) -> dict[st
 
 
 def _tested(
-    study: Study, layout: ResultTables, found: Sequence[Family], sources: Sequence[Results]
+    study: Study, layout: ResultTables, found: Sequence[Family], sources: Sequence[Results], compare: Compare
 ) -> tuple[dict[str, Table], list[str]]:
     """The tables of differences and of adjusted correlations, and the findings that rest on them."""
     summaries, index = layout.summaries, layout.summaries.index
-    compare = partial(
-        compare_pairs, study, index, groups=index.operation, seed=summaries.seed, most_questions=_MOST_MATCHED
-    )
     held = hold_contests(index, found, sources, compare)
     tables, findings = difference_tables(layout, held), difference_findings(held)
     if answered := [source for source in sources if source.has_own_answers]:
@@ -271,9 +268,12 @@ def _made(
 ) -> Report:
     index, about = summaries.index, synthetic_notes(study)
     layout = ResultTables(summaries, study.signature, about, is_gqa(study), _is_the_demo(study, found))
-    foot, steps = footnote(study, sources), StepTables(layout, sources)
+    compare = partial(
+        compare_pairs, study, index, groups=index.operation, seed=summaries.seed, most_questions=_MOST_MATCHED
+    )
+    foot, steps = footnote(study, sources), StepTables(layout, sources, compare)
     numbered, contents = _numbered_tables(layout, found)
-    tested, findings = _tested(study, layout, found, sources)
+    tested, findings = _tested(study, layout, found, sources, compare)
     main, warnings = numbered | tested, _warnings(study, sources)
     over_time, figures = _spatiotemporal(study, layout, found, steps, foot)
     omitted, ids_file = left_out(study, index, sources)

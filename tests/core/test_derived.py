@@ -92,9 +92,9 @@ def test_a_baseline_cannot_replace_its_own_source(study):
 @pytest.mark.parametrize(
     ("module", "moment", "command"),
     [
-        (report, "render_page", air_eval.report),
+        (report, "report_page", air_eval.report),
         (report, "publish", air_eval.report),
-        (report, "render_page", lambda study: air_eval.report(study, out=study.folder.parent / "out")),
+        (report, "report_page", lambda study: air_eval.report(study, out=study.folder.parent / "out")),
         (baselines, "add_sources", lambda study: air_eval.score_baseline(study, "shuffled")),
     ],
 )

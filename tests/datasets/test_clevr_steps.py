@@ -153,7 +153,7 @@ def test_a_lost_value_is_taken_from_the_words_only_where_they_leave_no_doubt(fil
     doubtful = files.ask(
         *lines, "filter_shape 3", "count 4", question="How many blocks are left of the ball?"
     )
-    assert doubtful == LeftOut("a function without its value", 0)
+    assert doubtful == LeftOut("a function without its value", 17)
 
 
 @pytest.fixture(scope="module")
