@@ -55,6 +55,7 @@ from .workflow.decompose import decompose as decompose
 from .workflow.export import export as export
 from .workflow.gaze import score_gaze as score_gaze
 from .workflow.grouping import group as group
+from .workflow.power import power as power
 from .workflow.remove import remove as remove
 from .workflow.replies import replies as replies
 from .workflow.report import report as report

@@ -17,7 +17,7 @@ from air_eval.attention.field import ratio
 ALL = "all"
 """The name of the group that holds every item."""
 
-_ROUNDING = 1e-12
+ROUNDING = 1e-12
 """A spread below this share of the values' size is rounding error."""
 
 
@@ -46,28 +46,34 @@ class _Cells:
         return totals.reshape(self._shape).astype(np.float64, copy=False)
 
 
-def _sizes(labels: list[Any], counts: np.ndarray) -> pd.DataFrame:
+def sizes(labels: list[Any], counts: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(
         {"n": counts.sum(axis=1).astype(np.int64), "images": np.count_nonzero(counts, axis=1)},
         index=pd.Index(labels, dtype=object, name="group"),
     )
 
 
+def image_sums(values: ArrayLike, images: Any, groups: Any, total: bool) -> tuple[list[Any], np.ndarray]:
+    """The groups' labels, and the (2, groups, images) counts and sums of their values."""
+    numbers = np.asarray(values, np.float64)
+    cells = _Cells(images, groups, np.isfinite(numbers))
+    sums = np.stack([cells.sums(), cells.sums(numbers[cells.kept])])
+    if total:
+        return [*cells.labels, ALL], np.concatenate([sums, sums.sum(axis=1, keepdims=True)], axis=1)
+    return cells.labels, sums
+
+
 def _means(
     values: ArrayLike, images: Any, groups: Any, total: bool, seed: int
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The table of means, and the (2, groups, images) counts and sums behind it."""
-    numbers = np.asarray(values, np.float64)
-    cells = _Cells(images, groups, np.isfinite(numbers))
-    sums, labels = np.stack([cells.sums(), cells.sums(numbers[cells.kept])]), cells.labels
-    if total:
-        sums, labels = np.concatenate([sums, sums.sum(axis=1, keepdims=True)], axis=1), [*labels, ALL]
+    labels, sums = image_sums(values, images, groups, total)
     counts, totals = resample_totals(sums, seed)
     low, high = expanded_percentiles(ratio(totals, counts), sums[0])
     mean = ratio(sums[1].sum(axis=1), sums[0].sum(axis=1))
-    unanimous = high - low <= _ROUNDING * np.abs(mean)
+    unanimous = high - low <= ROUNDING * np.abs(mean)
     low[unanimous] = high[unanimous] = np.nan
-    return _sizes(labels, sums[0]).assign(mean=mean, low=low, high=high), sums
+    return sizes(labels, sums[0]).assign(mean=mean, low=low, high=high), sums
 
 
 def mean_intervals(
@@ -103,18 +109,23 @@ def paired_differences(
     return table.rename(columns={"mean": "difference"}).assign(p=p)
 
 
-def clustered_p(counts: np.ndarray, sums: np.ndarray, images: np.ndarray) -> np.ndarray:
-    """The t-test that each group's mean is 0, from (groups, images) sums, as on so many `images`."""
+def clustered_variances(counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """Each image's part in the variance of each group's mean, from (groups, images) sums."""
     n = counts.sum(axis=1, keepdims=True)
     mean = sums.sum(axis=1, keepdims=True) / n
     # Dividing by 1 − leverage undoes the shrinking of each image's residual towards the mean.
-    variance = ((sums - counts * mean) ** 2 / (1 - counts / n)).sum(axis=1) / n[:, 0] ** 2
-    return 2 * special.stdtr(images - 1, -ratio(np.abs(mean[:, 0]), np.sqrt(variance)))
+    return (sums - counts * mean) ** 2 / (1 - counts / n) / n**2
+
+
+def clustered_p(counts: np.ndarray, sums: np.ndarray, images: np.ndarray) -> np.ndarray:
+    """The t-test that each group's mean is 0, from (groups, images) sums, as on so many `images`."""
+    mean, variance = sums.sum(axis=1) / counts.sum(axis=1), clustered_variances(counts, sums).sum(axis=1)
+    return 2 * special.stdtr(images - 1, -ratio(np.abs(mean), np.sqrt(variance)))
 
 
 def _standardise(values: np.ndarray) -> np.ndarray:
     """Values with mean 0 and variance 1; all NaN where no correlation is defined."""
-    if len(values) < 3 or np.ptp(values) <= _ROUNDING * np.abs(values).max():
+    if len(values) < 3 or np.ptp(values) <= ROUNDING * np.abs(values).max():
         return np.full(len(values), np.nan)
     centred = values - values.mean()
     return centred / np.sqrt(np.mean(centred**2))
@@ -175,7 +186,7 @@ def correlations(
     p, rho_p = np.full((2, len(r)), np.nan)
     p[tested] = clustered_p(counts[tested], sums[-1][tested], between)
     rho_p[tested] = clustered_p(counts[tested], rank_sums[tested], effective)
-    return _sizes(cells.labels, counts).assign(
+    return sizes(cells.labels, counts).assign(
         r=r, p=p, low=low, high=high, p_holm=holm(p), rho=rho, rho_p=rho_p, p_independent=p_independent
     )
 
@@ -184,5 +195,5 @@ def _r_from_totals(
     n: np.ndarray, u: np.ndarray, v: np.ndarray, uu: np.ndarray, vv: np.ndarray, uv: np.ndarray
 ) -> np.ndarray:
     spread_u, spread_v = n * uu - u * u, n * vv - v * v
-    varies = (spread_u > _ROUNDING * n * uu) & (spread_v > _ROUNDING * n * vv)
+    varies = (spread_u > ROUNDING * n * uu) & (spread_v > ROUNDING * n * vv)
     return np.clip(ratio(n * uv - u * v, np.sqrt(np.where(varies, spread_u * spread_v, 0))), -1, 1)

@@ -5,12 +5,15 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from scipy import stats
 from typer.testing import CliRunner
 
 import air_eval
 from air_cli.main import app
 from air_eval import AirError
+from air_eval.analysis.confounds import size_terms
+from air_eval.analysis.statistics import holm
 
 
 def points(study, name, metric="air_e"):
@@ -33,6 +36,60 @@ def test_correlations_equal_scipys_on_one_point_per_question(paper_study, metric
             assert row["low"] < row["r"] < row["high"]
         assert table.loc[(name, "or"), "n"] == 0
         assert np.isnan(table.loc[(name, "or"), "r"])
+
+
+def test_all_has_a_point_for_each_question_and_is_not_of_holms_family(paper_study):
+    table = air_eval.correlate(paper_study).query("source == 'B-x'").set_index("operation")
+    means = paper_study.scores("B-x").groupby("question_id", observed=True)["air_e"].mean().dropna()
+    own = means.reset_index().merge(paper_study.answers("B-x"), on="question_id")
+    assert table.loc["all", ["n", "r"]].tolist() == pytest.approx(
+        [len(own), own["air_e"].corr(own["performance"])]
+    )
+    for prefix in ("", "adjusted_"):
+        np.testing.assert_allclose(table[f"{prefix}p_holm"], [*holm(table[f"{prefix}p"].iloc[:-1]), np.nan])
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+@pytest.mark.parametrize("metric", ["air_e", "mass"])
+def test_the_adjusted_r_is_that_of_a_regression_on_the_scored_steps(new_study, add_source, metric):
+    study = new_study()
+    add_source(study, "A", metrics=["mass"])
+    add_source(study, "B", range(7, 55), metrics=["mass"])
+    add_source(study, "C", metrics=["mass"], answers={f"{n:03}": n % 7 / 7 for n in range(50)})
+    air_eval.score_baseline(study, "center", metrics=["mass"])
+    table = air_eval.correlate(study, metric=metric).set_index(["source", "operation"])
+    size = pd.DataFrame(size_terms(study.steps["region_area"].to_numpy()).T).add_prefix("z")
+    center = study.scores("center").set_index("row")[list({"air_e", metric})].add_prefix("z")
+    types = pd.get_dummies(study.tags["type"], dtype=float).set_axis(study.questions["question_id"])
+    for name in "ABC":
+        steps = study.scores(name).dropna(subset=metric).join(size, on="row").join(center, on="row")
+        steps = steps.merge(study.answers(name)[["question_id", "performance"]].dropna())
+        for operation, own in {"select": steps.query("operation == 'select'"), "all": steps}.items():
+            columns = ["performance", metric, *size, *center]
+            means = own.groupby("question_id", observed=True)[columns].mean().astype(float).join(types)
+            fit = sm.OLS(means["performance"], means.drop(columns="performance")).fit()
+            t, row = fit.tvalues[metric], table.loc[name, operation]
+            assert row["adjusted_r"] == pytest.approx(t / np.sqrt(t * t + fit.df_resid), abs=1e-4)
+            assert (row["adjusted_n"], row["held_fixed"]) == (len(means), "size, center, type")
+    assert table.loc[("A", "query"), "held_fixed"] == "center"
+
+
+def test_a_source_that_is_the_centre_has_no_adjusted_r(tmp_path):
+    """Every region has one size, and no question a type."""
+    rng = np.random.default_rng(0)
+    records = [
+        {"question_id": f"q{n}", "image": f"i{n}", "width": 40, "height": 40}
+        | {"regions": [{"box": [x, y, x + 8, y + 8]}]}
+        for n, (x, y) in enumerate(rng.integers(32, size=(30, 2)).tolist())
+    ]
+    study = air_eval.decompose(tmp_path / "study", steps=records)
+    bell = stats.norm.pdf(np.arange(40) + 0.5, 20, 10)
+    answers = {f"q{n}": rng.random() for n in range(30)}
+    air_eval.score(study, dict.fromkeys(answers, np.outer(bell, bell)), name="middle", answers=answers)
+    row = air_eval.correlate(study).iloc[-1]
+    assert np.isfinite(row["r"])
+    assert np.isnan(row["adjusted_r"])
+    assert row["held_fixed"] == "center"
 
 
 def test_each_metric_keeps_a_file_of_its_own(paper_study):
