@@ -42,6 +42,9 @@ from .steps.question import Step as Step
 from .steps.question import Term as Term
 from .study.study import Study as Study
 from .study.study import open_study as open_study
+from .tuning.callback import AirCallback as AirCallback
+from .tuning.maps import AttentionMaps as AttentionMaps
+from .tuning.tune import tune as tune
 from .vlm.attend import attend_pretrained as attend_pretrained
 from .vlm.causal import causal_check as causal_check
 from .vlm.families import register_family as register_family

@@ -66,6 +66,7 @@ def evaluate(
     All models are checked before the first runs. Called again, it does only what is not done yet.
 
     Args:
+        study: Has the questions, and keeps the results.
         models: Hugging Face names or folders of pretrained models and PEFT adapters, checkpoints of `train`,
             or what `load_pretrained` or `adapt` returned.
         names: One for each model's source. By default they come from the models' names.

@@ -19,7 +19,11 @@ _INHERITING = ("filter", "query", "verify", "compare", "and", "or")
 
 def step_names(study: Study, question_ids: Iterable[str]) -> list[list[StepName]]:
     """What to look for in a text, for each question."""
-    found = stored_names(study, question_ids)
+    return searchable(study, stored_names(study, question_ids))
+
+
+def searchable(study: Study, found: list[list[StepName]]) -> list[list[StepName]]:
+    """`step_names`, from `stored_names`."""
     # The scene's category cannot stand in for the question's word: in "a truck or a bus?" it is the answer.
     if study.manifest.dataset == "gqa" and any(map(_lacks_words, chain.from_iterable(found))):
         log.warning(

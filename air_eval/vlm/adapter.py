@@ -23,6 +23,7 @@ from air_eval.vlm.methods import Method
 from air_eval.vlm.reading import Looks, Reading, every_head, finite_array
 from air_eval.vlm.recorder import Extra, Parts, Recorder
 from air_eval.vlm.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply, wordings
+from air_eval.vlm.tuned import Tuning
 from air_eval.vlm.weights import describe_weights, input_device
 
 GENERIC_PROMPT = "Write a general description of the image."
@@ -49,6 +50,8 @@ class Adapter(ABC, Generic[Seen, Asked]):
     processor_class: ClassVar[str]
     attention_implementation: ClassVar[str] = "sdpa"
     default_instruction: ClassVar[str] = ""
+    tuning = Tuning()
+    """What the model's folder says of its training by `tune`."""
 
     def __init__(
         self,
@@ -70,6 +73,14 @@ class Adapter(ABC, Generic[Seen, Asked]):
     def layers(self) -> tuple[int, ...]:
         """The model's own numbers of the layers whose attention to the image is recorded."""
         return tuple(range(self.model.config.text_config.num_hidden_layers))
+
+    @property
+    def language_parts(self) -> tuple[Any, ...]:
+        """The modules that run after `features`. A family that names none cannot be tuned."""
+        return ()
+
+    def check_teachable(self) -> None:
+        """Refuse a model whose short answers cannot be trained."""
 
     def check_method(self, method: Method) -> None:
         """Refuse a method that this model cannot give."""
@@ -109,6 +120,50 @@ class Adapter(ABC, Generic[Seen, Asked]):
         """Do all the work that does not depend on the question."""
         with self._computing(f"a lower `resolution=` where the model takes one, {LESS_MEMORY}"):
             return self._encode(photo)
+
+    def features(self, photo: Image) -> Encoded[Any]:
+        """The vision tower's share of `encode`, with gradients where they are on."""
+        with self._computing(f"a lower `resolution=` where the model takes one, {LESS_MEMORY}"):
+            return self._features(photo)
+
+    def follow(
+        self,
+        features: Encoded[Any],
+        questions: Sequence[str],
+        parts: Sequence[Parts],
+        method: Method,
+        right_answers: Sequence[Right],
+        rule: Rule = EXACT,
+    ) -> tuple[list[Tensor], Tensor]:
+        """With gradients: each question's (1 + parts, H, W) maps, and its answer's log-probability.
+
+        That is of saying what is `taught` and then stopping, and NaN where that is nothing.
+        """
+        maps, said = [], torch.full((len(questions),), torch.nan, device=self.device)
+        with self._computing(f"a lower `resolution=` where the model takes one, {LESS_MEMORY}"):
+            image = self._from_features(features)
+            for rows in self._batches(len(questions)):
+                asked, recorder, _ = self._ask(image.seen, questions[rows], method.extras, parts[rows])
+                groups = image.layout.to_photo(method.of_all_layers(self._looks(image, recorder)))
+                maps += [one[: 1 + len(own)] for one, own in zip(groups, parts[rows])]
+                checked, taught = groups.sum(), [self.taught(right, rule) for right in right_answers[rows]]
+                if known := [row for row, tokens in enumerate(taught) if tokens]:
+                    words, stop = self._log_probabilities(asked, known, [taught[row] for row in known])
+                    said[rows][known] = words + stop
+                    checked = checked + (words + stop).sum()
+                finite_array(checked.detach())  # or it would pass for a missing score or answer
+        return maps, said
+
+    def taught(self, right: Right, rule: Rule) -> list[int]:
+        """The tokens of the best-credited answer as it is written; none if the model cannot say it."""
+        credits = wordings(right, rule)
+        return next(iter(self._spellings(max(credits, key=credits.__getitem__))), []) if credits else []
+
+    def _features(self, photo: Image) -> Encoded[Any]:
+        return self._encode(photo)
+
+    def _from_features(self, features: Encoded[Any]) -> Encoded[Seen]:
+        return replace(features)
 
     def read(
         self,
@@ -211,7 +266,9 @@ class Adapter(ABC, Generic[Seen, Asked]):
         looks = Looks(image.layout, _by_layer(recorder.heads))
         if "generic" in recorder.extras:
             if image.generic is None:
-                image.generic = _by_layer(self._ask(image.seen, [GENERIC_PROMPT], (), ())[1].heads)[0, 0]
+                with torch.no_grad():  # Training must not raise a score by spoiling the reference.
+                    generic = self._ask(image.seen, [GENERIC_PROMPT], (), ())[1]
+                image.generic = _by_layer(generic.heads)[0, 0]
             looks = replace(looks, generic=image.generic)
         if "rollout" in recorder.extras:
             looks = replace(looks, rollout=self._rollout(image.seen, recorder))

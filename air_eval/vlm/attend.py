@@ -18,12 +18,11 @@ from air_eval.grading.performance import mean_credit
 from air_eval.grading.rules import credit
 from air_eval.progress import track_questions
 from air_eval.runtime.outputs import bundle_path
-from air_eval.study.step_keys import steps_keys
-from air_eval.study.step_names import step_names
+from air_eval.study.step_names import searchable, steps_key, stored_names
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.asking import SUPERVISED, Asking
-from air_eval.vlm.doubts import warn_for_each
+from air_eval.vlm.doubts import warn_for_each, warn_of_overlap
 from air_eval.vlm.heads import HeadRanking
 from air_eval.vlm.loading import Blueprint, DeviceMap, as_blueprint
 from air_eval.vlm.mapping import Kept, Mapper
@@ -153,6 +152,7 @@ def attend_pretrained(
     Args:
         model: A model's or a PEFT adapter's Hugging Face name or folder, or what `load_pretrained` or
             `adapt` returned.
+        study: Has the questions and their photos.
         method: How layers and heads become one map: `contrast`, `relative`, `mean` or `heads`; for short
             answers also `gradient` and `rollout`, and with `generate` also `lens`. Several share one pass
             over the model, and each goes to `OUT-METHOD.npz`.
@@ -217,9 +217,11 @@ def attend_photos(
         model = model.load()
     adapter = asking.fitted(model, study)
     misfits = {} if asking.generates else warn_for_each(adapter, photos, asking.methods)
+    overlap = warn_of_overlap(adapter, photos)
     ids = [one for photo in photos for one in photo.question_ids]
-    names = dict(zip(ids, step_names(study, ids))) if asking.step_maps else {}
-    keys = steps_keys(study, ids) if asking.step_maps else [None] * len(ids)
+    stored = stored_names(study, ids) if asking.step_maps else []
+    names = dict(zip(ids, searchable(study, stored)))
+    keys = list(map(steps_key, stored)) if asking.step_maps else [None] * len(ids)
     of_model = adapter.settings
     of_run = of_model | _run_settings(asking, noted or {})
     with open_journal(min(paths.values()), of_run, replace) as journal, ExitStack() as together:
@@ -238,16 +240,16 @@ def attend_photos(
         rights = [right for photo in photos for right in photo.answers]
         unanswered, warnings = count_unanswered(list(compress(reasons, rights)))
         for method, path in paths.items():
-            settings = of_model | asking.settings(method) | dict(noted or {})
+            settings = of_model | asking.settings(method) | dict(noted or {}) | overlap.settings
             if method == SUPERVISED and run.ranking:
                 best = run.ranking.best()
                 settings["heads"] = " ".join(f"{adapter.layers[layer]}.{head}" for layer, head in best)
             info = SourceInfo(
                 frame_kind="layer",
                 frame_labels=tuple(f"layer {layer}" for layer in adapter.layers if asking.layers),
-                supervised=method == SUPERVISED,
+                supervised=method == SUPERVISED or overlap.supervised > 0,
                 settings={name: value for name, value in settings.items() if value},
-                warnings=misfits.get(method, ()) + warnings,
+                warnings=overlap.warnings + misfits.get(method, ()) + warnings,
             )
             records = (record for photo in photos for record, _ in run.maps(photo)[method])
             # No file appears before all are written, as the journal resumes only the same set of methods.

@@ -33,6 +33,10 @@ class Blip(Adapter[Tensor, Questions]):
     attention_implementation = "eager"  # the only one that BLIP has
 
     @property
+    def language_parts(self) -> tuple[Any, ...]:
+        return self.model.text_encoder, self.model.text_decoder
+
+    @property
     def _stop_tokens(self) -> list[int]:
         return [self.model.config.text_config.sep_token_id]
 
@@ -53,10 +57,10 @@ class Blip(Adapter[Tensor, Questions]):
         if tokens.shape[1] > (limit := self.model.config.text_config.max_position_embeddings):
             raise AirError(f"A question has {tokens.shape[1]} tokens; the model takes {limit}. Shorten it.")
         encoder = self.model.text_encoder
-        embeddings = encoder.get_input_embeddings()(tokens).detach().requires_grad_()
         start = max(self.instruction.find("{question}"), 0)
         groups = token_groups(is_token, [np.array(own) - start for own in encoding["offset_mapping"]], parts)
         recorder = Recorder(groups, torch.arange(seen.shape[1], device=self.device), extras)
+        embeddings = recorder.end_of_backward(encoder.get_input_embeddings()(tokens))
         with ExitStack() as hooks:
             for layer in encoder.encoder.layer:
                 own, cross = layer.attention.self, layer.crossattention.self

@@ -25,7 +25,7 @@ from air_eval.runtime.outputs import refuse_existing
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter
-from air_eval.vlm.doubts import warn_of_misfits
+from air_eval.vlm.doubts import warn_of_misfits, warn_of_overlap
 from air_eval.vlm.hiding import elsewhere, hidden
 from air_eval.vlm.loading import as_adapter
 from air_eval.vlm.methods import DEFAULT_METHOD, METHODS, Method
@@ -131,9 +131,9 @@ def causal_check(
     """How the probability of the right answer changes when regions are hidden.
 
     In a study with no right answers, that of the model's own answer on the intact photo is followed.
-    `method` makes the map whose AiR-E is set against that change, `seed` places the area elsewhere, and
-    `loading` goes to `load_pretrained`. With `out`, the tables are written to that folder, and an
-    interrupted run resumes.
+    `method` makes the map whose AiR-E is set against that change, and `seed` places the area elsewhere.
+    With `out`, the tables are written to that folder, and an interrupted run resumes. `model`, `study`,
+    `batch_size`, `limit` and `replace` are as in `attend_pretrained`; `loading` goes to `load_pretrained`.
     """
     method = method or DEFAULT_METHOD
     if method not in METHODS:
@@ -144,7 +144,7 @@ def causal_check(
     adapter = as_adapter(model, **loading)
     adapter.check_method(METHODS[method])
     settings = adapter.settings | {"method": method, "seed": str(seed)}
-    misfits = warn_of_misfits(adapter, photos, method)
+    misfits = warn_of_overlap(adapter, photos).warnings + warn_of_misfits(adapter, photos, method)
     trials = _Trials(adapter, study, METHODS[method], seed, batch_size)
     with open_journal(folder and folder / "causal", settings, replace) as journal:
         tried = [

@@ -62,6 +62,17 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
     def layers(self) -> tuple[int, ...]:
         return self._layers
 
+    @property
+    def language_parts(self) -> tuple[Any, ...]:
+        return self.language_model, self.model.lm_head
+
+    def check_teachable(self) -> None:
+        if self._opens_thought():
+            raise AirError(
+                "The model's chat template starts each reply with a thought, so a bare answer cannot be "
+                "taught. Use a version of it that does not think, such as its Instruct one."
+            )
+
     def check_method(self, method: Method) -> None:
         super().check_method(method)
         if method.has_lens and (self._cross_layers or self._image_sees_text):
@@ -98,6 +109,10 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
     @cached_property
     def _added_tokens(self) -> tuple[str, ...]:
         return tuple(self.tokenizer.get_added_vocab())
+
+    @cached_property
+    def _special_tokens(self) -> set[str]:
+        return {str(token) for token in self.tokenizer.added_tokens_decoder.values() if token.special}
 
     def for_writing(self, instruction: str) -> Self:
         """The same model, free to think, and with this instruction unless it was given one."""
@@ -150,7 +165,9 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
 
     def conclusion(self, writing: Writing) -> Reply:
         """The final answer of a reply of any length."""
-        return parse_reasoning(writing.tokens, writing.is_cut_off, self.tokenizer, self._opens_thought())
+        return parse_reasoning(
+            writing.tokens, writing.is_cut_off, self.tokenizer, self._opens_thought(), self._special_tokens
+        )
 
     def process(self, photo: Image, question: str) -> Any:
         """The model's usual inputs for one question."""
@@ -206,6 +223,9 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         return tokens[first:], np.array(spans[first:]) - start
 
     def _encode(self, photo: Image) -> Encoded[ImagePrompt]:
+        return self._from_features(self._features(photo))
+
+    def _features(self, photo: Image) -> Encoded[Any]:
         text, _ = self._after_image(GENERIC_PROMPT)
         inputs = self.process(photo, GENERIC_PROMPT)
         inputs.pop("labels", None)
@@ -222,7 +242,10 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         if tokens[length:].tolist() != text:
             raise AirError("The model's processor changes the text after the image, which is not supported.")
         with self._vision_precision():
-            inputs = self._with_features(dict(inputs))
+            return Encoded(layout, (self._with_features(dict(inputs)), length, columns))
+
+    def _from_features(self, features: Encoded[Any]) -> Encoded[ImagePrompt]:
+        layout, (inputs, length, columns) = features.layout, features.seen
         if self.shares_prefix:
             prefix = first_tokens(inputs, length)
             return Encoded(layout, SharedPrefix(self.model, prefix, columns, self._next_position))
@@ -235,8 +258,10 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         """Run the vision tower. Its output takes the place of the pixels."""
         of_image = {name: one for name, one in inputs.items() if name not in TOKEN_INPUTS}
         features = self.model.model.get_image_features(**of_image, return_dict=True)
-        del inputs["pixel_values"]
-        return inputs | {"mm_encoder_outputs": {"image": features}}
+        # The tower's own states and the pixels' mask would take fifty times the memory of what is used.
+        used = {name: one for name, one in features.items() if "hidden_state" not in name}
+        inputs = {name: one for name, one in inputs.items() if not name.startswith("pixel_")}
+        return inputs | {"mm_encoder_outputs": {"image": type(features)(**used)}}
 
     def _ask(
         self, seen: ImagePrompt, questions: Sequence[str], extras: Collection[Extra], parts: Sequence[Parts]

@@ -9,10 +9,21 @@ from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.methods import METHODS
 from air_eval.vlm.photos import Photo
 from air_eval.vlm.replies import MAX_ANSWER_TOKENS
+from air_eval.vlm.tuned import Overlap, thumbnail
 
 _ASKS_FOR_A_DESCRIPTION = re.compile(
     r"(?i)\b(describe|(description|caption) (of|for)|caption) (the|this) (image|photo|picture|scene)\b"
 )
+
+
+def warn_of_overlap(adapter: Adapter, photos: Sequence[Photo]) -> Overlap:
+    """Find the photos that the model was tuned on."""
+    if not adapter.tuning.photos:
+        return Overlap(len(photos))
+    overlap = adapter.tuning.overlap([thumbnail(photo.picture()) for photo in photos])
+    for warning in overlap.warnings:
+        log.warning(warning)
+    return overlap
 
 
 def warn_of_misfits(adapter: Adapter, photos: Sequence[Photo], method: str) -> tuple[str, ...]:

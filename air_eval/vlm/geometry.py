@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
+from torch import Tensor
+
+Values = TypeVar("Values", np.ndarray, Tensor)
 
 Box = tuple[float, float, float, float]
 """x0, y0, x1, y1 as fractions of the photo. A crop lies inside 0–1, and padding reaches beyond."""
@@ -40,14 +44,17 @@ class Layout:
         pixels[y0:y1, x0:x1] = True
         return pixels
 
-    def to_photo(self, values: np.ndarray) -> np.ndarray:
+    def to_photo(self, values: Values) -> Values:
         """Turn (..., n_tokens) into (..., H, W) grids stretched over the photo.
 
         Views add up, each token keeping its mass. What falls on padding is dropped, and what was
         cropped away is 0. A lone view of the whole photo comes back as it is.
         """
-        down, across = self._resamplers
-        return np.sum([y @ values[..., v.tokens] @ x.T for v, y, x in zip(self.views, down, across)], axis=0)
+        like: Any = values.new_tensor if isinstance(values, Tensor) else np.asarray
+        grids = [
+            like(y) @ values[..., v.tokens] @ like(x.T) for v, y, x in zip(self.views, *self._resamplers)
+        ]
+        return sum(grids[1:], grids[0])
 
     @cached_property
     def on_photo(self) -> np.ndarray:

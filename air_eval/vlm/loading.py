@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -18,6 +19,7 @@ from air_eval.vlm.peft_adapters import PEFT_CONFIG, attach, find_base, unwrapped
 from air_eval.vlm.processors import adapted_processor, load_processor
 from air_eval.vlm.quantising import cast_unquantised, quantised_dtype, quantising, warn_of_rounded_biases
 from air_eval.vlm.repository import Repository
+from air_eval.vlm.tuned import UNFINISHED, read_tuning
 from air_eval.vlm.weights import describe_quantisation
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "mixed")
@@ -48,23 +50,28 @@ class Blueprint:
         _check_resolution(resolution)
         self.name, self._own = os.fspath(name), Repository(os.fspath(name))
         self._device, self._device_map = _placement(device, device_map)
-        self._options: dict[str, Any] = {
-            "resolution": resolution,
-            "instruction": instruction,
-            "bfloat16_vision": precision == "mixed",
-        }
         with loading(self.name):
             peft_config = self._own.read(PEFT_CONFIG)
+            if peft_config is None and Path(self.name, UNFINISHED).exists():
+                raise AirError(f"{self.name}: its tuning has not finished. Run `air_eval.tune()` again.")
             self._base = self._own if peft_config is None else find_base(self._own, peft_config)
         self._is_adapted = peft_config is not None
         with self._loading_base():
             family, model = _empty_model(self._base)
         with loading(self.name):
+            self.tuning = read_tuning(self._own)
+            if self._is_adapted and not self.tuning.photos:
+                self.tuning = read_tuning(self._base)
             kind = images_only(family.processor_class)
             if self._is_adapted:
                 processor = adapted_processor(kind, self._own, self._base)
             else:
                 processor = load_processor(kind, self._own)
+        self._options: dict[str, Any] = {
+            "resolution": resolution or self.tuning.resolution,
+            "instruction": self.tuning.instruction if instruction is None else instruction,
+            "bfloat16_vision": precision == "mixed",
+        }
         self.shell = family(model, processor, **self._options)
         """The adapter around a model that has no weights, and cannot run."""
         self._dtype = choose_dtype(precision, self._device, model.config)
@@ -117,7 +124,9 @@ class Blueprint:
         if self._is_adapted:
             with loading(self.name):
                 attach(model, self._own)
-        return family(model, self.shell.processor, **self._options)
+        adapter = family(model, self.shell.processor, **self._options)
+        adapter.tuning = self.tuning
+        return adapter
 
     @contextmanager
     def _loading_base(self) -> Iterator[None]:
@@ -143,6 +152,8 @@ def load_pretrained(
     """Load a model or a PEFT adapter by its Hugging Face name, or from a folder. Its own code is never run.
 
     Args:
+        name: The name or the folder.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         device_map: Spread the model over several devices: `auto`, or any other that transformers takes.
         precision: `float32`, `bfloat16`, `float16`, or `mixed`, in which only the vision tower runs in
             bfloat16. `auto` is the checkpoint's own on a GPU, and float32 on a CPU.
@@ -166,7 +177,10 @@ def load_pretrained(
 def adapt(
     model: Any, processor: Any, *, resolution: int | None = None, instruction: str | None = None
 ) -> Adapter:
-    """Wrap a transformers model or a `PeftModel` that is already in memory. It is put in evaluation mode."""
+    """Wrap `model`, a transformers model or a `PeftModel` that is already in memory, and its `processor`.
+
+    It is put in evaluation mode. For `resolution` and `instruction`, see `load_pretrained`.
+    """
     _check_resolution(resolution)
     model = unwrapped(model)
     tower = getattr(getattr(getattr(model, "config", None), "vision_config", None), "model_type", None)

@@ -35,9 +35,8 @@ class Mapper:
         return f"{photo.key} {[self.steps.get(one) for one in photo.question_ids]}"
 
     def parts(self, photo: Photo) -> list[Parts]:
-        """Each step's words in its question."""
         return [
-            [word_spans(text)[rows] for rows in naming_words(text, self.steps[one])] if self.steps else []
+            step_parts(text, self.steps[one]) if self.steps else []
             for one, text in zip(photo.question_ids, photo.questions)
         ]
 
@@ -110,6 +109,11 @@ class Mapper:
             steps=steps if self.steps else None,
             reply=reply,
         )
+
+
+def step_parts(question: str, steps: Sequence[StepName]) -> Parts:
+    """Each step's words in its question."""
+    return [word_spans(question)[rows] for rows in naming_words(question, steps)]
 
 
 def _apart(joint: Writing, count: int) -> list[Writing]:

@@ -41,7 +41,8 @@ class Recorder:
         """Take (batch, heads, text tokens, keys) probabilities whose keys include the image."""
         if "gradient" in self.extras and attention.requires_grad:
             self.follow(attention)
-        self.heads.append(self._over_groups(attention.detach()))
+            attention = attention.detach()
+        self.heads.append(self._over_groups(attention))
         self.add_flow(attention)
 
     def add_flow(self, attention: Tensor) -> None:
@@ -52,6 +53,10 @@ class Recorder:
         """Await the gradient of the next layer's probabilities. Rows after the text's are left out."""
         attention.register_hook(partial(self._add_gradient, self._followed, attention.detach()))
         self._followed += 1
+
+    def end_of_backward(self, embeddings: Tensor) -> Tensor:
+        """The method gradient goes back to the text's embeddings, whatever is frozen, and no further."""
+        return embeddings.detach().requires_grad_() if "gradient" in self.extras else embeddings
 
     def on_image(self, rows: Tensor) -> Tensor:
         """From (..., keys) on any layer's device to (..., image tokens) on the recorder's."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,7 +82,9 @@ def parse_reply(tokens: list[int], tokenizer: Any, in_thought: bool = False) -> 
     return Reply(tokens, answer, lead=tokens[:start], tail=tokens[end:])
 
 
-def parse_reasoning(tokens: list[int], is_cut_off: bool, tokenizer: Any, in_thought: bool) -> Reply:
+def parse_reasoning(
+    tokens: list[int], is_cut_off: bool, tokenizer: Any, in_thought: bool, special_tokens: Iterable[str]
+) -> Reply:
     """The phrase that a long reply marks as its answer, or that is all of it after any thought."""
     if is_cut_off:
         return Reply(tokens, no_answer=UNFINISHED)
@@ -91,7 +93,7 @@ def parse_reasoning(tokens: list[int], is_cut_off: bool, tokenizer: Any, in_thou
         return Reply(tokens, no_answer=THINKING)
     # A tag may be a special token, so the others are dropped only now.
     said = after_thought(text)
-    for special in {str(token) for token in tokenizer.added_tokens_decoder.values() if token.special}:
+    for special in special_tokens:
         said = said if special in ("<answer>", "</answer>") else said.replace(special, "")
     answer = final_answer(said)
     is_short = len(tokenizer.encode(answer.strip(), add_special_tokens=False)) <= MAX_ANSWER_TOKENS

@@ -121,7 +121,7 @@ class Branches:
             recorder.add_layer(attention)
             looks.append(recorder.on_image(attention.detach()[rows, :, last]))
 
-        self.end_of_backward = self._embed(tokens).detach().requires_grad_()
+        self.end_of_backward = recorder.end_of_backward(self._embed(tokens))
         self._text = Continuation(prefix, is_token, observe=observe)
         self._last_states = self._text.run(self.end_of_backward)[rows, last, None]
         self.last_looks = torch.stack(looks, dim=1)

@@ -20,6 +20,7 @@ from air_eval.runtime.outputs import refuse_existing
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter
+from air_eval.vlm.doubts import warn_of_overlap
 from air_eval.vlm.loading import as_adapter
 from air_eval.vlm.outputs import count_steps, describe, write_into
 from air_eval.vlm.photos import Photo, gather_photos, step_scores
@@ -42,9 +43,11 @@ class Sweep:
     left_out: dict[str, int]
     settings: dict[str, str]
     signature: str
+    warnings: tuple[str, ...] = ()
 
     def files(self) -> dict[str, bytes]:
         notes = [
+            *self.warnings,
             f"Questions left out: {list_reasons(self.left_out)}.",
             f"Steps of the others with no region or no attention: {self.steps_left_out:,}.",
             describe(self.settings),
@@ -73,12 +76,13 @@ def sweep_heads(
     """Score each head's attention from the question to the image. `loading` goes to `load_pretrained`.
 
     With `out`, the tables and the heat map are written to that folder, and an interrupted run resumes.
+    `model`, `study`, `batch_size`, `limit` and `replace` are as in `attend_pretrained`.
     """
     study, folder = open_study(study), None if out is None else Path(out)
     refuse_existing([folder / name for name in FILES] if folder else [], replace)
     photos, left_out = gather_photos(study, limit, need_regions=True)
     adapter = as_adapter(model, **loading)
-    settings = adapter.settings
+    settings, overlap = adapter.settings, warn_of_overlap(adapter, photos)
 
     def compute(photo: Photo) -> np.ndarray:
         return head_scores(study, photo, photo.read(adapter, (), batch_size))
@@ -88,7 +92,8 @@ def sweep_heads(
             journal.remember(photo.key_with_regions, np.ndarray, partial(compute, photo))
             for photo in track(photos, "Sweeping")
         )
-        sweep = Sweep(*summarise(study, photos, scores, adapter.layers), left_out, settings, study.signature)
+        summary = summarise(study, photos, scores, adapter.layers)
+        sweep = Sweep(*summary, left_out, settings, study.signature, overlap.warnings)
         if folder:
             write_into(folder, sweep.files())
     return sweep

@@ -105,7 +105,8 @@ class Prompt:
 
         before = recorder.before if "rollout" in recorder.extras else None
         with (
-            torch.no_grad(),
+            # The method gradient has a pass of its own.
+            torch.set_grad_enabled(torch.is_grad_enabled() and "gradient" not in recorder.extras),
             self._language_model.register_forward_pre_hook(
                 lambda _, __, arguments: given.update(arguments), with_kwargs=True
             ),
@@ -134,7 +135,9 @@ class Prompt:
     def _with_gradients(self, reply: Tensor) -> Tensor:
         """Runs the prompt again with its reply, since no gradient passes through a recurrent cache."""
         image = self._image
-        watcher = Watcher(image.layers, image.length, self._recorder.follow, zero=self.end_of_backward)
+        watcher = Attender()
+        if "gradient" in self._recorder.extras:
+            watcher = Watcher(image.layers, image.length, self._recorder.follow, zero=self.end_of_backward)
         inputs = _joined(self._inputs, image.as_reply(reply))
         return self._run(watcher, **inputs, use_cache=False, logits_to_keep=len(reply) + 1).logits
 

@@ -2,11 +2,12 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from air_cli.grouped import Grouped
+from air_cli.model_options import ATTENDING, RUNNING, UNSUPERVISED, Replace, taking
 from air_cli.output import Json, format_cell, print_json, print_table
 from air_cli.pages import Images
 from air_cli.study import StudyFolder
@@ -14,89 +15,10 @@ from air_cli.terms import in_our_terms
 
 app = typer.Typer()
 
-PRETRAINED = "Options for pretrained models"
-CHECKPOINTS = "Options for checkpoints of `air train`"
-UNSUPERVISED = "contrast (default), relative, gradient, rollout, mean"
 ANY_MODEL = "A model's or a PEFT adapter's Hugging Face name or folder, or a checkpoint of `air train`."
 
 Pretrained = Annotated[str, typer.Argument(help="A model's or a PEFT adapter's Hugging Face name or folder.")]
 Folder = Annotated[Path | None, typer.Option(help="A folder for the tables. With it, a stopped run resumes.")]
-Resolution = Annotated[
-    int | None,
-    typer.Option(
-        min=1,
-        help="Pixels: the longest side of the photo that the model is shown; for Qwen-VL and InternVL, the "
-        "side of a square with as many pixels. The default is the model's own.",
-        rich_help_panel=PRETRAINED,
-    ),
-]
-Instruction = Annotated[
-    str | None,
-    typer.Option(
-        help="The text after each question, or around it if it holds {question}. The default asks chat "
-        "models for a short answer.",
-        rich_help_panel=PRETRAINED,
-    ),
-]
-Precision = Annotated[
-    str | None,
-    typer.Option(
-        help="float32, bfloat16, float16, or mixed: only the vision tower in bfloat16. The default, auto, is "
-        "the checkpoint's own on a GPU and float32 on a CPU.",
-        rich_help_panel=PRETRAINED,
-    ),
-]
-Quantise = Annotated[
-    str | None,
-    typer.Option(help="8bit or 4bit: quantise a chat model's language layers.", rich_help_panel=PRETRAINED),
-]
-DeviceMap = Annotated[
-    str | None,
-    typer.Option(
-        help="auto, balanced or sequential: spread the model over every GPU.", rich_help_panel=PRETRAINED
-    ),
-]
-Device = Annotated[str | None, typer.Option(help="auto (default), cpu, mps, cuda or cuda:N.")]
-BatchSize = Annotated[int | None, typer.Option(min=1, help="Questions at a time. Lower it to save memory.")]
-Limit = Annotated[int | None, typer.Option(min=1, help="Take only the first so many questions.")]
-Replace = Annotated[
-    bool, typer.Option("--replace", help="Overwrite results, and an unfinished run with other options.")
-]
-Methods = Annotated[
-    list[str] | None,
-    typer.Option(
-        help=f"{UNSUPERVISED}, lens (with --generate), or heads, which sees the regions. Repeat it for "
-        "several, which share one pass.",
-        rich_help_panel=PRETRAINED,
-    ),
-]
-Heads = Annotated[
-    int | None,
-    typer.Option(min=1, help="How many heads --method heads takes (1).", rich_help_panel=PRETRAINED),
-]
-Layers = Annotated[
-    bool, typer.Option("--layers", help="Keep each layer's map as a frame.", rich_help_panel=PRETRAINED)
-]
-StepMaps = Annotated[
-    bool | None,
-    typer.Option(help="Keep a map for each step (default).", show_default=False, rich_help_panel=PRETRAINED),
-]
-Generate = Annotated[
-    bool,
-    typer.Option(
-        "--generate",
-        help="Let the model reason, describe or think, and keep a map for each word that it writes.",
-        rich_help_panel=PRETRAINED,
-    ),
-]
-MaxTokens = Annotated[
-    int | None,
-    typer.Option(min=1, help="The most that --generate writes (512).", rich_help_panel=PRETRAINED),
-]
-Features = Annotated[
-    Path | None,
-    typer.Option(help="The feature store, if not the one it was trained on.", rich_help_panel=CHECKPOINTS),
-]
 
 
 def _with_interval(mean: float, low: float, high: float) -> str:
@@ -104,6 +26,7 @@ def _with_interval(mean: float, low: float, high: float) -> str:
 
 
 @app.command(cls=Grouped)
+@taking(ATTENDING)
 def evaluate(
     study: StudyFolder,
     models: Annotated[list[str], typer.Argument(help=f"One or more. {ANY_MODEL}")],
@@ -114,26 +37,12 @@ def evaluate(
     group: Annotated[
         str | None, typer.Option(metavar="NAME", help="The table that they share.", show_default="models")
     ] = None,
-    method: Methods = None,
-    heads: Heads = None,
-    layers: Layers = False,
-    step_maps: StepMaps = None,
-    generate: Generate = False,
-    max_tokens: MaxTokens = None,
-    resolution: Resolution = None,
-    instruction: Instruction = None,
-    precision: Precision = None,
-    quantise: Quantise = None,
-    device_map: DeviceMap = None,
-    features: Features = None,
-    device: Device = None,
-    batch_size: BatchSize = None,
-    limit: Limit = None,
     images: Images = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Run a model again whose earlier results have other settings.")
     ] = False,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """From models' names to a report: attend, score, correlate and report. Repeat it to resume."""
     import air_eval
@@ -143,22 +52,8 @@ def evaluate(
         models,
         names=name or None,
         group=group,
-        method=method or None,
-        heads=heads,
-        layers=layers or None,
-        step_maps=step_maps,
-        generate=generate or None,
-        max_tokens=max_tokens,
-        resolution=resolution,
-        instruction=instruction,
-        precision=precision,
-        quantise=quantise,
-        device_map=device_map,
-        features=features,
-        device=device,
-        batch_size=batch_size,
-        limit=limit,
         replace=replace,
+        **options,
     )
     rows = result.sources.to_dict("records")
     if as_json:
@@ -181,103 +76,51 @@ def evaluate(
 
 
 @app.command(cls=Grouped)
+@taking(ATTENDING)
 def attend(
     model: Annotated[str, typer.Argument(help=ANY_MODEL)],
     study: StudyFolder,
     out: Annotated[Path, typer.Option(help="The .npz file to write, for `air score`.")],
-    method: Methods = None,
-    heads: Heads = None,
-    layers: Layers = False,
-    step_maps: StepMaps = None,
-    generate: Generate = False,
-    max_tokens: MaxTokens = None,
-    resolution: Resolution = None,
-    instruction: Instruction = None,
-    precision: Precision = None,
-    quantise: Quantise = None,
-    device_map: DeviceMap = None,
-    features: Features = None,
-    device: Device = None,
-    batch_size: BatchSize = None,
-    limit: Limit = None,
     images: Images = None,
     replace: Replace = False,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Write a checkpoint's or a pretrained model's attention and answers, for `air score`."""
     from air_eval.attending import attend
     from air_eval.study.study import open_study
     from air_eval.vlm.attend import PretrainedAttention
 
-    result = attend(
-        model,
-        open_study(study, images=images),
-        out,
-        method=method or None,
-        heads=heads,
-        layers=layers or None,
-        step_maps=step_maps,
-        generate=generate or None,
-        max_tokens=max_tokens,
-        resolution=resolution,
-        instruction=instruction,
-        precision=precision,
-        quantise=quantise,
-        device_map=device_map,
-        features=features,
-        device=device,
-        batch_size=batch_size,
-        limit=limit,
-        replace=replace,
-    )
+    result = attend(model, open_study(study, images=images), out, replace=replace, **options)
     if as_json:
         print_json(result)
     else:
         row = {"file": result.path, "questions": result.questions, "accuracy": result.accuracy}
         if (graded := getattr(result, "graded", result.questions)) < result.questions:
             row["accuracy covers"] = graded
-        if isinstance(result, PretrainedAttention) and step_maps is not False:
+        if isinstance(result, PretrainedAttention) and options["step_maps"] is not False:
             row["steps with a map"] = f"{result.step_maps:,} of {result.steps:,}"
         files = list(result.paths.values()) if isinstance(result, PretrainedAttention) else [result.path]
         next_step = f"Next: air score {study} {' '.join(map(str, files))}"
         print_table([row | {"file": file} for file in files], caption=next_step)
 
 
-@app.command()
+@app.command(cls=Grouped)
+@taking(RUNNING)
 def sweep(
     model: Pretrained,
     study: StudyFolder,
     out: Folder = None,
-    resolution: Resolution = None,
-    instruction: Instruction = None,
-    precision: Precision = None,
-    quantise: Quantise = None,
-    device_map: DeviceMap = None,
-    device: Device = None,
-    batch_size: BatchSize = None,
-    limit: Limit = None,
     images: Images = None,
     replace: Replace = False,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Score every head of every layer of a pretrained model, per operation."""
     from air_eval.study.study import open_study
     from air_eval.vlm.sweep import sweep_heads
 
-    result = sweep_heads(
-        model,
-        open_study(study, images=images),
-        out,
-        resolution=resolution,
-        instruction=instruction,
-        precision=precision,
-        quantise=quantise,
-        device_map=device_map,
-        device=device,
-        batch_size=batch_size,
-        limit=limit,
-        replace=replace,
-    )
+    result = sweep_heads(model, open_study(study, images=images), out, replace=replace, **options)
     best = result.best.to_dict("records")
     if as_json:
         print_json(vars(result) | {"heads": result.heads.to_dict("records"), "best": best})
@@ -291,7 +134,8 @@ def sweep(
         )
 
 
-@app.command()
+@app.command(cls=Grouped)
+@taking(RUNNING)
 def causal(
     model: Pretrained,
     study: StudyFolder,
@@ -300,17 +144,10 @@ def causal(
         str | None, typer.Option(help=f"The map whose AiR-E is set against the effect: {UNSUPERVISED}.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Places the area that is hidden elsewhere.")] = 0,
-    resolution: Resolution = None,
-    instruction: Instruction = None,
-    precision: Precision = None,
-    quantise: Quantise = None,
-    device_map: DeviceMap = None,
-    device: Device = None,
-    batch_size: BatchSize = None,
-    limit: Limit = None,
     images: Images = None,
     replace: Replace = False,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Hide each step's regions, and as much area elsewhere: does a pretrained model use them?"""
     from air_eval.study.study import open_study
@@ -318,20 +155,7 @@ def causal(
     from air_eval.vlm.outputs import count_steps
 
     result = causal_check(
-        model,
-        open_study(study, images=images),
-        out,
-        method=method,
-        seed=seed,
-        resolution=resolution,
-        instruction=instruction,
-        precision=precision,
-        quantise=quantise,
-        device_map=device_map,
-        device=device,
-        batch_size=batch_size,
-        limit=limit,
-        replace=replace,
+        model, open_study(study, images=images), out, method=method, seed=seed, replace=replace, **options
     )
     summary = result.summary.to_dict("records")
     if as_json:

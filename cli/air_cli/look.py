@@ -1,11 +1,11 @@
 """`air look`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from air_cli.attend import Device, DeviceMap, Precision, Quantise
+from air_cli.model_options import PLACING, taking
 from air_cli.output import Json, print_json, print_table
 from air_eval.errors import AirError
 
@@ -24,6 +24,7 @@ def _corners(box: str) -> list[float]:
 
 
 @app.command()
+@taking(PLACING)
 def look(
     photo: Annotated[Path, typer.Argument(help="A photo of your own.")],
     question: Annotated[
@@ -64,12 +65,9 @@ def look(
             min=1, help="Pixels. More give finer maps, and take longer.", show_default="512 for SmolVLM"
         ),
     ] = None,
-    precision: Precision = None,
-    quantise: Quantise = None,
-    device_map: DeviceMap = None,
-    device: Device = None,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite the figure and the page.")] = False,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """See where a model looks on your photo, word by word."""
     boxes = [_corners(text) for text in box or ()]
@@ -86,10 +84,7 @@ def look(
         max_tokens=max_tokens,
         instruction=instruction,
         resolution=resolution,
-        precision=precision,
-        quantise=quantise,
-        device_map=device_map,
-        device=device,
+        **options,
     )
     if as_json:
         return _print_json(looked)

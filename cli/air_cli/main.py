@@ -23,6 +23,7 @@ from air_cli import (
     show,
     statistics,
     study,
+    tune,
 )
 from air_cli.terms import in_our_terms
 from air_eval import __version__
@@ -46,6 +47,7 @@ for commands in (
     gaze,
     fetch,
     attend,
+    tune,
     features,
     models,
     erf,

@@ -80,6 +80,24 @@ def eager(adapter, photo, question):
     return inputs, lambda: adapter.model.set_attn_implementation(before)
 
 
+def with_reply(model, inputs, tokens):
+    longer = dict(inputs)
+    added = torch.tensor([tokens], dtype=torch.long)
+    for name, values in (
+        ("input_ids", added),
+        ("attention_mask", added**0),
+        ("mm_token_type_ids", added * 0),
+        ("token_type_ids", added * 0 + (model.config.model_type == "paligemma")),
+        (
+            "cross_attention_mask",
+            inputs.get("cross_attention_mask", inputs["input_ids"])[:, [-1] * len(tokens)],
+        ),
+    ):
+        if name in longer:
+            longer[name] = torch.cat([longer[name], values], dim=1)
+    return longer
+
+
 def decoder(adapter, photo, question, right_answer):
     model, tokenizer = adapter.model, adapter.tokenizer
     inputs, restore = eager(adapter, photo, question)
@@ -88,21 +106,7 @@ def decoder(adapter, photo, question, right_answer):
     answer = [token for token in generated[0, len(prompt) :].tolist() if token != stop]
 
     def run(tokens):
-        longer = dict(inputs)
-        added = torch.tensor([tokens], dtype=torch.long)
-        for name, values in (
-            ("input_ids", added),
-            ("attention_mask", added**0),
-            ("mm_token_type_ids", added * 0),
-            ("token_type_ids", added * 0 + (model.config.model_type == "paligemma")),
-            (
-                "cross_attention_mask",
-                inputs.get("cross_attention_mask", inputs["input_ids"])[:, [-1] * len(tokens)],
-            ),
-        ):
-            if name in longer:
-                longer[name] = torch.cat([longer[name], values], dim=1)
-        output = model(**longer, output_attentions=True, use_cache=False)
+        output = model(**with_reply(model, inputs, tokens), output_attentions=True, use_cache=False)
         predicted = output.logits[0, len(prompt) - 1 :].log_softmax(-1)
         return of_reply(predicted, tokens, stop), output.attentions
 

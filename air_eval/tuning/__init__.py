@@ -1,0 +1,1 @@
+"""Training a pretrained model's attention."""
