@@ -27,8 +27,8 @@ One photo and a model       look
 A study                     decompose, open_study, Study
 Models, from start to end   evaluate
 Attention                   attend, score, score_baseline, score_gaze, score_maps
-Results                     compare, correlate, report, show, export
-Training                    air_e, AirLoss, train
+Results                     compare, correlate, power, report, show, export
+Training                    air_e, AirLoss, tune, train
 A worked example            run_demo
 
 `help(air_eval.score)` gives a function's arguments, and `dir(air_eval)` every name.

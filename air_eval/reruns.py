@@ -1,8 +1,8 @@
 """What a notebook's cell has stored, so that its next run may replace that and nothing else."""
 
 import sys
-import threading
 from collections.abc import Hashable
+from traceback import walk_stack
 from typing import Any
 
 _runs: dict[Hashable, Any] = {}
@@ -10,11 +10,10 @@ _runs: dict[Hashable, Any] = {}
 
 
 def _this_run() -> Any:
-    """None outside a cell. A thread may outlive the cell that started it, so it belongs to none."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is None or threading.current_thread() is not threading.main_thread():
-        return None
-    return shell.displayhook.exec_result and shell.displayhook.exec_result.info
+    """None outside a cell, as in a thread. The outermost run counts, as `%%capture` starts one of its own."""
+    frames = [frame for frame, _ in walk_stack(sys._getframe()) if frame.f_code.co_name == "run_cell_async"]
+    runs = [frame.f_locals.get("info") for frame in frames]
+    return next((run for run in reversed(runs) if hasattr(run, "raw_cell")), None)
 
 
 def remember(stored: Hashable) -> None:

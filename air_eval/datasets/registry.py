@@ -10,7 +10,10 @@ from air_eval.steps.question import Conventions, Question
 
 
 class LeftOut(NamedTuple):
-    """What a reader gives in place of a question that cannot be used. They are counted by `reason`."""
+    """What a reader gives in place of a question that cannot be used.
+
+    They are counted by `reason`, and the report names some by `question_id`.
+    """
 
     reason: str
     question_id: str | int | None = None

@@ -65,6 +65,15 @@ def test_a_cell_replaces_its_own_source_even_when_edited(run, study):
     assert values(study) != first
 
 
+@pytest.mark.parametrize("cell", ["a", None])
+@pytest.mark.parametrize("magic", ["%%capture", "%%time"])
+def test_so_does_one_under_a_magic(run, study, magic, cell):
+    run(f"{magic}\n{SCORE}", cell)
+    first = values(study)
+    run(f"{magic}\n{SCORE}", cell)
+    assert values(study) != first
+
+
 @pytest.mark.parametrize("cells", [("a", "b", "c"), (None, None, None)], ids=["ids", "no ids"])
 def test_a_copy_of_a_cell_does_not(run, study, cells):
     assert not run(SCORE, cells[0])

@@ -33,7 +33,7 @@ from tests.pretrained.test_loading import tuned
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing it takes longer than all the rest."""
-    made = Report(None, None, [], {}, {})
+    made = Report(None, None, [], [], {}, {}, {}, [])
     monkeypatch.setattr(evaluating, "report", lambda _: made)
 
 
@@ -183,6 +183,10 @@ def test_checkpoints_of_one_name(study, tmp_path, no_report):
         air_eval.evaluate(study, second)
     both = air_eval.evaluate(study, [first, second / "model.safetensors"]).sources
     assert both[["source", "reused"]].to_numpy().tolist() == [["run", True], ["1-run", False]]
+    assert {record.info.group for record in study.sources.values()} == {"models"}
+    air_eval.evaluate(study, first, group="first")
+    assert air_eval.evaluate(study, [first, second]).sources["reused"].all()
+    assert [record.info.group for record in study.sources.values()] == ["first", "models"]
 
 
 def test_no_model_takes_the_source_of_another(study, tmp_path, no_report):
