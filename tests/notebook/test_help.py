@@ -45,9 +45,9 @@ def own_text(member):
     return "" if text.startswith(f"{member.__name__}(") else text
 
 
-def is_for_users(owner, key):
-    """A hook of a base class, as those of a `Trainer`'s callback, is called by its framework."""
-    return key in ("__call__", "forward") or not (key.startswith("_") or hasattr(owner.__base__, key))
+def is_for_users(key):
+    """The `on_` methods of a callback are called by its `Trainer`."""
+    return key == "__call__" or not key.startswith(("_", "on_"))
 
 
 @pytest.mark.parametrize("name", air_eval.__all__)
@@ -62,7 +62,7 @@ def test_a_docstring_names_every_argument(name):
         methods = {
             key: unnamed(method, own_text(method))
             for key, method in vars(public).items()
-            if inspect.isfunction(method) and is_for_users(public, key)
+            if inspect.isfunction(method) and is_for_users(key)
         }
         assert not {
             key: missing for key, missing in (methods | {name: unnamed(public, made)}).items() if missing
