@@ -50,6 +50,8 @@ class Evaluation:
     was `reused`."""
     notes: list[str]
     """The report's warnings, and who was left out of its tables."""
+    findings: list[str]
+    """The report's findings."""
 
 
 def evaluate(
@@ -92,7 +94,7 @@ def evaluate(
     if any(record.performance for record in study.sources.values()):
         correlate(study)
     made = report(study)
-    return Evaluation(study, made.path, _summary(study, works), made.notes)
+    return Evaluation(study, made.path, _summary(study, works), made.notes, made.findings)
 
 
 def _checked(

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import cache
 
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
@@ -49,6 +50,7 @@ def markdown(text: str) -> str:
     return one_line(text).translate(_MARKDOWN)
 
 
+@cache
 def _latex_character(character: str) -> str:
     if _NEED_NO_PACKAGE.match(character):
         return _LATEX.get(character) or _ENCODER.unicode_to_latex(character)

@@ -189,7 +189,10 @@ def frame_to_csv(frame: pd.DataFrame) -> str:
 
     safe = frame.rename(columns=defuse)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = pd.Series([*map(defuse, safe[name].tolist())], safe.index, object)
+        if safe[name].dtype == "category":  # Each value is looked at once.
+            safe[name] = safe[name].map(defuse, na_action="ignore")
+        else:
+            safe[name] = pd.Series([*map(defuse, safe[name].tolist())], safe.index, object)
     # The writer quotes a field with a bare carriage return only if the line ending holds one.
     return safe.to_csv(index=False, lineterminator="\r\n")
 

@@ -140,5 +140,6 @@ def left_out(study: Study, index: StepIndex, sources: Sequence[Results]) -> tupl
     table = Table(caption, "From", ["what", "count", "ids"], [block], "Left out", notes, study.signature)
     if not frames:
         return table, {}
-    everything = pd.concat(frames, ignore_index=True).astype({"step": "Int64"})
+    types = dict.fromkeys(["from", "what", "question_id"], "category") | {"step": "Int64"}
+    everything = pd.concat(frames, ignore_index=True).astype(types)
     return table, {IDS_FILE: frame_to_csv(everything).encode()}

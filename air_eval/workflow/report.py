@@ -64,14 +64,14 @@ class Report:
     """Of `index.html`; None for a study in memory, without `out`."""
     contents: pd.DataFrame
     """Each family's table numbers, and how many sources and questions they hold."""
-    findings: list[str]
-    """What the study shows, in plain sentences, and last the warnings."""
     notes: list[str]
     """Who was left out of the tables and why, and the warnings about sources."""
     tables: dict[str, pd.DataFrame] = field(repr=False)
     """What each CSV file holds, by its stem, such as `table-1`."""
     files: dict[str, bytes] = field(repr=False)
-    main: dict[str, Table] = field(repr=False)
+    findings: list[str] = field(default_factory=list)
+    """What the study shows, in plain sentences, and last the warnings."""
+    main: dict[str, Table] = field(default_factory=dict, repr=False)
     """The tables for a paper, by their stems."""
     about_data: Sequence[str] = field(repr=False)
     """Says so if the data are synthetic."""
@@ -312,10 +312,10 @@ def _made(
     return Report(
         None,
         contents,
-        with_warnings,
         notes + _omissions(study, sources) + warning_notes(sources),
         {stem: to_frame(table).infer_objects() for own in tables.values() for stem, table in own.items()},
         files,
+        with_warnings,
         main,
         about,
     )

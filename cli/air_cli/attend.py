@@ -8,10 +8,9 @@ import typer
 
 from air_cli.grouped import Grouped
 from air_cli.model_options import ATTENDING, RUNNING, UNSUPERVISED, Replace, taking
-from air_cli.output import Json, format_cell, print_json, print_table
+from air_cli.output import Json, format_cell, print_findings, print_json, print_table
 from air_cli.pages import Images
 from air_cli.study import StudyFolder
-from air_cli.terms import in_our_terms
 
 app = typer.Typer()
 
@@ -57,7 +56,9 @@ def evaluate(
     )
     rows = result.sources.to_dict("records")
     if as_json:
-        return print_json({"report": result.report, "sources": rows, "notes": result.notes})
+        return print_json(
+            {"report": result.report, "sources": rows, "notes": result.notes, "findings": result.findings}
+        )
     print_table(
         [
             {
@@ -72,7 +73,7 @@ def evaluate(
         "Mean over scored steps, with 95% intervals from five photos on",
         "minus center: how much more a model looks at the right regions than a blob in the middle does.",
     )
-    print(*map(in_our_terms, result.notes), f"Open {result.report}", sep="\n")
+    print_findings(result.findings, result.notes, result.report)
 
 
 @app.command(cls=Grouped)

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from air_cli.terms import in_our_terms
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Rows = Sequence[Mapping[Any, Any]]
 
@@ -43,6 +45,13 @@ def print_table(rows: Rows, title: str = "", caption: str = "") -> None:
     console.print(table)
     if caption:
         console.print(Text(caption, style="dim"), soft_wrap=True)
+
+
+def print_findings(findings: Sequence[str], notes: Sequence[str], page: object) -> None:
+    """A report's findings, its notes that are not among them, and where it is."""
+    for finding in findings:
+        print(in_our_terms(finding), end="\n\n")
+    print(*(in_our_terms(note) for note in notes if note not in findings), f"Open {page}", sep="\n")
 
 
 def format_cell(value: Any) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from air_cli.output import Json, print_json, print_table
+from air_cli.output import Json, print_findings, print_json, print_table
 from air_cli.statistics import Seed
 from air_cli.study import StudyFolder
 
@@ -59,5 +59,4 @@ def report(
         )
     columns = made.contents.dropna(axis="columns", how="all").columns
     print_table([{key.replace("_", " "): row[key] for key in columns} for row in families])
-    print(*made.findings, sep="\n\n", end="\n\n")
-    print(*(note for note in made.notes if note not in made.findings), f"Open {made.path}", sep="\n")
+    print_findings(made.findings, made.notes, made.path)
