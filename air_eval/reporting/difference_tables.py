@@ -30,7 +30,9 @@ def difference_cells(table: pd.DataFrame, prefix: str = "", tested_by: str = "p_
     sizes = MATCHED if prefix else ""
     return [
         Cell(
-            *(row[prefix + name] for name in ("difference", "low", "high")),
+            row[f"{prefix}difference"],
+            row[f"{prefix}low"],
+            row[f"{prefix}high"],
             details={name: row[sizes + name] for name in ("n", "images")}
             | {name: row[prefix + name] for name in ("p", "p_holm")},
             mark=STAR * (row[prefix + tested_by] < SIGNIFICANCE),

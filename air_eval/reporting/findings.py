@@ -101,7 +101,7 @@ def _against(pivot: Results, contrasts: Sequence[Contrast], leads: bool = False)
         gap, steps = _gap(contrast, sign(contrast), MATCHED), contrast.overall(f"{MATCHED}n")
         if steps < contrast.overall("n"):
             before = _number(sign(contrast) * contrast.overall(f"{UNMATCHED}difference"), "+")
-            gap += f", on {counted(steps, 'step')} where it is {before} as scored"
+            gap += f", on {counted(int(steps), 'step')} where it is {before} as scored"
         return f"{other(contrast)} ({gap})"
 
     name = _name(pivot)

@@ -73,7 +73,7 @@ class Report:
     """What the study shows, in plain sentences, and last the warnings."""
     main: dict[str, Table] = field(default_factory=dict, repr=False)
     """The tables for a paper, by their stems."""
-    about_data: Sequence[str] = field(repr=False)
+    about_data: Sequence[str] = field(default=(), repr=False)
     """Says so if the data are synthetic."""
 
     def plot(self, ax: Axes | None = None, *, group: str | None = None) -> Axes:
