@@ -1,4 +1,4 @@
-"""All that there is to see of one question: what the step figure, the animation and the explorer draw."""
+"""All that there is to see of one question: what the step figure and the animation draw."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +13,14 @@ Pieces = Sequence[tuple[str, Sequence[int]]]
 """A text in parts, each with the steps that it names."""
 
 
+def step_remark(no_region: str, stand_in: bool) -> str:
+    return no_region or ("absent: stand-in regions" if stand_in else "")
+
+
 @dataclass(frozen=True)
 class StepView:
     operation: str
     words: str
-    """What it is about: its own words, or else its attribute and category."""
     regions: Shapes
     stand_in: bool
     no_region: str
@@ -25,7 +28,7 @@ class StepView:
 
     @property
     def remark(self) -> str:
-        return self.no_region or ("absent: stand-in regions" if self.stand_in else "")
+        return step_remark(self.no_region, self.stand_in)
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from air_eval.analysis.results import Results, StepIndex
-from air_eval.analysis.selection import reference_human, select_questions
-from air_eval.reporting.explorer import (
-    MAP_SIDE,
-    MOST_MAPS,
-    MOST_QUESTIONS,
-    PHOTO_SIDE,
-    Page,
-    Picture,
-    render_page,
-)
+from air_eval.analysis.selection import reference_human, select_questions, with_attention
+from air_eval.reporting.explorer import Page, Picture, render_page
 from air_eval.reporting.notes import counted
 from air_eval.reporting.section import Section
 from air_eval.reporting.table import Table
 from air_eval.study.study import Study
-from air_eval.workflow.views import question_views
+from air_eval.workflow.listing import listing
+from air_eval.workflow.pictures import fill_gallery, questions_with_photos
+
+_MOST_PICTURED = 5000
 
 
 def _facts(study: Study, index: StepIndex, sources: Sequence[Results]) -> list[str]:
@@ -32,12 +27,6 @@ def _facts(study: Study, index: StepIndex, sources: Sequence[Results]) -> list[s
         counted(len(np.unique(index.image[questions])), "image"),
         counted(len(study.sources), "source"),
     ]
-
-
-def _most_listed(study: Study, sources: Sequence[Results]) -> int:
-    """As many questions as keep the page's maps, with those of steps, within bounds."""
-    of_steps = sum(record.step_maps / max(record.scored, 1) for record in study.sources.values())
-    return max(min(MOST_QUESTIONS, int(MOST_MAPS / (len(sources) + of_steps))), 1)
 
 
 def report_page(
@@ -53,11 +42,15 @@ def report_page(
     questions: int | None,
     seed: int,
 ) -> bytes:
-    limit = _most_listed(study, sources) if questions is None else questions
-    codes, total = select_questions(index, sources, limit, seed)
-    human = reference_human(sources)
+    has_photo, human = questions_with_photos(study, index), reference_human(sources)
+    wanted = select_questions(
+        index, sources, has_photo, _MOST_PICTURED if questions is None else questions, seed
+    )
+    photos = len(np.unique(index.image[wanted[has_photo[wanted]]]))
+    gallery = fill_gallery(study, sources, wanted, photos, is_bounded=questions is None)
+    models_first = sorted(sources, key=lambda source: source.info.kind != "model")
     page = Page(
-        name=study.path.resolve().name if study.path else "Study",
+        folder=study.path.resolve().name if study.path else None,
         signature=study.signature,
         facts=_facts(study, index, sources),
         findings=findings,
@@ -65,9 +58,11 @@ def report_page(
         sections=sections,
         further=further,
         figures=figures,
-        questions=question_views(study, index, sources, codes, photo_side=PHOTO_SIDE, map_side=MAP_SIDE),
-        total_questions=total,
-        sources=sorted(sources, key=lambda source: source.info.kind != "model"),
+        questions=listing(study, index, models_first, gallery.questions) | gallery.finish(),
+        pictured=len(gallery.questions),
+        attended=int(with_attention(sources).sum()),
+        has_stand_ins=any(counts.stand_in for counts in study.manifest.summary.operations.values()),
+        sources=models_first,
         human=human.name if human else None,
     )
     return render_page(page)

@@ -30,11 +30,11 @@ Heats = dict[tuple[str, int, int | None], np.ndarray]
 """Maps as pictures, by question id, frame, and the step if the map is for one alone."""
 
 
-def _text(value: object) -> str:
+def as_text(value: object) -> str:
     return "" if pd.isna(value) else str(value)
 
 
-def _photo(study: Study, image_id: str, size: Size) -> Image.Image | None:
+def read_photo(study: Study, image_id: str, size: Size) -> Image.Image | None:
     """The photo in its scene's shape, whatever its own. A tiny one keeps its pixels."""
     if not study.photo(image_id):
         return None
@@ -48,7 +48,7 @@ def _photo(study: Study, image_id: str, size: Size) -> Image.Image | None:
     return photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
 
 
-def _maps(study: Study, source: Results, question_ids: list[str], frames: bool) -> Iterator[Maps]:
+def source_maps(study: Study, source: Results, question_ids: list[str], frames: bool) -> Iterator[Maps]:
     """A source's kept maps, or those of a default baseline, which the study does not store."""
     if source.is_stored:
         yield from study.maps(source.name, question_ids, frames)
@@ -84,7 +84,7 @@ def _cut(text: str, spans: np.ndarray, steps: Iterable[Iterable[int]]) -> Pieces
     return [piece for piece in [*pieces, (text[done:], ())] if piece[0]]
 
 
-def _words_of(step: int, pieces: Pieces) -> str:
+def words_of(step: int, pieces: Pieces) -> str:
     """The distinct phrases that name a step."""
     phrases = [""]
     for text, steps in pieces:
@@ -99,24 +99,41 @@ def _named_questions(study: Study, question_ids: list[str]) -> dict[int, Pieces]
     """Each question's text, cut at the words that name its steps. By the question's code."""
     named = {}
     for code, steps in zip(study.codes(question_ids).tolist(), step_names(study, question_ids)):
-        text = _text(study.questions["question"].iloc[code])
+        text = as_text(study.questions["question"].iloc[code])
         spans, words = word_spans(text), naming_words(text, steps)
         of_words = ([i for i, own in enumerate(words) if row in own] for row in range(len(spans)))
         named[code] = _cut(text, spans, of_words)
     return named
 
 
-def _replies(study: Study, source: Results, question_ids: list[str]) -> dict[int, ReplyView]:
+def reply_views(study: Study, source: Results, question_ids: list[str]) -> dict[int, ReplyView]:
     """By the question's code."""
     if not source.is_stored or (replies := study.replies(source.name)) is None:
         return {}
     words, views = study.words(source.name, question_ids), {}
     assert words is not None
+    rows = words.groupby("question").indices
+    spans, steps = words[["start", "end"]].to_numpy(), words["steps"].to_numpy()
     for reply in replies[replies["question_id"].isin(question_ids)].itertuples():
-        own = words[words["question"] == reply.question]
-        pieces = _cut(reply.text, own[["start", "end"]].to_numpy(), own["steps"])
-        views[reply.question] = ReplyView(pieces, reply.is_cut_off)
+        own = rows.get(reply.question, [])
+        views[reply.question] = ReplyView(_cut(reply.text, spans[own], steps[own]), reply.is_cut_off)
     return views
+
+
+def step_texts(
+    study: Study, source: Results, question_ids: list[str], replies: Mapping[int, ReplyView]
+) -> dict[int, Pieces]:
+    """The texts whose words a source's step maps are of, by the question's code."""
+    made_from = None if source.is_baseline else source.info.settings.get("step maps")
+    if made_from == "question":
+        return _named_questions(study, question_ids)
+    return {code: reply.pieces for code, reply in replies.items() if made_from == "reply"}
+
+
+def has_own_frames(study: Study, source: Results) -> bool:
+    """Whether it has several frames, which are not its step maps over again."""
+    repeats_steps = source.info.frame_kind == "step" and "own_step" in source.scores
+    return source.is_stored and study.sources[source.name].frames > 1 and not repeats_steps
 
 
 def _own_maps(
@@ -127,9 +144,7 @@ def _own_maps(
         return {}
     codes, counts = study.codes(sizes).tolist(), study.plan.step_counts
     heats = _heats(study.step_maps(source.name, list(sizes)), sizes, side)
-    made_from = None if source.is_baseline else source.info.settings.get("step maps")
-    texts = _named_questions(study, list(sizes)) if made_from == "question" else {}
-    texts |= {code: reply.pieces for code, reply in replies.items() if made_from == "reply"}
+    texts = step_texts(study, source, list(sizes), replies)
     found: dict[int, list[OwnMap | None]] = {code: [None] * counts[code] for code in codes}
     table = study.step_map_scores(source.name)
     for code, own in table[table["question"].isin(codes)].groupby("question"):
@@ -141,33 +156,42 @@ def _own_maps(
                 spread(values[owner == step], on[owner == step], counts[code]),
                 float(source.scores["own_step"][row]),
                 float(source.scores["specificity"][row]),
-                _words_of(step, texts.get(code, ())),
+                words_of(step, texts.get(code, ())),
             )
     return found
 
 
-def _outcome(source: Results, code: int, prediction: str) -> str:
-    performance, right = source.performance[code], source.right[code]
+def predictions(study: Study, source: Results) -> pd.Series:
+    """What a source answered, by the question's code."""
+    if not source.performance_kind or (answers := study.answers(source.name)) is None:
+        return pd.Series([], dtype=object)
+    return answers.drop_duplicates("question", keep="last").set_index("question")["prediction"]
+
+
+def verdict(source: Results, right: float, prediction: object) -> str:
+    if np.isnan(right):
+        return ""
+    word, said = "right" if right else "wrong", as_text(prediction)
     if source.all_were_right is not None:
-        return f"those who were {'right' if right else 'wrong'}"
-    if source.performance_kind == "share":
-        return "" if np.isnan(performance) else f"{performance:.0%} were right"
-    verdict = ("right" if right else "wrong") + (f": “{prediction}”" if prediction else "")
-    is_likely = source.performance_kind == "probability" and not np.isnan(performance)
-    return ", ".join([verdict] * (not np.isnan(right)) + [f"p(right)={performance:.2f}"] * is_likely)
+        return f"those who were {word}"
+    return "" if source.performance_kind == "share" else word + f": “{said}”" * bool(said)
+
+
+def likelihood(source: Results, performance: float) -> str:
+    if np.isnan(performance) or source.all_were_right is not None:
+        return ""
+    texts = {"share": f"{performance:.0%} were right", "probability": f"p(right)={performance:.2f}"}
+    return texts.get(source.performance_kind or "", "")
 
 
 def _source_views(
     study: Study, index: StepIndex, source: Results, sizes: Mapping[str, Size], side: int, frames: bool
 ) -> Iterator[SourceView | None]:
     """For each of the questions, None where the source has no map for it."""
-    codes, heats = study.codes(sizes), _heats(_maps(study, source, list(sizes), frames), sizes, side)
-    replies = _replies(study, source, list(sizes))
+    codes, heats = study.codes(sizes), _heats(source_maps(study, source, list(sizes), frames), sizes, side)
+    replies = reply_views(study, source, list(sizes))
     own_maps = _own_maps(study, source, sizes, side, replies)
-    predictions: dict[int, str] = {}
-    if source.performance_kind and (answers := study.answers(source.name)) is not None:
-        answers = answers[answers["question"].isin(codes)]
-        predictions = dict(zip(answers["question"], map(_text, answers["prediction"])))
+    said = predictions(study, source)
     rows = np.split(study.plan.step_rows(codes), np.cumsum(study.plan.step_counts[codes])[:-1])
     has_frames = any(frame != WHOLE for _, frame, _ in heats)
     moments = load_frames(study, index, source) if has_frames else ()
@@ -180,6 +204,10 @@ def _source_views(
         per_step = [heats.get((question_id, WHOLE, step)) for step in range(len(own))]
         is_per_step = any(heat is not None for heat in per_step)
         repeats_steps = source.info.frame_kind == "step" and any(own_maps.get(code, ()))
+        outcome = (
+            verdict(source, source.right[code], said.get(code)),
+            likelihood(source, source.performance[code]),
+        )
         yield SourceView(
             source.name,
             source.scores["air_e"][own],
@@ -190,20 +218,23 @@ def _source_views(
                 for frame, scores in frame_scores.items()
                 if (question_id, frame, None) in heats and not repeats_steps
             ],
-            _outcome(source, code, predictions.get(code, "")),
+            ", ".join(filter(None, outcome)),
             None if np.isnan(source.right[code]) else bool(source.right[code]),
             own_maps.get(code, ()),
             replies.get(code),
         )
 
 
-def _step_view(step: Any, regions: Shapes) -> StepView:
-    words, attribute, category = map(_text, (step.words, step.attribute, step.category))
+def step_words(words: str, attribute: str, category: str) -> str:
+    """What a step is about: its own words, or else its attribute and category."""
     if not words:
-        words = ", ".join(filter(None, (attribute, category)))
-    elif category.casefold() not in words.casefold():
-        words += f" ({category})"
-    return StepView(step.operation, words, regions, step.stand_in, _text(step.no_region))
+        return ", ".join(filter(None, (attribute, category)))
+    return words if category.casefold() in words.casefold() else f"{words} ({category})"
+
+
+def _step_view(step: Any, regions: Shapes) -> StepView:
+    words = step_words(*map(as_text, (step.words, step.attribute, step.category)))
+    return StepView(step.operation, words, regions, step.stand_in, as_text(step.no_region))
 
 
 def footnote(study: Study, sources: Sequence[Results]) -> str:
@@ -232,13 +263,13 @@ def question_views(
     sizes = {row.question_id: (int(row.width), int(row.height)) for row in questions.itertuples()}
     views = [_source_views(study, index, source, sizes, map_side, frames) for source in sources]
     steps = study.steps.iloc[study.plan.step_rows(codes)].itertuples()
-    photo = lru_cache(maxsize=None)(lambda image_id, size: _photo(study, image_id, fit(size, photo_side)))
+    photo = lru_cache(maxsize=None)(lambda image_id, size: read_photo(study, image_id, fit(size, photo_side)))
     for code, question, *seen in zip(codes.tolist(), questions.itertuples(), *views):
         question_id = question.question_id
         yield QuestionView(
             question_id,
             question.image_id,
-            _text(question.question),
+            as_text(question.question),
             list(dict.fromkeys(study.catalog.accepted[code])),
             study.tags.iloc[code].dropna().to_dict(),
             sizes[question_id],

@@ -1,5 +1,4 @@
 const SIDE = 320, WORD_MILLISECONDS = 550;
-const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 
 function start(root, data) {
   root.innerHTML = data.card;
@@ -10,36 +9,15 @@ function start(root, data) {
   const words = [...root.querySelectorAll(".passage span")], items = [find("#whole"), ...words];
   let kept = 0, shown = 0, timer = null;
 
-  // As the scores have it: bilinear, with half-pixel centres and clamped edges. x and y are in 0–1.
-  function level(map, x, y) {
-    const across = Math.min(Math.max(x * columns - 0.5, 0), columns - 1), left = Math.floor(across);
-    const down = Math.min(Math.max(y * rows - 0.5, 0), rows - 1), top = Math.floor(down);
-    const along = (row) => {
-      const first = (map * rows + row) * columns;
-      return levels[first + left] * (1 - across + left) + levels[first + Math.ceil(across)] * (across - left);
-    };
-    return along(top) * (1 - down + top) + along(Math.ceil(down)) * (down - top);
-  }
-
-  function paint() {
-    const [width, height] = find("#cells").checked ? [columns, rows] : [SIDE, SIDE];
-    const picture = new ImageData(width, height);
-    picture.data.fill(255);
-    for (let y = 0, at = 0; y < height; y++) {
-      for (let x = 0; x < width; x++, at += 4) {
-        const colour = 3 * Math.round(level(shown, (x + 0.5) / width, (y + 0.5) / height));
-        for (let channel = 0; channel < 3; channel++) picture.data[at + channel] = palette[colour + channel];
-      }
-    }
-    Object.assign(canvas, { width, height }).getContext("2d").putImageData(picture, 0, 0);
-  }
+  const mapOf = (map) => mapAt(levels, map * rows * columns, rows, columns);
+  const paint = () => paintHeat(canvas, mapOf(shown), palette, ...(find("#cells").checked ? [columns, rows] : [SIDE, SIDE]));
 
   function show(map) {
     items[shown].classList.remove("shown");
     items[shown = map].classList.add("shown");
     find("#chosen").textContent = items[map].textContent;
     find("#chosen").className = map ? items[map].parentNode.classList[1] : "";
-    const isFlat = !levels.subarray(map * rows * columns, (map + 1) * rows * columns).some(Boolean);
+    const isFlat = !mapOf(map).levels.some(Boolean);
     const share = data.onImage[map] ? `${data.onImage[map]} of its attention is on the photo` : "";
     find("#remark").textContent = isFlat ? "no place stands out" : share;
     root.querySelectorAll("output").forEach((output, box) => { output.value = data.scores[map][box]; });
@@ -92,7 +70,7 @@ function start(root, data) {
   scene.onpointermove = scene.onpointerdown = (event) => {
     const { left, top, width, height } = scene.getBoundingClientRect();
     const x = (event.clientX - left) / width, y = (event.clientY - top) / height;
-    words.forEach((word, own) => word.style.setProperty("--here", ((level(own + 1, x, y) / 255) ** 2).toFixed(2)));
+    words.forEach((word, own) => word.style.setProperty("--here", ((levelAt(mapOf(own + 1), x, y) / 255) ** 2).toFixed(2)));
   };
   const unmark = () => words.forEach((word) => word.style.removeProperty("--here"));
   // A finger leaves as soon as it is lifted, so its marks stay until the text is touched.
