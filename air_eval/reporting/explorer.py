@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from air_eval.analysis.results import Results
-from air_eval.reporting.notes import MAP_COLOURS, STEP_MAP_LEGEND
+from air_eval.reporting.notes import MAP_COLOURS, STEP_MAP_LEGEND, human_meaning
 from air_eval.reporting.overlay import HEAT_OPACITY, PLAIN_GROUND, REGION_COLOUR, heat_palette
 from air_eval.reporting.packing import packed_json
 from air_eval.reporting.section import Section
@@ -16,11 +16,6 @@ from air_eval.reporting.single_file import data_url, render_template
 from air_eval.reporting.table import Table, detail_lines, heading_lines
 from air_eval.reporting.text import to_csv, to_latex, to_markdown
 
-_PEOPLE = {
-    "Tot": "the gaze of all people together",
-    "Cor": "the gaze of the people who answered correctly",
-    "Inc": "the gaze of the people who answered incorrectly",
-}
 _BASELINES = {
     "center": "a fixed blob in the middle of the photo",
     "proposals": "equal weights on a detector's boxes",
@@ -65,10 +60,9 @@ class Page:
 
 
 def source_meaning(source: Results) -> str:
-    """What a source is, if its name is one of ours."""
-    if source.info.kind == "human":
-        return _PEOPLE.get(source.name.rpartition("-")[2], "")
-    return _BASELINES.get(source.baseline or "", "")
+    """A sentence on what a source is, if it is one of ours."""
+    meaning = _BASELINES.get(source.baseline or "")
+    return f"{source.name} is {meaning}." if meaning else human_meaning(source)
 
 
 def _downloads(table: Table) -> dict[str, str]:
@@ -108,7 +102,7 @@ def render_page(page: Page) -> bytes:
         page=page,
         has_answers=any(source.performance_kind for source in page.sources),
         has_step_maps=any("own_step" in source.scores for source in page.sources),
-        meanings={source.name: meaning for source in page.sources if (meaning := source_meaning(source))},
+        meanings=list(filter(None, map(source_meaning, page.sources))),
         legends={"colours": MAP_COLOURS, "step_maps": STEP_MAP_LEGEND},
         data={**data, **page.questions},
         style=render_template("explorer.css"),

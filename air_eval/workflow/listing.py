@@ -64,7 +64,7 @@ def _source(study: Study, index: StepIndex, source: Results, with_frames: np.nda
     said = predictions(study, source).reindex(pd.RangeIndex(index.n_questions))
     record = {
         "name": source.name,
-        "meaning": source_meaning(source),
+        "meaning": source_meaning(source) * (source.all_were_right is None),  # Their outcome says it.
         "marks": source.marks,
         "warnings": source.info.warnings,
         "isStored": source.is_stored,

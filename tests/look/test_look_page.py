@@ -7,27 +7,20 @@ import pytest
 from PIL import Image
 
 from air_eval.reporting.overlay import heat_palette
+from tests.browsers import browser, expect, new_page  # noqa: F401
 from tests.core.dense import stretch
 from tests.look.simulated import COLUMNS, ROWS, cell_of, looked
-from tests.reporting.test_explorer import browser  # noqa: F401
-
-sync_api = pytest.importorskip("playwright.sync_api")
-expect = sync_api.expect
 
 LONG = " ".join(f"word{number}" for number in range(500))
 PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
 
 
 @pytest.fixture
-def visit(browser, tmp_path):  # noqa: F811
-    """Open a look's page, or any HTML, offline. An error or a request fails the test."""
-    contexts, problems = [], []
+def visit(new_page, tmp_path):  # noqa: F811
+    """Open a look's page, or any HTML."""
 
     def open_page(shown, **options):
-        contexts.append(browser.new_context(offline=True, **options))
-        page, path = contexts[-1].new_page(), tmp_path / "sent.html"
-        for event in ("pageerror", "console", "dialog", "requestfailed"):
-            page.on(event, lambda problem: problems.append(problem))
+        page, path = new_page(**options), tmp_path / "sent.html"
         if isinstance(shown, str):
             path.write_text(f"<!doctype html><meta charset=utf-8>{shown}", encoding="utf-8")
         else:
@@ -35,10 +28,7 @@ def visit(browser, tmp_path):  # noqa: F811
         page.goto(path.as_uri())
         return page
 
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert problems == []
+    return open_page
 
 
 def word(page, text):

@@ -1,110 +1,250 @@
+"""The report's page in Chromium and Firefox."""
+
 import base64
 import io
-import shutil
+import re
+import shlex
+from functools import cache
 
 import numpy as np
+import pypdf
 import pytest
 from PIL import Image
 
 import air_eval
+from air_eval.study.reply_files import WORD_MAPS
+from air_eval.study.word_maps import read_word_maps
+from tests.browsers import browser, expect, new_page  # noqa: F401
+from tests.core.dense import stretch
+from tests.reporting.test_gallery import page_of
 
-sync_api = pytest.importorskip("playwright.sync_api")
-expect = sync_api.expect
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        pytest.skip("chromium is not on PATH")
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+page_of = cache(page_of)
+PHONE, LAPTOP = {"width": 360, "height": 640}, {"width": 1280, "height": 740}
 
 
 @pytest.fixture
-def visit(browser, tmp_path):
-    """Open a copy of a report's page, alone in a folder and offline. Any error or request fails the test."""
-    context, problems = browser.new_context(offline=True), []
+def visit(new_page, tmp_path):  # noqa: F811
+    """Open a page that lies alone in its folder."""
 
-    def open_page(report, width=1280):
-        page = context.new_page()
-        page.set_viewport_size({"width": width, "height": 740})
-        for event in ("pageerror", "console", "dialog", "requestfailed"):
-            page.on(event, lambda problem: problems.append(problem))
-        page.goto(shutil.copy(report.path, tmp_path / "sent.html").as_uri())
+    def open_page(content, address="", viewport=LAPTOP):
+        (path := tmp_path / "sent.html").write_bytes(content)
+        page = new_page(viewport=viewport)
+        page.goto(path.as_uri() + address)
+        expect(page.locator("body.ready")).to_be_attached(timeout=30_000)
         return page
 
-    yield open_page
-    context.close()
-    assert problems == []
+    return open_page
+
+
+@pytest.fixture
+def paper(paper_report):
+    return paper_report.files["index.html"]
 
 
 def listed(page):
-    return [
-        text[:3] for text in page.locator("#list li button > span > .note:not(.numbers *)").all_inner_texts()
-    ]
+    return page.locator("#list .id").all_inner_texts()
 
 
 def means(study, name):
     return study.scores(name).groupby("question_id")["air_e"].mean().dropna()
 
 
-def test_a_selection_says_so_and_holds_the_studys_extremes(visit, paper_study, paper_report):
-    page = visit(paper_report)
-    expect(page.locator("#selection")).to_contain_text("40 of 60 questions")
+def shown(scores):
+    return ["no score" if np.isnan(score) else f"{score:z.2f}" for score in scores]
+
+
+def row_of(page, name):
+    return page.locator(f".strip:has(.who b:text-is('{name}'))")
+
+
+def pixels(canvas):
+    address = canvas.evaluate("canvas => canvas.toDataURL()")
+    return Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))).convert("RGB")
+
+
+def brightest_quarter(canvas):
+    return np.asarray(pixels(canvas).convert("L").resize((2, 2), Image.Resampling.BOX)).argmax()
+
+
+def downloaded(page, selector):
+    with page.expect_download() as download:
+        page.click(selector)
+    return download.value.path().read_bytes()
+
+
+def test_orders_search_and_filters_run_over_every_question(visit, paper_study, paper):
+    page = visit(paper)
+    expect(page.locator("#selection")).to_contain_text("40 of the 60")
+    expect(page.locator("#meanings")).to_contain_text("H-Tot is the attention of all observers.")
     own, humans = means(paper_study, "A-x"), means(paper_study, "H-Tot")
     right = paper_study.answers("A-x").query("performance > 0.3")["question_id"]
-    orders = {"worst": own, "best": -own, "lucky": own[own.index.isin(right)], "gap": (own - humans).dropna()}
+    orders = {"best": -own, "lucky": own[own.index.isin(right)], "gap": (own - humans).dropna(), "worst": own}
     for order, keys in orders.items():
         page.select_option("#sort", order)
-        shown = listed(page)
-        assert shown[0] == keys.idxmin()
-        assert keys[shown].round(3).is_monotonic_increasing
-
-
-def test_search_and_filters_narrow_the_list(visit, paper_study, paper_report):
-    page = visit(paper_report)
+        np.testing.assert_allclose(keys[listed(page)], keys.nsmallest(20), atol=0.02)
+    expect(page.locator("#list .numbers b")).to_have_text(shown(own[listed(page)]))
     page.select_option("#operation", "relate")
-    page.select_option("#outcome", "false")
-    wrong = paper_study.answers("A-x").query("performance <= 0.3")["question_id"]
-    shown = listed(page)
-    assert shown
-    assert set(shown) <= {key for key in wrong if int(key) % 4 == 1}
-    page.fill("#search", f"VERIFY {shown[0]}")
-    assert listed(page) == shown[:1]
-    page.fill("#search", "zebra")
-    expect(page.locator("#status")).to_contain_text("No questions")
+    page.select_option("#outcome", "wrong")
+    found = listed(page)
+    assert set(found) == {key for key in own.index.difference(right) if int(key) % 4 == 1} != set()
+    page.fill("#search", f"VERIFY {found[0]}")
+    assert listed(page) == found[:1]
+    page.fill("#search", "000")
+    assert listed(page) == ["000"], "An id is found whatever the filters."
+    page.fill("#search", "compare thing")
+    expect(page.locator("#status")).to_contain_text(
+        "No questions, of the study's 60. The filters and the order hide 15"
+    )
 
 
-def test_the_keyboard_alone_reaches_the_overlays_and_comes_back(visit, paper_study, paper_report):
-    page = visit(paper_report)
-    shown = listed(page)
-    for key in ["/", *["Tab"] * 6, "ArrowDown", "Enter"]:
+def test_a_question_without_pictures_or_scores_says_so_and_an_unknown_id_says_that(visit, tmp_path):
+    ids = ["seen", "--it's $(odd) #1&x", "unscored"]
+    records = [
+        {"question_id": key, "image": key, "width": 90, "height": 60, "regions": [{"box": [5, 5, 45, 35]}]}
+        for key in ids
+    ]
+    study = air_eval.decompose(tmp_path / "my study", steps=records)
+    air_eval.score(study, {ids[0]: np.eye(3)[::-1], ids[1]: np.eye(3)}, name="A")
+    page = visit(page_of(study, 1))
+    page.fill("#search", ids[1])
+    page.click("#list button")
+    page.reload()
+    expect(row_of(page, "A").locator(".plain .score")).to_have_text(shown([means(study, "A")[ids[1]]]))
+    assert shlex.split(page.inner_text("#command")) == ["air", "show", "--", "my study", ids[1]]
+    expect(page.locator("#unscored")).to_be_hidden()
+    page.keyboard.press("Escape")
+    for text, status in (
+        ("unscored", "is in the study, but no source has"),
+        ("q7", "no question with the id “q7”"),
+    ):
+        page.fill("#search", text)
+        expect(page.locator("#status")).to_contain_text(status)
+    page.evaluate("location.hash = 'question=unscored'")
+    expect(page.locator("#unscored")).to_be_visible()
+    page.evaluate("location.hash = 'question=q7&source=none&frame=9&zoom=A&tag=['")
+    expect(page.locator("#viewer-title")).to_have_text("The study has no question with the id “q7”.")
+
+
+def test_the_keyboard_alone_reaches_the_pictures_and_comes_back(visit, paper_study, paper):
+    page = visit(paper, "#pictured=on")
+    found = listed(page)
+    for key in ["/", *["Tab"] * 7, "ArrowDown", "Enter"]:
         page.keyboard.press(key)
-    expect(page.locator("#viewer-about")).to_contain_text(f"id {shown[1]}")
+    expect(page.locator("#viewer-about")).to_contain_text(f"id {found[1]}")
     page.keyboard.press("n")
-    scores = paper_study.scores("A-x").query(f"question_id == '{shown[2]}'")["air_e"]
-    first_row = page.locator(".strip:not(.heads)").first
-    expect(first_row.locator(".tile span")).to_have_text([f"{score:z.2f}" for score in scores])
+    scores = paper_study.scores("A-x").query(f"question_id == '{found[2]}'")["air_e"]
+    expect(row_of(page, "A-x").locator(".score")).to_have_text(shown(scores))
+    for key in ("Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".choices [aria-pressed=true] .score")).to_have_text(shown(scores)[1])
+    assert page.locator(".enlarged canvas").bounding_box()["width"] > 800
+    page.keyboard.press("Escape")
+    expect(page.locator(".tile").nth(1)).to_be_focused()
     page.keyboard.press("Escape")
     expect(page.locator("#list button").nth(2)).to_be_focused()
 
 
-def test_tables_show_intervals_and_counts_and_can_be_downloaded(visit, paper_report):
-    page = visit(paper_report)
+def test_the_address_holds_the_view_and_back_undoes_it(visit, paper_study):
+    page = visit(page_of(paper_study))
+    page.select_option("#source", "H-Tot")
+    page.select_option("#tag", label="verify")
+    page.locator("#search").press_sequentially("thing 1")
+    found = listed(page)
+    page.locator("#list button").first.click()
+    page.locator(".tile").nth(1).click()
+    page.locator("#frame").fill("1")
+    page.uncheck("#show-regions")
+    expect(page).to_have_url(re.compile("frame=1.*regions=off"))
+    page.reload()
+    scores = paper_study.frame_scores("H-Tot").query(f"question == {int(found[0])} and frame == 1")["air_e"]
+    expect(page.locator(".choices [aria-pressed=true] .score")).to_have_text(shown(scores)[1])
+    expect(page.locator("#show-regions")).not_to_be_checked()
+    page.evaluate("history.back()")
+    expect(page.locator(".heads")).to_be_visible()
+    page.evaluate("history.back()")
+    expect(page.locator("#viewer")).to_be_hidden()
+    assert listed(page) == found
+    page.evaluate("history.back()")
+    expect(page.locator("#search")).to_have_value("")
+    expect(page.locator("#list button")).to_have_count(12)
+
+
+@pytest.fixture(scope="module")
+def people(data):
+    study = air_eval.decompose(
+        None,
+        data / "gqa/questions.json",
+        data / "gqa/scene_graphs.json",
+        cooccurrence=data / "gqa/scene_graphs.json",
+    )
+    air_eval.score(study, data / "air_d")
+    return study
+
+
+def test_real_peoples_scores_follow_the_slider_and_play(visit, people):
+    page = visit(page_of(people), "#question=00126851")
+    score, maps = row_of(page, "H-Inc").locator(".score").first, set()
+    expect(score).to_have_text("2.21")
+    for frame, expected in enumerate(("2.11", "3.90", "-0.17")):
+        page.locator("#frame").press("ArrowRight")
+        expect(score).to_have_text(expected)
+        expect(page.locator("#moment")).to_have_text(f"{frame}–{frame + 1} s")
+        maps.add(pixels(row_of(page, "H-Inc").locator("canvas").first).tobytes())
+    assert len(maps) == 3
+    page.evaluate("window.setInterval = (tick) => { window.tick = tick; return 1; }; 0")
+    page.click("#play")
+    for expected, button in (("2.11", "Stop"), ("3.90", "Stop"), ("-0.17", "Play")):
+        expect(score).to_have_text(expected)
+        expect(page.locator("#play")).to_have_text(button)
+        page.evaluate("tick()")
+
+
+def test_tables_and_figures_are_downloaded_as_they_are_shown(visit, paper_report, paper):
+    page = visit(paper)
     row = paper_report.tables["table-1"].iloc[0]
-    cell = page.locator("#table-1 tbody tr").nth(1).locator("td").nth(6)
+    cell = page.locator("#table-1 tbody tr").nth(1).locator("td").nth(list(row.index).index("select") - 2)
     value, low, high = (f"{row[key]:z.3f}" for key in ("select", "select_low", "select_high"))
     assert cell.inner_text().splitlines() == [value, f"[{low}, {high}]", f"n {row['select_n']}"]
+    assert downloaded(page, "#table-1 [data-ending=tex]") == paper_report.files["tables/table-1.tex"]
     page.uncheck("#show-intervals")
-    assert "[" not in cell.inner_text()
-    with page.expect_download() as download:
-        page.click("#table-1 a[download='table-1.tex']")
-    assert download.value.path().read_bytes() == paper_report.files["tables/table-1.tex"]
+    text = downloaded(page, "#table-1 [data-ending=md]").decode()
+    assert "[" not in cell.inner_text() and value in text and low not in text and "n steps" in text
+    page.uncheck("#show-counts")
+    assert b"n steps" not in downloaded(page, "#table-1 [data-ending=md]")
+    for ending in ("png", "pdf"):
+        (file,) = [own for name, own in paper_report.files.items() if name.endswith(f"operations.{ending}")]
+        assert downloaded(page, f"[download='operations.{ending}']") == file
+    figure = page.locator("#figure-operations img")
+    before = figure.bounding_box()["width"]
+    page.click("#figure-operations .enlarge")
+    assert figure.bounding_box()["width"] > before
 
 
-def test_the_people_who_were_wrong_answered_nothing_correctly(visit, new_study, tmp_path):
-    study = new_study(tmp_path / "study")
+def test_every_number_is_on_a4_paper(visit, paper):
+    page = visit(paper, "#tests=on")
+    numbers = set(re.findall(r"\d\.\d{3}", " ".join(page.locator("td").all_inner_texts())))
+    width, sheets = 210 / 25.4 * 72, pypdf.PdfReader(io.BytesIO(page.pdf(format="A4"))).pages
+    assert sheets[0].mediabox.width == pytest.approx(width, abs=2)
+    printed = re.sub(r"\s", "", "".join(sheet.extract_text() for sheet in sheets))
+    assert len(numbers) > 300 and [number for number in numbers if number not in printed] == []
+
+
+@pytest.mark.parametrize("viewport", [PHONE, LAPTOP], ids=["phone", "laptop"])
+def test_nothing_overflows_and_headings_stay(visit, paper, viewport):
+    page = visit(paper, "#pictured=on", viewport)
+    assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
+    table = page.locator("#all-sources table").first
+    table.evaluate("table => scrollBy(0, table.getBoundingClientRect().top + 300)")
+    expect(table.locator("thead th").nth(1)).to_be_in_viewport(ratio=0.9)
+    expect(table.locator("tbody tr").first).not_to_be_in_viewport()
+    assert page.locator("#left-out .scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
+    page.locator("#list button").first.click()
+    for part in ("#close", "#save", ".tile"):
+        expect(page.locator(part).first).to_be_in_viewport(ratio=0.99)
+
+
+def test_the_people_who_were_wrong_answered_nothing_correctly(visit, new_study):
+    study = new_study()
     trials = [
         {"question_id": f"{number:03}", "subject": person, "X": [80], "Y": [70], "subject_answer": said}
         for number in range(3)
@@ -112,8 +252,11 @@ def test_the_people_who_were_wrong_answered_nothing_correctly(visit, new_study, 
     ]
     air_eval.score_gaze(study, trials)
     air_eval.score(study, {"000": np.eye(3) - 0.5}, name="logits")
-    page = visit(air_eval.report(study))
+    page = visit(page_of(study))
     expect(page.locator("#status")).to_contain_text("Warning: 1 of 1 maps have negative values")
+    expect(page.locator("#meanings")).to_contain_text(
+        re.compile("H-Cor is .* correctly.*H-Inc is .* incorrectly")
+    )
     page.select_option("#sort", "lucky")
     for name, status in (
         ("H-Inc", "No questions"),
@@ -122,79 +265,81 @@ def test_the_people_who_were_wrong_answered_nothing_correctly(visit, new_study, 
     ):
         page.select_option("#source", name)
         expect(page.locator("#status")).to_contain_text(status)
+    expect(page.locator("#list li").first).to_contain_text("67% were right")
 
 
-def test_nothing_overflows_a_phone(visit, paper_report):
-    page = visit(paper_report, width=360)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    page.locator("#list button").first.click()
-    expect(page.locator("#close")).to_be_in_viewport(ratio=1)
-    expect(page.locator(".tile").first).to_be_in_viewport(ratio=1)
-
-
-def test_text_stays_text_and_overlays_line_up_with_a_photo_of_another_shape(visit, photo_study):
-    page = visit(air_eval.report(photo_study))
+def test_text_stays_text_and_pictures_line_up_with_a_photo_of_another_shape(visit, photo_study):
+    page = visit(page_of(photo_study), "#question=000")
     expect(page.locator("#selection")).to_have_count(0)
-    page.locator("#list button").first.click()
     expect(page.locator("#viewer-title")).to_have_text(photo_study.questions["question"][0])
-    tile = page.locator(".tile svg").first
-    frame, region = tile.bounding_box(), tile.locator(".region").bounding_box()
-    assert (region["x"] - frame["x"]) / frame["width"] == pytest.approx(0.1, abs=0.02)
+
+    def bounds(is_part):
+        picture = pixels(page.locator(".tile canvas").first).resize((400, 200))
+        rows, columns = np.nonzero(is_part(*np.asarray(picture).transpose(2, 0, 1)))
+        return pytest.approx([columns.min(), rows.min(), columns.max(), rows.max()], abs=7)
+
+    cup = [40, 40, 120, 100]
+    assert cup == bounds(lambda red, green, blue: (green > 180) & (blue > 180))
     page.uncheck("#show-regions")
-    for heat_shown in (True, False):
-        page.set_checked("#show-heat", heat_shown)
-        picture = Image.open(io.BytesIO(tile.screenshot())).convert("RGB").resize((400, 200))
-        red, green = np.asarray(picture)[5:130, 5:395, :2].transpose(2, 0, 1)
-        rows, columns = np.nonzero((red > 180) & ((green > 100) == heat_shown))
-        found = np.array([columns.min(), rows.min(), columns.max(), rows.max()]) + 5
-        np.testing.assert_allclose(found, [40, 40, 120, 100], atol=7)
+    assert cup == bounds(lambda red, green, blue: (red > 180) & (green > 100))
+    page.uncheck("#show-heat")
+    assert cup == bounds(lambda red, green, blue: (red > 180) & (green < 100))
+
+    page.locator(".tile").first.click()
+    red, green, _ = np.asarray(Image.open(io.BytesIO(downloaded(page, "#save"))).convert("RGB")).T
+    columns, rows = np.nonzero((red > 200) & (green < 50))
+    assert [np.ptp(columns), np.ptp(rows)] == pytest.approx([1100 * 80 / 400, 1100 * 60 / 400], abs=12)
 
 
 def test_a_study_of_ones_own_shows_masks_tags_and_only_the_filters_that_apply(visit, ring_study):
-    page = visit(air_eval.report(ring_study))
-    for control in ("#operation", "#outcome", "#show-tests"):
+    page = visit(page_of(ring_study))
+    for control in ("#operation", "#outcome", "#show-tests", "#pictured"):
         expect(page.locator(control)).to_be_hidden()
     page.select_option("#tag", label="round")
-    expect(page.locator("#list button")).to_have_count(1)
-    page.locator("#list button").click()
+    page.click("#list button")
+    expect(page.locator("#player")).to_be_hidden()
     expect(page.locator("#viewer-about")).to_contain_text("Answer: yes / sure · kind: round")
     expect(page.locator(".heads")).to_contain_text("the <b>ring")
-    on_line = page.locator(".tile path.region").first.evaluate(
-        "(path) => [...Array(30).keys()].filter((x) => path.isPointInStroke(new DOMPoint(x, 10)))"
-    )
-    assert on_line == [3, 7, 13, 17, 22, 26]
-    page.uncheck("#show-regions")
     page.uncheck("#show-heat")
-    pixels = np.asarray(Image.open(io.BytesIO(page.locator(".tile svg").first.screenshot())).convert("RGB"))
-    assert {tuple(pixel) for pixel in pixels[20, 5:-5]} == {(200, 0, 0), (0, 0, 200)}
+    picture = np.asarray(pixels(page.locator(".tile canvas").first))
+    row, side = picture[len(picture) * 10 // 30], len(picture) / 30
+    assert set(np.rint(np.flatnonzero(row[:, 1] > 100) / side)) == {3, 7, 13, 17, 22, 26}
+    assert {tuple(pixel) for pixel in picture[5]} == {(200, 0, 0), (0, 0, 200)}
 
 
-def test_step_maps_and_replies_are_shown_beside_the_whole_map(visit, named_study):
-    page = visit(air_eval.report(named_study), width=360)
-    page.select_option("#source", "center")
+def test_step_maps_replies_glimpses_and_words(visit, named_study):
+    page = visit(page_of(named_study), "#source=center")
     page.select_option("#sort", "vague")
-    page.locator("#list button").first.click()
-    expect(page.locator("#viewer-about")).to_contain_text("id q3")
-    page.keyboard.press("Escape")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    page.set_viewport_size({"width": 1280, "height": 740})
+    assert listed(page)[0] == "q3"
     page.fill("#search", "q0")
-    page.locator("#list button").click()
-    reads, writes, unkept, centre = page.locator(".strip:not(.heads)").all()
+    page.click("#list button")
+    reads, writes, unkept, centre = (row_of(page, name) for name in ("reads", "writes", "unkept", "center"))
     scores = named_study.scores("reads").query("question_id == 'q0'")
-    own = [f"own step {score:z.2f}" for score in scores["own_step"][:2]]
-    expect(reads.locator(".tile span")).to_have_text(["whole map", *own, "no map of its own"])
-    expect(reads.locator("q")).to_have_text(["red cup", "plate"])
-    expect(reads).to_contain_text(f"specificity {scores['specificity'].iloc[1]:z.2f}")
+    own = [f"own step {score}" for score in shown(scores["own_step"][:2])]
+    expect(reads.locator(".score")).to_have_text(["whole map", *own, "no map of its own"])
+    expect(reads).to_contain_text(
+        re.compile(f"“red cup”.*specificity {scores['specificity'].iloc[1]:z.2f}.*“plate”")
+    )
     expect(reads.locator(".lacking + .note")).to_have_text(f"whole map {scores['air_e'].iloc[2]:z.2f}")
-    corners = []
-    for heat in reads.locator(".heat").all():
-        picture = Image.open(io.BytesIO(base64.b64decode(heat.get_attribute("href").partition(",")[2])))
-        corners.append(np.asarray(picture.resize((2, 2))).argmax())
-    assert corners == [1, 0, 3]
+    page.uncheck("#show-regions")
+    assert [brightest_quarter(canvas) for canvas in reads.locator("canvas").all()[:3]] == [1, 0, 3]
     expect(writes.locator("mark")).to_have_text(["plate", "red cup", "plate"])
     expect(writes.locator("sup")).to_have_text(["1", "0", "1"])
-    expect(writes.locator(".reply")).to_contain_text("I see a <b>plate")
-    expect(writes.locator(".reply")).to_contain_text("[cut off]")
-    expect(unkept.locator(".own .tile span").first).to_contain_text("no map kept")
+    expect(writes.locator(".reply")).to_contain_text(re.compile(r"I see a <b>plate.*\[cut off]", re.DOTALL))
+    expect(unkept.locator(".score").nth(1)).to_contain_text("no map kept")
     expect(centre).to_contain_text("no step maps")
+
+    page.locator("#frame").fill("1")
+    frame = shown(named_study.frame_scores("reads").query("question == 0 and frame == 1")["air_e"])
+    expect(reads.locator(".score")).to_have_text(["glimpse 2", *frame])
+    assert brightest_quarter(reads.locator("canvas").first) == 0
+
+    writes.locator(".word", has_text="beside").click()
+    word = named_study.words("writes", ["q0"]).query("word_text == 'beside'")["word"].item()
+    grid = dict(read_word_maps(named_study.extra("writes", WORD_MAPS), np.array([0])))[0][word]
+    dense = stretch(grid, 100, 80)
+    dense = (dense - dense.mean()) / dense.std()
+    cup, plate = dense[5:35, 5:45].mean(), dense[45:75, 60:90].mean()
+    expect(writes.locator(".score")).to_have_text(["“beside”", *shown([cup, plate, (cup + plate) / 2])])
+    expect(page.locator("#over")).to_have_value("words of writes")
+    assert brightest_quarter(writes.locator("canvas").first) == grid.argmax()

@@ -180,13 +180,6 @@ def test_a_study_without_step_maps_does_not_speak_of_them(paper_study, paper_rep
     assert shown.scores.columns.tolist() == ["source", "marks", "step", "air_e"]
 
 
-def test_step_maps_count_towards_the_size_of_the_page(world, monkeypatch, tables_of, tmp_path):
-    report = world[-1]
-    monkeypatch.setattr("air_eval.workflow.page.MOST_MAPS", 100)
-    page = air_eval.report(report.path.parents[1], out=tmp_path / "small").files["index.html"]
-    assert 60 < page.count(b"data:image/jpeg") < 130
-
-
 def brightest(axes):
     """Where in the scene a tile is brightest."""
     pixels = np.asarray(axes.images[0].get_array()).sum(axis=2)

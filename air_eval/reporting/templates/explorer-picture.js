@@ -34,7 +34,7 @@ function drawSheet(context, { question, title, facts, heads, rows, enlarged }) {
   let y = write(MARGIN, MARGIN, width, [title, { size: 22, isBold: true }], [facts.join(" · "), soft]) + GAP;
   y = Math.max(...shown.map((column, place) => write(left(place), y, tileWidth, [heads[column].title, bold], [heads[column].words], [heads[column].remark, soft])));
   for (const { source, moment, outcome, remarks, tiles } of rows) {
-    const top = y + GAP, about = [source.marks.join(", "), outcome, ...remarks].map((text) => [text, soft]);
+    const top = y + GAP, about = [source.marks.join(", "), outcome, ...remarks, ...source.warnings].map((text) => [text, soft]);
     const bottoms = shown.map((column, place) => {
       const { text, notes } = tiles[column], picture = drawScene(element("canvas"), question, tiles[column], tileWidth, isLarge ? 2 : 1.2);
       context.drawImage(picture, left(place), top);
@@ -42,7 +42,7 @@ function drawSheet(context, { question, title, facts, heads, rows, enlarged }) {
     });
     y = Math.max(write(MARGIN, top, LABEL_WIDTH, [source.name, bold], [moment], ...about), ...bottoms);
   }
-  const foot = [byId("legend").textContent, ...[...document.querySelectorAll(".masthead .warning")].map((own) => own.textContent), data.signature];
+  const foot = ["Numbers are AiR-E.", byId("legend").textContent, ...[...document.querySelectorAll(".masthead .warning")].map((own) => own.textContent), data.signature];
   return { width: width + 2 * MARGIN, height: write(MARGIN, y + 2 * GAP, width, [foot.join(" "), { ...soft, size: 12 }]) + MARGIN };
 }
 

@@ -54,16 +54,15 @@ function rowOf(question, source, columns, axis, frame) {
   const moves = frame >= 0 && axis.scores.has(source), own = picturesOf(question, source);
   const remarks = [
     source.meaning,
-    ...source.warnings,
     columns.includes(undefined) && source.hasOneMap && !source.own && "no step maps",
     own?.reply?.length && !own.spans.length && "its words' maps were not kept",
   ];
-  const moment = moves ? axis.labels[frame] : frame < 0 ? "" : "does not move";
+  const moment = moves ? axis.labels[frame] : frame < 0 || source.own ? "" : "whole map";
   return { source, moment, outcome: outcomeOf(question, source), remarks: remarks.filter(Boolean), tiles: tilesOf(question, source, columns, axis, frame) };
 }
 
-function headOf(question, step) {
-  if (step === undefined) return { title: "Whole map", words: "", remark: "" };
+function headOf(question, step, frame) {
+  if (step === undefined) return { title: frame < 0 ? "Whole map" : "Map alone", words: "", remark: "" };
   const row = firstSteps[question] + step;
   return { title: `${step} ${label(steps.operation, row)}`, words: label(steps.words, row), remark: label(steps.remark, row) };
 }
@@ -83,7 +82,7 @@ function sheetOf(question) {
     question, axes, axis, frame,
     title: titleOf(question),
     facts: [answer && `Answer: ${answer}`, ...tags.map((tag) => `${tag.name}: ${label(tag, question)}`), `id ${questions.ids[question]}`].filter(Boolean),
-    heads: columns.map((step) => headOf(question, step)),
+    heads: columns.map((step) => headOf(question, step, frame)),
     rows: shown.map((source) => rowOf(question, source, columns, axis, frame)),
     enlarged: zoomed ? Math.max(columns.findIndex((step) => String(step ?? "") === state.step), 0) : -1,
   };

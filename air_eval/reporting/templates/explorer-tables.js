@@ -16,7 +16,7 @@ for (const figure of document.querySelectorAll("figure.card")) {
   picture.onclick = toggle.onclick = () => toggle.setAttribute("aria-pressed", figure.classList.toggle("large"));
 }
 
-// Headings can stick to the window only if their table needs no scrolling of its own. Paper cannot scroll at all.
+// A table that fits needs no scrolling of its own. Paper cannot scroll at all, so there it is made smaller.
 function fitTables() {
   const tables = [...document.querySelectorAll(".scroll table")];
   document.documentElement.style.setProperty("--nav", `${document.querySelector("nav").offsetHeight}px`);
@@ -30,6 +30,13 @@ function fitTables() {
   });
 }
 
+// CSS cannot stick headings to the window from within a box that scrolls sideways.
+addEventListener("scroll", () => {
+  const top = document.querySelector("nav").offsetHeight, heads = [...document.querySelectorAll(".scroll:not(.fits) thead")];
+  const boxes = heads.map((head) => head.parentElement.getBoundingClientRect());
+  const shifts = boxes.map((box, number) => (box.bottom < 0 ? 0 : Math.min(top - box.top, box.height - heads[number].offsetHeight)));
+  heads.forEach((head, number) => head.style.setProperty("--shift", `${Math.max(shifts[number], 0)}px`));
+}, { passive: true });
 watch(["intervals", "counts", "tests"], fitTables);
 let fittedWidth = innerWidth;
 addEventListener("resize", () => {

@@ -18,7 +18,7 @@ const columnState = (tile) => String(tile.step ?? "");
 function tileNode({ source, tiles }, column) {
   const tile = tiles[column], text = element("span", "score", tile.text), notes = tile.notes.map((own) => note(own));
   if (!pictures.has(sheet.question)) return element("div", "plain", text, ...notes);
-  const enlarge = button(tile.isLacking ? "tile lacking" : "tile", () => go({ zoom: source.name, step: columnState(tile) }), scene(sheet.question, tile, 340), text);
+  const enlarge = button(tile.isLacking ? "tile lacking" : "tile", () => go({ zoom: source.name, step: columnState(tile) }), scene(sheet.question, tile, Math.min(innerWidth / 2, 290)), text);
   enlarge.setAttribute("aria-label", `Enlarge ${source.name} on ${sheet.heads[column].title}: ${tile.text}`);
   return element("div", "", keyed(enlarge, `${source.name} ${columnState(tile)}`), ...notes);
 }
@@ -38,7 +38,7 @@ function replyNodes(source) {
     nodes.push(upTo(end));
     return named.length ? [element("mark", "", ...nodes), element("sup", "", named.join(","))] : nodes;
   });
-  return [element("p", "reply", note("Reply: "), ...pieces, note(own.isCutOff ? " [cut off]" : ""))];
+  return [element("p", "reply across", note("Reply: "), ...pieces, note(own.isCutOff ? " [cut off]" : ""))];
 }
 
 function labelNode({ source, moment, outcome, remarks }) {
@@ -46,10 +46,11 @@ function labelNode({ source, moment, outcome, remarks }) {
   return element("div", "who", element("b", "", source.name), ...marks, note(moment, "moment"), note(outcome, outcomeClass(sheet.question, source)), ...remarks.map((text) => note(text)));
 }
 
+const footNodes = ({ source }) => [...replyNodes(source), ...source.warnings.map((warning) => note(`Warning: ${warning}`, "across"))];
 const headNodes = ({ title, words, remark }) => [element("b", "", title), words, note(remark)];
 
 function gridNodes() {
-  const strips = sheet.rows.map((row) => element("div", "strip", labelNode(row), ...row.tiles.map((_, column) => tileNode(row, column)), ...replyNodes(row.source)));
+  const strips = sheet.rows.map((row) => element("div", "strip", labelNode(row), ...row.tiles.map((_, column) => tileNode(row, column)), ...footNodes(row)));
   return [element("div", "strip heads", element("div", "who"), ...sheet.heads.map((head) => element("div", "", ...headNodes(head)))), ...strips];
 }
 
@@ -60,8 +61,8 @@ function enlargedNodes() {
     choice.setAttribute("aria-pressed", column === sheet.enlarged);
     return keyed(choice, `${row.source.name} ${columnState(tile)}`);
   });
-  const side = element("div", "beside", labelNode(row), element("div", "choices", ...choices), ...replyNodes(row.source));
-  return [element("div", "enlarged", scene(sheet.question, row.tiles[sheet.enlarged], 900), side)];
+  const side = element("div", "beside", labelNode(row), element("div", "choices", ...choices), ...footNodes(row));
+  return [element("div", "enlarged", scene(sheet.question, row.tiles[sheet.enlarged], Math.min(innerWidth, innerHeight, 1000)), side)];
 }
 
 function showSheet() {

@@ -1,0 +1,54 @@
+"""The installed Chromium and Firefox, both driven by Playwright, with no network."""
+
+import shutil
+
+import pytest
+
+sync_api = pytest.importorskip("playwright.sync_api")
+expect = sync_api.expect
+
+PROGRAMS = {
+    "chromium": ("chromium", "chromium-browser", "google-chrome"),
+    "firefox": ("firefox-esr", "firefox"),
+}
+# Playwright itself switches off Chromium's background networking, and most of Firefox's.
+OPTIONS = {
+    "chromium": {},
+    "firefox": {
+        "channel": "moz-firefox",  # A stock Firefox, through WebDriver BiDi.
+        "args": ["--offline"],
+        "firefox_user_prefs": {
+            "network.dns.disabled": True,
+            "network.captive-portal-service.enabled": False,
+            "dom.push.connection.enabled": False,
+        },
+    },
+}
+
+
+@pytest.fixture(scope="module", params=PROGRAMS)
+def browser(request):
+    name = request.param
+    if (program := next(filter(None, map(shutil.which, PROGRAMS[name])), None)) is None:
+        pytest.skip(f"{name} is not on PATH")
+    with sync_api.sync_playwright() as playwright:
+        yield (launched := getattr(playwright, name).launch(executable_path=program, **OPTIONS[name]))
+        launched.close()
+
+
+@pytest.fixture
+def new_page(browser):
+    """Open a page, offline. An error, a message or a request fails the test."""
+    contexts, problems = [], []
+
+    def opened(**options):
+        contexts.append(browser.new_context(offline=True, **options))
+        page = contexts[-1].new_page()
+        for event in ("pageerror", "console", "dialog", "requestfailed"):
+            page.on(event, lambda problem: problems.append(str(problem)))
+        return page
+
+    yield opened
+    for context in contexts:
+        context.close()
+    assert problems == []
