@@ -35,9 +35,12 @@ def word(page, text):
     return page.get_by_role("button", name=text, exact=True)
 
 
-def brightest_cell(page):
+def brightest_cell(page, within=None):
     """As the screen has it."""
-    seen = Image.open(io.BytesIO(page.locator("#scene").screenshot())).convert("L")
+    scene = (within or page).locator("#scene")
+    scene.scroll_into_view_if_needed()
+    x, y, width, height = (scene.bounding_box()[key] for key in ("x", "y", "width", "height"))
+    seen = Image.open(io.BytesIO(page.screenshot())).convert("L").crop((x, y, x + width, y + height))
     return divmod(int(np.argmax(seen.resize((COLUMNS, ROWS), Image.Resampling.BOX))), COLUMNS)
 
 
@@ -118,9 +121,10 @@ def test_pointing_at_the_photo_marks_the_words_that_looked_there(visit):
     assert page.locator(".passage span").evaluate_all(marked) == []
 
 
-def test_on_a_phone_the_photo_stays_in_view_beside_the_last_of_500_words(visit):
+def test_on_a_phone_the_photo_stays_in_view_beside_the_last_of_500_words(browser, visit):  # noqa: F811
     page = visit(looked(None, LONG, is_cut_off=True), **PHONE)
-    word(page, "word499").tap()
+    # Playwright cannot tap in Firefox.
+    getattr(word(page, "word499"), "click" if browser.browser_type.name == "firefox" else "tap")()
     expect(page.locator("#scene")).to_be_in_viewport(ratio=1)
     assert brightest_cell(page) == cell_of(500)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -153,12 +157,18 @@ def test_outputs_of_one_notebook_leave_each_other_and_the_notebook_alone(visit):
     word(cells.nth(2), "color").click()
     word(cells.nth(1), "cup").click()
     expect(page.locator("#chosen")).to_have_text(["Whole question", "cup", "color"])
-    assert [brightest_cell(cells.nth(number)) for number in range(3)] == [cell_of(0), cell_of(3), cell_of(2)]
+    assert [brightest_cell(page, cells.nth(number)) for number in range(3)] == [
+        cell_of(0),
+        cell_of(3),
+        cell_of(2),
+    ]
     expect(page.get_by_text("Mine")).to_have_css("text-transform", "none")
     expect(page.locator("[data-air-look] > img").first).to_be_hidden()
 
 
-def test_without_scripts_the_figure_stands_in(visit):
+def test_without_scripts_the_figure_stands_in(browser, visit):  # noqa: F811
+    if browser.browser_type.name == "firefox":
+        pytest.skip("Playwright cannot measure a page without scripts in Firefox")
     for shown in (looked(), looked()._repr_html_()):
         page = visit(shown, java_script_enabled=False)
         still = page.get_by_alt_text("Question: What color is the cup? Answer: It is red.")

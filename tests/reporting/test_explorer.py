@@ -220,11 +220,13 @@ def test_tables_and_figures_are_downloaded_as_they_are_shown(visit, paper_report
     assert figure.bounding_box()["width"] > before
 
 
-def test_every_number_is_on_a4_paper(visit, paper):
+def test_every_number_is_on_a4_paper(browser, visit, paper):  # noqa: F811
     page = visit(paper, "#tests=on")
     numbers = set(re.findall(r"\d\.\d{3}", " ".join(page.locator("td").all_inner_texts())))
-    width, sheets = 210 / 25.4 * 72, pypdf.PdfReader(io.BytesIO(page.pdf(format="A4"))).pages
-    assert sheets[0].mediabox.width == pytest.approx(width, abs=2)
+    # Playwright hands Firefox inches for centimetres.
+    scale = 2.54 if browser.browser_type.name == "firefox" else 1
+    sheets = pypdf.PdfReader(io.BytesIO(page.pdf(width=f"{210 * scale}mm", height=f"{297 * scale}mm"))).pages
+    assert sheets[0].mediabox.width == pytest.approx(210 / 25.4 * 72, abs=2)
     printed = re.sub(r"\s", "", "".join(sheet.extract_text() for sheet in sheets))
     assert len(numbers) > 300 and [number for number in numbers if number not in printed] == []
 

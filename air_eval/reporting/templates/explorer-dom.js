@@ -14,11 +14,7 @@ function button(className, onclick, ...children) {
   return Object.assign(element("button", className, ...children), { type: "button", onclick });
 }
 
-function save(content, name) {
-  const href = URL.createObjectURL(content);
-  Object.assign(element("a"), { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
+const save = (address, name) => Object.assign(element("a"), { href: address, download: name }).click();
 
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const range = (length) => Array.from({ length }, (_, index) => index);

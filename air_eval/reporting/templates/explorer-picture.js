@@ -53,5 +53,5 @@ async function savePicture(sheet) {
   Object.assign(context, { fillStyle: "#fff" }).fillRect(0, 0, canvas.width, canvas.height);
   drawSheet(context, sheet);
   const name = questions.ids[sheet.question].replace(/[^\p{L}\p{N}_-]+/gu, "-").slice(0, 100);
-  canvas.toBlob((content) => save(content, `question-${name}.png`));
+  save(canvas.toDataURL(), `question-${name}.png`);
 }

@@ -6,7 +6,8 @@ for (const link of document.querySelectorAll("[data-ending]")) {
   link.onclick = () => {
     const stem = link.closest("article").id, { ending } = link.dataset;
     const ticked = ["intervals", "counts"].filter((name) => ending !== "csv" && byId(`show-${name}`).checked);
-    save(new Blob([downloads.get(stem)[[ending, ...ticked].join(" ")]]), `${stem}.${ending}`);
+    const text = downloads.get(stem)[[ending, ...ticked].join(" ")];
+    save(`data:application/octet-stream,${encodeURIComponent(text)}`, `${stem}.${ending}`);
   };
 }
 
