@@ -169,6 +169,7 @@ def look(
         log.info("Loading %s …", model)
     from air_eval.vlm.loading import as_adapter
     from air_eval.vlm.methods import DEFAULT_METHOD, METHODS, find_method
+    from air_eval.vlm.tuned import thumbnail
     from air_eval.vlm.watch import watch
 
     method = method or DEFAULT_METHOD
@@ -197,6 +198,9 @@ def look(
         settings.pop("instruction", None)  # A description is not asked to be one word.
     if (folder := Path(adapter.model.name_or_path)).name and folder.is_dir():
         settings["model"] = folder.name
+    if (overlap := adapter.tuning.overlap([thumbnail(picture)])).trained:
+        settings["tuned on this photo"] = "supervised" if overlap.supervised else "answers alone"
+        log.warning("The model was tuned on this photo, so it does not show what it does on new ones.")
     view = LookView(
         picture,
         size,

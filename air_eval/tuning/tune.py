@@ -29,7 +29,6 @@ from air_eval.runtime.devices import computing, under_torchrun
 from air_eval.runtime.outputs import refuse_existing
 from air_eval.runtime.precision import in_float32
 from air_eval.sources.source import list_reasons
-from air_eval.study.step_keys import steps_keys
 from air_eval.study.study import StudyLike, open_study
 from air_eval.tuning.features import CACHE_MB, checked_megabytes
 from air_eval.tuning.lessons import Lessons
@@ -114,7 +113,7 @@ def tune(
         planned.shell.check_teachable()
     warn_of_misfits(planned.shell, photos, method)
     settings = planned.settings | {"instruction": planned.shell.instruction} | recipe.settings
-    settings["questions"] = _describe(photos)
+    settings["questions"] = _describe(lessons, photos)
     with open_journal((out / UNFINISHED).with_suffix(""), settings, replace) as journal:
         # The journal forgets this with all else where the options have changed.
         journal.remember("begun", bool, lambda: _begin(out / _STATE))
@@ -193,10 +192,11 @@ def _teachable(
     return lessons.by_photo(ids), +supervised, dict(left_out), dict(steps_left_out)
 
 
-def _describe(photos: list[Photo]) -> str:
+def _describe(lessons: Lessons, photos: list[Photo]) -> str:
     """Changes with all that is trained on."""
     ids = [one for photo in photos for one in photo.question_ids]
-    keys = [photo.key_with_regions for photo in photos] + steps_keys(photos[0].study, ids)
+    keys = [photo.key_with_regions for photo in photos]
+    keys += [str([spans.tolist() for spans in lessons.parts(one)]) for one in ids]
     return f"{len(ids)} ({hashlib.sha256(' '.join(keys).encode()).hexdigest()[:8]})"
 
 

@@ -74,10 +74,10 @@ def read_tuning(source: Repository) -> Tuning:
 
 
 def _count(thumbnails: Sequence[bytes], known: Sequence[TrainingPhoto]) -> int:
-    from scipy.spatial import KDTree
-
     if not known:
         return 0
+    from scipy.spatial import KDTree
+
     asked, trained = (
         np.frombuffer(b"".join(some), np.uint8).reshape(len(some), -1)
         for some in (thumbnails, [photo.thumbnail for photo in known])

@@ -185,6 +185,8 @@ def test_training_photos_are_known_by_their_content(study, base, tmp_path):
         assert found.supervised and found.settings["training photos"] == "1 of 2"
     for check in air_eval.sweep_heads, air_eval.causal_check:
         assert "of 1 of these 2 photos" in check(folder, cups(other)).warnings[0]
+    looked = air_eval.look(other / "renamed.jpg", "What color is the cup?", model=folder, max_tokens=2)
+    assert looked.settings["tuned on this photo"] == "supervised"
     (folder / "tuning_config.json").write_text(json.dumps({"photos": [{"image_id": "i0"}]}))
     with pytest.raises(AirError, match="is damaged"):
         info()
