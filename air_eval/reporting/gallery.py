@@ -95,12 +95,10 @@ class Gallery:
 
     def _place(self, levels: np.ndarray) -> tuple[int, ...]:
         """Where a map starts among all levels, and its rows and columns. Equal maps are held once."""
-        if (content := levels.tobytes()) in self._starts:
-            self._cells += _LEAST_CELLS
-        else:
+        if (content := levels.tobytes()) not in self._starts:
             self._starts[content] = self._levels.length
             self._levels.add(content)
-            self._cells += max(len(content), _LEAST_CELLS)
+        self._cells += max(len(content), _LEAST_CELLS)
         return self._starts[content], *levels.shape
 
 

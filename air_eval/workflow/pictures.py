@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 import numpy as np
 
@@ -120,9 +120,8 @@ def _levels(maps: Maps, sizes: np.ndarray) -> Iterator[np.ndarray]:
     """Each map as bytes, on a grid that the page stretches over the scene. A small grid stays as it is."""
     rows = np.arange(len(sizes))
     if maps.centre_sigma is not None:
-        return iter(
-            [heat_levels(lay_over(maps, rows[:1], sizes[:1]).picture(0, MAP_SIDE, MAP_SIDE))] * len(rows)
-        )
+        blob = lay_over(maps, rows[:1], sizes[:1]).picture(0, MAP_SIDE // 2, MAP_SIDE // 2)
+        return repeat(heat_levels(blob), len(rows))
     if maps.boxes is None and maps.fit == "stretch" and max(maps.values.shape[1:]) <= MAP_SIDE:
         return map(heat_levels, maps.values.astype(np.float64))
     field = lay_over(maps, rows, sizes)

@@ -38,7 +38,8 @@ def word(page, text):
 def brightest_cell(page, within=None):
     """As the screen has it."""
     scene = (within or page).locator("#scene")
-    scene.scroll_into_view_if_needed()
+    if within:
+        scene.scroll_into_view_if_needed()
     x, y, width, height = (scene.bounding_box()[key] for key in ("x", "y", "width", "height"))
     seen = Image.open(io.BytesIO(page.screenshot())).convert("L").crop((x, y, x + width, y + height))
     return divmod(int(np.argmax(seen.resize((COLUMNS, ROWS), Image.Resampling.BOX))), COLUMNS)

@@ -77,9 +77,9 @@ def test_pictures_go_to_questions_with_photos_and_then_to_the_extremes(study):
     assert chosen[6:8] == [means.idxmin(), means.idxmax()]
 
 
-@pytest.mark.parametrize(("bound", "value", "count"), [("BYTES", 20_000, 1), ("CELLS", 130_000, 51)])
+@pytest.mark.parametrize(("bound", "value", "count"), [("BYTES", 20_000, 1), ("CELLS", 150_000, 50)])
 def test_pictures_are_bounded_unless_a_number_is_asked_for(study, monkeypatch, bound, value, count):
-    """A question has five small maps, and a photo of noise takes over 20 kB."""
+    """A question has four small maps and a centre of 32×32, and a photo of noise takes over 20 kB."""
     monkeypatch.setattr(f"air_eval.reporting.gallery.MOST_{bound}", value)
     page = page_of(study)
     assert len(pictured(page)) == count and len(data_of(page)["questions"]["ids"]) == 60

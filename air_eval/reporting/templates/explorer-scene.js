@@ -6,11 +6,11 @@ const recentHeats = new Map();
 
 const photoOf = (question) => photos.get(label(questions.image, question));
 
-async function loadPhoto(question) {
+function loadPhoto(question) {
   const photo = photoOf(question);
-  if (!photo || photo.image) return;
-  const image = Object.assign(new Image(), { src: photo.address });
-  photo.image = await new Promise((resolve) => { image.onload = () => resolve(image); });
+  return photo && (photo.loaded ??= new Promise((resolve) => {
+    const image = Object.assign(new Image(), { onload: () => resolve(photo.image = image), src: photo.address });
+  }));
 }
 
 function heatOf(place, side) {
