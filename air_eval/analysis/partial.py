@@ -75,8 +75,10 @@ class _Model:
         is_real = spreads > _NEGLIGIBLE
         self._basis = (directions[:, is_real] / np.sqrt(spreads[is_real])).T @ rows
         self._freedom = len(items) - np.count_nonzero(of_type > 1) - len(self._basis)
-        left = 1 - self._weights[self._types] - np.einsum("ij,ij->j", self._basis, self._basis)
-        self._freedom_of_image = np.bincount(self._images, left)
+        self._freedom_of_item = (
+            1 - self._weights[self._types] - np.einsum("ij,ij->j", self._basis, self._basis)
+        )
+        self._freedom_of_image = np.bincount(self._images, self._freedom_of_item)
         self._cell, keys = pd.factorize(self._images * len(of_type) + self._types)
         self._cell_image, self._cell_type = np.divmod(keys, len(of_type))
 
@@ -93,6 +95,14 @@ class _Model:
         of_covariates = (np.bincount(self._images, u * row) ** 2 for row in self._basis)
         return sum(of_covariates, np.bincount(self._cell_image, of_cells))
 
+    def _for_shared(self, products: np.ndarray, of_images: np.ndarray) -> float:
+        """A further factor on the variance: the fit shrinks twice what the items of an image share."""
+        left = self._freedom_of_item
+        of_items = products - products.sum() * left / self._freedom
+        alone, together = of_items @ of_items, of_images @ of_images
+        shared = 1 - alone / together if together > alone else 0
+        return 1 + shared * (self._freedom / (left @ left) - 1)
+
     def correlate(self, values: np.ndarray) -> tuple[float, float, float, float]:
         """r, its bounds and p."""
         rows = self._within_types(values.take(self.items, axis=1))
@@ -108,7 +118,7 @@ class _Model:
         leverage = np.divide(fitted, uu, out=np.zeros(len(uu)), where=uu - fitted > _NEGLIGIBLE)
         # The fit shrinks each image's residuals. A test that ignored that would reject too often.
         deviations = np.stack([uv - r * shares, (uu + vv) / 2 - shares])
-        deviations /= np.sqrt((1 - leverage) * (1 - shares))
+        deviations *= np.sqrt(self._for_shared(u * v, deviations[0]) / (1 - leverage) / (1 - shares))
         freedom = min(self._freedom, effective_images(self._freedom_of_image[None])[0]) - 1
         return r, *_interval_and_p(r, deviations @ deviations.T, freedom)
 
