@@ -62,9 +62,11 @@ def _steps(study: Study, index: StepIndex) -> dict[str, Any]:
 
 def _source(study: Study, index: StepIndex, source: Results, with_frames: np.ndarray) -> dict[str, Any]:
     said = predictions(study, source).reindex(pd.RangeIndex(index.n_questions))
+    # For people who were chosen by their answer, the outcome says who they are.
+    meaning = source_meaning(source) if source.all_were_right is None else ""
     record = {
         "name": source.name,
-        "meaning": source_meaning(source) * (source.all_were_right is None),  # Their outcome says it.
+        "meaning": meaning.removeprefix(f"{source.name} is ").removesuffix("."),
         "marks": source.marks,
         "warnings": source.info.warnings,
         "isStored": source.is_stored,

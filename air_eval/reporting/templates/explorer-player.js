@@ -16,7 +16,7 @@ function showPlayer({ axes, axis, frame }) {
   if (!axis) return;
   const names = axes.map(({ name }) => name), position = axis.labels[frame] ?? "whole map";
   if (names.join() !== [...byId("over").options].map(({ value }) => value).join()) byId("over").replaceChildren(...names.map((name) => new Option(name, name)));
-  Object.assign(byId("over"), { value: axis.name, hidden: axes.length < 2 && axis.key !== "word" });
+  byId("over").value = axis.name;
   Object.assign(slider, { max: axis.labels.length - 1, value: frame }).setAttribute("aria-valuetext", position);
   byId("moment").textContent = position;
 }
