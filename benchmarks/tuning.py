@@ -40,7 +40,10 @@ from benchmarks.held_out import SMOLVLM, gqa_photos, gqa_study, write_table
 LOADING: dict[str, Any] = {"resolution": 512, "device": "cpu"}
 RECIPE: dict[str, Any] = {"epochs": 2, "batch_size": 8, "learning_rate": 1e-3, "rank": 8}
 WEIGHT = 1.0
-PILOTS: list[dict[str, Any]] = [{"weight": 1.0, "learning_rate": 3e-3, "batch_size": 4}]
+PILOTS: list[dict[str, Any]] = [
+    {"weight": 1.0, "learning_rate": 3e-3, "batch_size": 4},
+    {"weight": 10.0, "learning_rate": 3e-3, "batch_size": 4, "epochs": 1},
+]
 UNTUNED, CONTROL, AIR_M = "untuned", "answers", "answers + steps"
 
 
