@@ -137,7 +137,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
     ) -> tuple[list[Tensor], Tensor]:
         """With gradients: each question's (1 + parts, H, W) maps, and its answer's log-probability.
 
-        That is of saying what is `taught` and then stopping, and NaN where that is nothing.
+        That is of saying the likeliest of what is `taught` and then stopping, and NaN where that is nothing.
         """
         maps, said = [], torch.full((len(questions),), torch.nan, device=self.device)
         with self._computing(f"a lower `resolution=` where the model takes one, {LESS_MEMORY}"):
@@ -147,17 +147,25 @@ class Adapter(ABC, Generic[Seen, Asked]):
                 groups = image.layout.to_photo(method.of_all_layers(self._looks(image, recorder)))
                 maps += [one[: 1 + len(own)] for one, own in zip(groups, parts[rows])]
                 checked, taught = groups.sum(), [self.taught(right, rule) for right in right_answers[rows]]
-                if known := [row for row, tokens in enumerate(taught) if tokens]:
-                    words, stop = self._log_probabilities(asked, known, [taught[row] for row in known])
+                if known := [row for row, ways in enumerate(taught) if ways]:
+                    words, stop = self._log_probabilities(asked, known, self._likeliest(asked, taught))
                     said[rows][known] = words + stop
                     checked = checked + (words + stop).sum()
                 finite_array(checked.detach())  # or it would pass for a missing score or answer
         return maps, said
 
-    def taught(self, right: Right, rule: Rule) -> list[int]:
-        """The tokens of the best-credited answer as it is written; none if the model cannot say it."""
+    def taught(self, right: Right, rule: Rule) -> list[list[int]]:
+        """The usual spellings of the answers with the most credit; none if the model cannot say one."""
         credits = wordings(right, rule)
-        return next(iter(self._spellings(max(credits, key=credits.__getitem__))), []) if credits else []
+        best = [text for text, credit in credits.items() if credit == max(credits.values())]
+        return list(map(list, dict.fromkeys(tuple(one) for text in best for one in self._spellings(text))))
+
+    @torch.no_grad()
+    def _likeliest(self, asked: Asked, spellings: list[list[list[int]]]) -> list[list[int]]:
+        """For each question that has any. SmolVLM says `Red.`, and `red` would cost it 20 nats."""
+        ways = [(row, tokens) for row, own in enumerate(spellings) for tokens in own]
+        chances = iter(self._of_spellings(asked, ways).tolist())
+        return [max(own, key=lambda _: next(chances)) for own in spellings if own]
 
     def _features(self, photo: Image) -> Encoded[Any]:
         return self._encode(photo)
@@ -295,21 +303,27 @@ class Adapter(ABC, Generic[Seen, Asked]):
         earlier: Sequence[int] = (),
     ) -> list[float]:
         """The probability of saying a right answer and then stopping, each way weighted by its credit."""
-        spelled, totals = [], np.full(len(replies), np.nan)
+        spelled, credits, totals = [], [], np.full(len(replies), np.nan)
         for row, (reply, right) in enumerate(zip(replies, rights, strict=True)):
             if accepted(right) and reply.no_answer != THINKING:
                 ways = self._ways_to_say(right, rule, reply)
                 if earlier:
                     ways |= self._ways_to_say(right, rule, self._parse(list(earlier)))
-                spelled += [(row, list(tokens), ways[tokens]) for tokens in sorted(ways)]
+                spelled += [(row, list(tokens)) for tokens in sorted(ways)]
+                credits += [ways[tokens] for tokens in sorted(ways)]
                 totals[row] = 0
-        at_once = max(1, TOKENS_AT_ONCE // max((len(tokens) + 1 for _, tokens, _ in spelled), default=1))
-        for start in range(0, len(spelled), at_once):
-            rows, tokens, credits = map(list, zip(*spelled[start : start + at_once]))
-            said, stopped = self._log_probabilities(asked, rows, tokens)
-            chances = finite_array((said + stopped).cpu().double().exp())  # Apple's GPUs have no float64
-            np.add.at(totals, rows, chances * credits)
+        if spelled:
+            chances = finite_array(self._of_spellings(asked, spelled).double().exp())
+            np.add.at(totals, [row for row, _ in spelled], chances * credits)
         return totals.clip(max=1).tolist()
+
+    def _of_spellings(self, asked: Asked, spelled: list[tuple[int, list[int]]]) -> Tensor:
+        """The log-probability that each of these rows says its tokens and stops, on the CPU."""
+        at_once = max(1, TOKENS_AT_ONCE // max(len(tokens) + 1 for _, tokens in spelled))
+        parts = (
+            map(list, zip(*spelled[start : start + at_once])) for start in range(0, len(spelled), at_once)
+        )
+        return torch.cat([torch.add(*self._log_probabilities(asked, *part)).cpu() for part in parts])
 
     def _ways_to_say(self, right: Right, rule: Rule, reply: Reply) -> dict[tuple[int, ...], float]:
         """The credit of the usual spellings, of those in the manner of the reply, and of a right reply."""

@@ -156,8 +156,15 @@ class Prompt:
 
     def _branch(self) -> Any:
         """A copy of the cache. Keys and values are replaced and never changed, so they can be shared."""
-        shared = (getattr(layer, name, None) for layer in self._cache.layers for name in ("keys", "values"))
-        return deepcopy(self._cache, {id(one): one for one in shared if one is not None})
+        copies = {
+            # `deepcopy` itself refuses a tensor that has a gradient's history.
+            id(one): one if name in ("keys", "values") else one.detach().clone()
+            for layer in self._cache.layers
+            for name, held in vars(layer).items()
+            for one in (held.values() if isinstance(held, dict) else [held])
+            if isinstance(one, Tensor)
+        }
+        return deepcopy(self._cache, copies)
 
     def _on_image(self, attention: Tensor, written: int) -> Tensor:
         # A sliding window's cache has forgotten the first keys.

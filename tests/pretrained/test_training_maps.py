@@ -87,7 +87,10 @@ def test_every_weights_gradient_is_that_of_eager_attention(name, study):
 
     expected, losses = [], []
     for question, word in zip(photo.questions, (4, 2), strict=True):  # cup, table
-        attention, loss = eager(adapter, picture, question, "red")
+        spellings = ["red"] if name == "blip" else ["red", "red.", "Red", "Red."]
+        attention, loss = min(
+            (eager(adapter, picture, question, one) for one in spellings), key=lambda found: found[1].item()
+        )
         expected += [contrast(attention.mean(dim=2)), contrast(attention[:, :, word + (name == "blip")])]
         losses.append(loss)
     batch = AttentionMaps(adapter, study)(photo.question_ids)
