@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Literal
 
@@ -25,6 +26,11 @@ Compare = Callable[..., list[tuple[pd.DataFrame, Matched]]]
 """Takes pairs, and `metric=` for another than AiR-E."""
 
 
+def is_matched(table: pd.DataFrame) -> bool:
+    """Whether a `difference_table` has any step at one resolution."""
+    return f"{MATCHED}n" in table and bool(table[f"{MATCHED}n"][ALL])
+
+
 @dataclass(frozen=True)
 class Contrast:
     """First minus second, on the steps that both score."""
@@ -37,7 +43,7 @@ class Contrast:
 
     @property
     def is_matched(self) -> bool:
-        return self.matched.scores is not None
+        return is_matched(self.table)
 
     @property
     def has_grids(self) -> bool:
@@ -49,21 +55,39 @@ class Contrast:
 
 
 @dataclass(frozen=True)
-class Contest:
-    """Some sources against each other, or each against a reference."""
-
-    kind: Kind
+class Peers:
     name: str
-    contrasts: list[Contrast]
-    leader: Results | None = None
-    """The peer with the highest mean."""
+    sources: Sequence[Results]
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        return _shared_steps(self.sources)
+
+    @cached_property
+    def leader(self) -> Results | None:
+        """The one with the highest mean on the steps that all score. Other means cannot be compared."""
+        if not self.steps.any():
+            return None
+        return max(self.sources, key=lambda source: source.scores["air_e"][self.steps].mean())
 
     @property
     def is_abridged(self) -> bool:
-        """Some pairs of peers are not shown."""
-        return (
-            self.kind == "peers" and len({contrast.first.name for contrast in self.contrasts}) >= MOST_PAIRED
-        )
+        return len(self.sources) > MOST_PAIRED and self.leader is not None
+
+    @property
+    def pairs(self) -> list[Pair]:
+        if self.is_abridged and (leader := self.leader):
+            return [(source, leader) for source in self.sources if source is not leader]
+        return list(combinations(self.sources, 2))
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Some peers against each other, or some sources each against a reference."""
+
+    kind: Kind
+    contrasts: list[Contrast]
+    peers: Peers | None = None
 
 
 @dataclass(frozen=True)
@@ -71,66 +95,50 @@ class Contests:
     contests: list[Contest]
     tests: int
     """How many tests of `all` the correction is over."""
+    apart: list[Pair]
+    """Those that would have been compared, had they a scored step in common."""
 
     def of(self, kind: Kind) -> list[Contest]:
         return [contest for contest in self.contests if contest.kind == kind]
 
 
-def _against_baselines(sources: Sequence[Results], are_chosen: bool) -> dict[str, list[Pair]]:
-    """The oracle is a ceiling. One source's boxes or maps are no baseline of another, unless chosen."""
-    return {
-        baseline.name: [
-            (source, baseline)
-            for source in sources
-            if not source.is_baseline and (are_chosen or source.name in (baseline.made_from or [source.name]))
-        ]
-        for baseline in sources
-        if baseline.is_baseline and baseline.baseline != "oracle"
-    }
+def _shared_steps(sources: Sequence[Results]) -> np.ndarray:
+    return np.logical_and.reduce([np.isfinite(source.scores["air_e"]) for source in sources])
 
 
-def _among(peers: Sequence[Results], leader: Results) -> list[Pair]:
-    if len(peers) <= MOST_PAIRED:
-        return list(combinations(peers, 2))
-    return [(peer, leader) for peer in peers if peer is not leader]
+def _against(baseline: Results, sources: Sequence[Results], are_chosen: bool) -> list[Pair]:
+    """One source's boxes or maps are no baseline of another, unless chosen."""
+    return [
+        (source, baseline)
+        for source in sources
+        if not source.is_baseline and (are_chosen or source.name in (baseline.made_from or [source.name]))
+    ]
 
 
 def hold_contests(
     index: StepIndex, families: Sequence[Family], sources: Sequence[Results], compare: Compare
 ) -> Contests:
     """Pairs that are not shown count in the correction too, since the best is picked after looking."""
-
-    def best(peers: Sequence[Results]) -> Results:
-        """On the steps that all of them score, or else on each one's own."""
-        shared = np.logical_and.reduce([np.isfinite(peer.scores["air_e"]) for peer in peers])
-        scores = [
-            p.scores["air_e"][shared if shared.any() else np.isfinite(p.scores["air_e"])] for p in peers
-        ]
-        return peers[int(np.argmax([own.mean() if len(own) else -np.inf for own in scores]))]
-
-    groups = [(family.name, family.members, best(family.members)) for family in families if family.members]
-    members = [source for _, peers, _ in groups for source in peers if not source.is_baseline]
+    groups = [Peers(f.name, f.members) for f in families if f.members and not f.members[0].is_baseline]
+    members = [source for group in groups for source in group.sources]
     placed = {source.name for source in members}
     on_top = [source for source in sources if not (source.is_baseline or source.name in placed)]
-    leaders = [leader for _, _, leader in groups if leader.info.kind == "model"]
-    for name, peers in ((LEADERS, leaders), (HUMANS, on_top)):
-        groups += [(name, peers, best(peers))] if len(peers) > 1 else []
+    leaders = [group.leader for group in groups if group.leader and group.leader.info.kind == "model"]
+    groups += [Peers(name, own) for name, own in ((LEADERS, leaders), (HUMANS, on_top)) if own]
 
-    planned: list[tuple[Kind, str, list[Pair], Results | None]] = [
-        ("baseline", name, pairs, None)
-        for name, pairs in _against_baselines(sources, families[0].is_chosen).items()
+    # The oracle is a ceiling, which nobody is expected to beat.
+    planned: list[tuple[Kind, list[Pair], Peers | None]] = [
+        ("baseline", _against(source, sources, families[0].is_chosen), None)
+        for source in sources
+        if source.is_baseline and source.baseline != "oracle"
     ]
-    planned += [
-        ("peers", name, _among(peers, top), top) for name, peers, top in groups if not top.is_baseline
-    ]
+    planned += [("peers", group.pairs, group) for group in groups]
     if human := reference_human(on_top):
-        planned.append(("human", human.name, [(s, human) for s in members if s.info.kind == "model"], None))
-    planned = [
-        (kind, name, [(a, b) for a, b in pairs if (a.questions & b.questions).any()], leader)
-        for kind, name, pairs, leader in planned
-    ]
+        planned.append(("human", [(s, human) for s in members if s.info.kind == "model"], None))
+    apart = [pair for _, pairs, _ in planned for pair in pairs if not _shared_steps(pair).any()]
+    planned = [(kind, [p for p in pairs if _shared_steps(p).any()], peers) for kind, pairs, peers in planned]
 
-    shown = [pair for _, _, pairs, _ in planned for pair in pairs]
+    shown = [pair for _, pairs, _ in planned for pair in pairs]
     seen = {frozenset((first.name, second.name)) for first, second in shown}
     unseen = [
         (i, j)
@@ -142,11 +150,9 @@ def hold_contests(
     tables, count = _corrected([table for table, _ in compared], [tests.test(*p)[1][0] for p in unseen])
     contrasts = (Contrast(*pair, table, own[1]) for pair, table, own in zip(shown, tables, compared))
     contests = [
-        Contest(kind, name, [next(contrasts) for _ in pairs], leader)
-        for kind, name, pairs, leader in planned
-        if pairs
+        Contest(kind, [next(contrasts) for _ in pairs], peers) for kind, pairs, peers in planned if pairs
     ]
-    return Contests(contests, count)
+    return Contests(contests, count, apart)
 
 
 def _corrected(tables: Sequence[pd.DataFrame], unseen: Sequence[float]) -> tuple[list[pd.DataFrame], int]:

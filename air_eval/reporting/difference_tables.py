@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pandas as pd
 
-from air_eval.analysis.contrasts import MOST_PAIRED, Contest, Contests, Contrast, Kind
+from air_eval.analysis.contrasts import MOST_PAIRED, Contest, Contests, Contrast, Kind, is_matched
 from air_eval.analysis.differences import MATCHED, UNMATCHED, Matched
 from air_eval.analysis.paired_tests import SIGNIFICANCE
+from air_eval.analysis.results import Results
 from air_eval.analysis.statistics import ALL
 from air_eval.reporting.notes import counted, human_meaning, origin_notes, warning_notes
 from air_eval.reporting.result_tables import MARKS, STAR, ResultTables, source_row
@@ -44,7 +45,7 @@ def difference_cells(table: pd.DataFrame, prefix: str = "", tested_by: str = "p_
 def measures(table: pd.DataFrame, matched: Matched) -> dict[str, str]:
     """The prefix of each of a pair's differences, with what its row's label says of it."""
     parts = {"": ""}
-    if matched.scores is not None:
+    if is_matched(table):
         if table[f"{MATCHED}n"][ALL] < table["n"][ALL]:
             parts[UNMATCHED] = "on the matched steps"
         parts[MATCHED] = " at ".join(filter(None, ["matched", matched.grid]))
@@ -62,14 +63,18 @@ def matching_notes(pairs: Iterable[Matched]) -> list[str]:
     ]
 
 
+def pair_details(first: Results, second: Results, prefix: str) -> dict[str, str]:
+    """What a row of differences is, for a program that reads the CSV file."""
+    return {"first": first.name, "second": second.name, "measure": f"{prefix}difference"}
+
+
 def _rows(contrast: Contrast, columns: Sequence[str]) -> list[Row]:
     # With one operation its column stands for `all`, and must be corrected as the findings are.
     table = contrast.table.loc[list(columns) if len(columns) > 1 else [ALL]]
-    pair = {"first": contrast.first.name, "second": contrast.second.name}
     return [
         replace(
             source_row(contrast.first, difference_cells(table, prefix), part),
-            details=pair | {"measure": f"{prefix}difference"},
+            details=pair_details(contrast.first, contrast.second, prefix),
         )
         for prefix, part in measures(contrast.table, contrast.matched).items()
     ]
@@ -78,9 +83,7 @@ def _rows(contrast: Contrast, columns: Sequence[str]) -> list[Row]:
 def _table(layout: ResultTables, contests: Sequence[Contest], tests: int) -> Table:
     _, title, between = _TABLES[contests[0].kind]
     contrasts = [contrast for contest in contests for contrast in contest.contrasts]
-    columns = layout.columns(
-        [name for name in layout.operations if any(c.table["n"][name] for c in contrasts)]
-    )
+    columns = layout.columns_of([contrast.table for contrast in contrasts])
     seconds = list({contrast.second.name: contrast.second for contrast in contrasts}.values())
     blocks = [
         Block(
@@ -100,7 +103,7 @@ def _table(layout: ResultTables, contests: Sequence[Contest], tests: int) -> Tab
         if len(columns) > 1
         else f"{over.capitalize()}.",
         "Intervals are not corrected. A difference without a star may still be real.",
-        *[_ABRIDGED] * any(contest.is_abridged for contest in contests),
+        *[_ABRIDGED] * any(contest.peers and contest.peers.is_abridged for contest in contests),
         *matching_notes(contrast.matched for contrast in contrasts),
         *warning_notes([s for s in seconds if not any(contrast.first is s for contrast in contrasts)]),
         *origin_notes(seconds),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from air_eval.analysis.bootstrap import MIN_IMAGES
-from air_eval.analysis.contrasts import LEADERS, Contest, Contests, Contrast
+from air_eval.analysis.contrasts import LEADERS, Contest, Contests, Contrast, Pair
 from air_eval.analysis.differences import MATCHED, UNMATCHED
 from air_eval.analysis.families import CHOSEN, HUMANS, MODELS
 from air_eval.analysis.paired_tests import SIGNIFICANCE
@@ -21,9 +21,9 @@ T = TypeVar("T")
 MOST_NAMED = 3
 """In one list of a sentence."""
 MOST_OF_A_KIND = 4
-"""Findings on baselines, on groups, and warnings."""
+"""Findings on baselines, and on groups."""
 _HOLDS = "above", "below"
-_NO_TEST = f"that needs {MIN_IMAGES} images or more, which do not all agree"
+_NO_TEST = f"a test needs {MIN_IMAGES} images or more, on which the difference varies"
 
 
 def _name(source: Results) -> str:
@@ -40,17 +40,30 @@ def _listed(items: Sequence[T], word: Callable[[T], str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def _number(value: float, sign: str = "") -> str:
-    return f"{value:{sign}z.3f}".replace("-", "−")
+def _number(value: float, sign: str = "", digits: int = 3) -> str:
+    return f"{value:{sign}z.{digits}f}".replace("-", "−")
 
 
 def _estimate(value: float, low: float, high: float, sign: str = "") -> str:
-    return _number(value, sign) + ("" if np.isnan(low) else f" [{_number(low)}, {_number(high)}]")
+    """With more digits where three would make 0 of a value whose interval excludes it.
+
+    >>> _estimate(0.00021, 0.00012, 0.0003), _estimate(0.00021, -0.002, 0.002)
+    ('0.0002 [0.0001, 0.0003]', '0.000 [−0.002, 0.002]')
+    """
+    digits = next((n for n in range(3, 9) if round(value, n)), 3) if low * high > 0 else 3
+    bounds = "" if np.isnan(low) else f" [{_number(low, '', digits)}, {_number(high, '', digits)}]"
+    return _number(value, sign, digits) + bounds
+
+
+def _despite(low: float, high: float, p: float) -> str:
+    """An interval that excludes 0 would otherwise seem to contradict a sentence."""
+    return f", corrected p = {p:.3f}" * bool(p >= SIGNIFICANCE and low * high > 0)
 
 
 def _gap(contrast: Contrast, sign: float = 1, prefix: str = "") -> str:
     value, low, high = (sign * contrast.overall(prefix + name) for name in ("difference", "low", "high"))
-    return _estimate(value, min(low, high), max(low, high), "+")
+    estimate = _estimate(value, min(low, high), max(low, high), "+")
+    return estimate + _despite(low, high, contrast.overall(f"{prefix}p_holm"))
 
 
 def _verdict(value: float, p: float) -> str:
@@ -70,13 +83,25 @@ def _sorted_into(items: Sequence[T], verdict: Callable[[T], str]) -> dict[str, l
 
 def _fate(contrast: Contrast) -> str:
     """What becomes of a difference at one resolution."""
-    before, after = (_verdict_of(contrast, 1, prefix) for prefix in ("", MATCHED))
+    before, on_same, after = (_verdict_of(contrast, 1, prefix) for prefix in ("", UNMATCHED, MATCHED))
     held = before in _HOLDS
     if after == "untested":
         return "cannot be tested"
+    if after == "open" and held and on_same != before:
+        return "rests on too few steps to tell"  # It is lost with the steps, and not by the matching.
     if after == "open":
         return "is no longer established" if held else "is not established either"
     return "still holds" if after == before else "is reversed" if held else "is established"
+
+
+def _matched_gap(contrast: Contrast, sign: float) -> str:
+    gap, steps = _gap(contrast, sign, MATCHED), contrast.overall(f"{MATCHED}n")
+    before, after = (contrast.overall(f"{prefix}difference") for prefix in (UNMATCHED, MATCHED))
+    if steps < contrast.overall("n"):
+        return f"{gap}, on {counted(int(steps), 'step')} where it is {_number(sign * before, '+')} as scored"
+    if _fate(contrast) == "still holds" and (lost := 1 - after / before) >= 0.01:
+        return f"{gap}, {lost:.0%} less"
+    return gap
 
 
 def _against(pivot: Results, contrasts: Sequence[Contrast], leads: bool = False) -> Iterator[str]:
@@ -92,17 +117,10 @@ def _against(pivot: Results, contrasts: Sequence[Contrast], leads: bool = False)
         return _name(contrast.second if contrast.first is pivot else contrast.first)
 
     def with_gap(contrast: Contrast) -> str:
-        low, high, p = (contrast.overall(name) for name in ("low", "high", "p_holm"))
-        # An interval that excludes 0 would otherwise seem to contradict the sentence.
-        why = f", corrected p = {p:.3f}" * bool(p >= SIGNIFICANCE and low * high > 0)
-        return f"{other(contrast)} ({_gap(contrast, sign(contrast))}{why})"
+        return f"{other(contrast)} ({_gap(contrast, sign(contrast))})"
 
     def at_one(contrast: Contrast) -> str:
-        gap, steps = _gap(contrast, sign(contrast), MATCHED), contrast.overall(f"{MATCHED}n")
-        if steps < contrast.overall("n"):
-            before = _number(sign(contrast) * contrast.overall(f"{UNMATCHED}difference"), "+")
-            gap += f", on {counted(int(steps), 'step')} where it is {before} as scored"
-        return f"{other(contrast)} ({gap})"
+        return f"{other(contrast)} ({_matched_gap(contrast, sign(contrast))})"
 
     name = _name(pivot)
     ranked = sorted(contrasts, key=lambda contrast: -sign(contrast) * contrast.overall("difference"))
@@ -127,30 +145,53 @@ def _against(pivot: Results, contrasts: Sequence[Contrast], leads: bool = False)
         yield f"Resolution could not be matched with {_listed(own, other)}, as some maps were not kept."
 
 
+def _higher_first(contrast: Contrast) -> tuple[Results, Results, int]:
+    sign = 1 if contrast.overall("difference") >= 0 else -1
+    higher, lower = (contrast.first, contrast.second)[::sign]
+    return higher, lower, sign
+
+
+def _lead(contrast: Contrast) -> str:
+    higher, lower, sign = _higher_first(contrast)
+    numbers = _gap(contrast, sign)
+    if contrast.is_matched:
+        numbers += f"; at matched resolution it {_fate(contrast)}: {_matched_gap(contrast, sign)}"
+    elif contrast.has_grids:
+        numbers += "; resolution could not be matched"
+    return f"{_name(higher)} over {_name(lower)} ({numbers})"
+
+
 def _of_peers(contest: Contest) -> str:
-    assert contest.leader is not None
-    leader, contrasts = contest.leader, contest.contrasts
+    assert contest.peers is not None
+    peers, contrasts = contest.peers, contest.contrasts
+    if (leader := peers.leader) is None:
+        return " ".join(
+            text for c in contrasts[:MOST_OF_A_KIND] for text in _against(_higher_first(c)[0], [c], True)
+        ) + " For more such pairs, see the table “Differences”." * (len(contrasts) > MOST_OF_A_KIND)
     own = [c for c in contrasts if c.first is leader or c.second is leader]
     sentences = list(_against(leader, own, leads=True))
-    if len(contrasts) > 1 or contest.name == LEADERS:
+    if len(contrasts) > 1 or peers.name == LEADERS:
         among = {MODELS: "the models", HUMANS: "the humans", CHOSEN: CHOSEN, LEADERS: LEADERS}.get(
-            contest.name, f"the group “{contest.name}”"
+            peers.name, f"the group “{peers.name}”"
         )
-        sentences.insert(0, f"Among {among}, {_name(leader)} has the highest mean AiR-E.")
-
-    def pair(contrast: Contrast) -> str:
-        sign = 1 if contrast.overall("difference") > 0 else -1
-        higher, lower = map(_name, (contrast.first, contrast.second)[::sign])
-        fate = f", which {_fate(contrast)} at matched resolution" if contrast.is_matched else ""
-        return f"{higher} over {lower} ({_gap(contrast, sign)}{fate})"
-
+        # A table may be on fewer questions, and rank them otherwise.
+        where = f"on the {counted(int(peers.steps.sum()), 'step')} that they all score"
+        sentences.insert(0, f"Among {among}, {_name(leader)} has the highest mean AiR-E {where}.")
     others = [c for c in contrasts if c.first is not leader and c.second is not leader]
     if held := [contrast for contrast in others if _verdict_of(contrast) in _HOLDS]:
-        sentences.append(f"Also established is the lead of {_listed(held, pair)}.")
+        also = "Also established" if any(_verdict_of(c) in _HOLDS for c in own) else "Established"
+        sentences.append(f"{also} is the lead of {_listed(held, _lead)}.")
     return " ".join(sentences)
 
 
-def bounded(findings: Sequence[str], noun: str, where: str) -> list[str]:
+def _not_compared(pairs: Sequence[Pair]) -> list[str]:
+    if not pairs:
+        return []
+    listed = _listed(pairs, lambda pair: " with ".join(map(_name, pair)))
+    return [f"Sources that share no scored step cannot be compared: {listed}."]
+
+
+def _bounded(findings: Sequence[str], noun: str, where: str) -> list[str]:
     if len(findings) <= MOST_OF_A_KIND + 1:
         return list(findings)
     return [*findings[:MOST_OF_A_KIND], f"For {len(findings) - MOST_OF_A_KIND} more {noun}, see {where}."]
@@ -161,17 +202,18 @@ def difference_findings(held: Contests) -> list[str]:
         [" ".join(_against(own.contrasts[0].second, own.contrasts)) for own in held.of(kind)]
         for kind in ("baseline", "human")
     )
-    peers = sorted(held.of("peers"), key=lambda contest: contest.name != LEADERS)
+    peers = sorted(held.of("peers"), key=lambda own: not (own.peers and own.peers.name == LEADERS))
     method = (
         "These numbers are paired differences in mean AiR-E over all steps that both sides score, with "
         f"95% intervals. One is established where p < {SIGNIFICANCE}, clustered by image and after Holm's "
         f"correction over {counted(held.tests, 'comparison')}. One that is not may still be real."
     )
     return [
-        *bounded(baselines, "baselines", "the table “Against baselines”"),
+        *_bounded(baselines, "baselines", "the table “Against baselines”"),
         *["No source was compared with a baseline, and an AiR-E of 0 is not chance."] * (not baselines),
-        *bounded(list(map(_of_peers, peers)), "groups", "the table “Differences”"),
+        *_bounded(list(map(_of_peers, peers)), "groups", "the table “Differences”"),
         *humans,
+        *_not_compared(held.apart),
         *[method] * bool(held.tests),
     ]
 
@@ -182,11 +224,12 @@ def correlation_findings(
     """`plain` and `adjusted` have each source's correlations, by its name."""
     if not sources:
         return []
+
+    def corrected(tables: Mapping[str, pd.DataFrame]) -> dict[str, float]:
+        return dict(zip((s.name for s in sources), holm([tables[s.name]["p"][ALL] for s in sources])))
+
     before, after = (
-        {
-            s.name: _verdict(own[s.name]["r"][ALL], p)
-            for s, p in zip(sources, holm([own[s.name]["p"][ALL] for s in sources]))
-        }
+        {name: _verdict(own[name]["r"][ALL], p) for name, p in corrected(own).items()}
         for own in (plain, adjusted)
     )
 
@@ -197,7 +240,9 @@ def correlation_findings(
     def with_r(source: Results) -> str:
         r, row = plain[source.name]["r"][ALL], adjusted[source.name].to_dict("index")[ALL]
         numbers = [f"r = {_number(r)}"] * bool(np.isfinite(r))
-        numbers += [f"adjusted {_estimate(row['r'], row['low'], row['high'])}"] * bool(np.isfinite(row["r"]))
+        if np.isfinite(row["r"]):
+            why = _despite(row["low"], row["high"], corrected(adjusted)[source.name])
+            numbers.append(f"adjusted {_estimate(row['r'], row['low'], row['high'])}{why}")
         return _name(source) + f" ({', '.join(numbers)})" * bool(numbers)
 
     wordings = {

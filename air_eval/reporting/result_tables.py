@@ -85,6 +85,11 @@ def _as_in_paper(cells: Sequence[Cell]) -> list[Cell]:
     ]
 
 
+def _and_total(operations: Sequence[str]) -> list[str]:
+    """The total of one operation would only repeat it."""
+    return [*operations, *[ALL] * (len(operations) != 1)]
+
+
 def family_label(family: Family) -> str:
     return f"{family.name}, {counted(int(family.questions.sum()), 'question')}"
 
@@ -126,25 +131,27 @@ class ResultTables:
     @cached_property
     def operations(self) -> list[str]:
         """Those that occur."""
-        return self._operations_of(slice(None))
-
-    def _operations_of(self, steps: np.ndarray | slice) -> list[str]:
-        counts = self.summaries.index.operation[steps].value_counts()
+        counts = self.summaries.index.operation.value_counts()
         return list(counts.index[counts > 0])
 
-    def columns(self, operations: Sequence[str]) -> list[str]:
-        """The total of one operation would only repeat it."""
-        return [*operations, *[ALL] * (len(operations) != 1)]
+    def with_values(self, statistics: Sequence[pd.DataFrame]) -> list[str]:
+        """The operations that any of some statistics has a value for. Some never have a region."""
+        return [name for name in self.operations if any(own["n"][name] for own in statistics)]
+
+    def columns_of(self, statistics: Sequence[pd.DataFrame]) -> list[str]:
+        return _and_total(self.with_values(statistics))
+
+    def means_of(self, family: Family) -> list[pd.DataFrame]:
+        return [self.summaries.scores(source, family.questions) for source in family.sources]
 
     def _family_columns(self, family: Family) -> list[str]:
-        index = self.summaries.index
         if self.paper_form:
-            return list(index.operation.categories)
-        return self.columns(self._operations_of(family.questions[index.question]))
+            return list(self.summaries.index.operation.categories)
+        return self.columns_of(self.means_of(family))
 
     @property
     def with_total(self) -> list[str]:
-        return self.columns(self.operations)
+        return _and_total(self.operations)
 
     def has_performance(self, sources: Sequence[Results]) -> bool:
         return self.as_in_paper or any(source.performance_kind for source in sources)
@@ -233,8 +240,9 @@ class ResultTables:
         return rows
 
     def score_rows(self, family: Family, columns: Sequence[str]) -> list[Row]:
-        means = self.summaries.scores
-        return [source_row(s, mean_cells(means(s, family.questions), columns)) for s in family.sources]
+        return [
+            source_row(s, mean_cells(own, columns)) for s, own in zip(family.sources, self.means_of(family))
+        ]
 
     def _main(
         self, title: str, caption: str, columns: Sequence[str], blocks: Sequence[Block], notes: Sequence[str]
@@ -282,19 +290,15 @@ class ResultTables:
 
     def adjusted(self, sources: Sequence[Results], correlations: Mapping[str, pd.DataFrame]) -> Table:
         """`correlations` has each source's adjusted ones, by its name."""
-        rows = [
-            against(s, source_row(s, correlation_cells(correlations[s.name], self.with_total)))
-            for s in sources
-        ]
+        columns = self.columns_of(list(correlations.values()))
+        rows = [against(s, source_row(s, correlation_cells(correlations[s.name], columns))) for s in sources]
         caption = (
             "Adjusted r between AiR-E and task performance: their partial correlation with the regions' "
             f"size, the center score and the question's type held fixed. {SIGNIFICANT}"
         )
         notes = [_OWN, *correlation_notes(sources), "A question that is alone in its type is left out."]
         blocks = [Block("", rows, "questions")]
-        return replace(
-            self.table("Adjusted correlations", caption, self.with_total, blocks, notes), in_full=True
-        )
+        return replace(self.table("Adjusted correlations", caption, columns, blocks, notes), in_full=True)
 
     def _scored(self, source: Results, steps: np.ndarray | bool = True, metric: str = "air_e") -> np.ndarray:
         """The questions that have a value of the metric on any of these steps."""

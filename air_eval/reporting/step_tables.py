@@ -13,7 +13,7 @@ from air_eval.analysis.differences import Matched
 from air_eval.analysis.paired_tests import SIGNIFICANCE
 from air_eval.analysis.results import Results
 from air_eval.analysis.statistics import mean_intervals
-from air_eval.reporting.difference_tables import difference_cells, matching_notes, measures
+from air_eval.reporting.difference_tables import difference_cells, matching_notes, measures, pair_details
 from air_eval.reporting.notes import (
     OWN_STEP_MEANING,
     SPECIFICITY_MEANING,
@@ -88,7 +88,8 @@ class StepTables:
             for prefix, part in measures(table, matched).items():
                 cells = difference_cells(table.loc[self.layout.with_total], prefix, tested_by="p")
                 label = ", ".join(filter(None, [f"minus {other}", part]))
-                rows.append(Row(marked(first.name, first.marks), cells, part=label))
+                details = pair_details(first, second, prefix)
+                rows.append(Row(marked(first.name, first.marks), cells, part=label, details=details))
         return rows, [matched for _, matched in compared]
 
     def differences(self) -> Table:
@@ -105,7 +106,7 @@ class StepTables:
         blocks = [Block(label, rows) for label, (rows, _) in found.items()]
         caption = (
             "Paired differences of step maps, on the steps that both sides score. "
-            f"A star marks significant ones (p < {SIGNIFICANCE}, clustered by image)."
+            f"A star marks p < {SIGNIFICANCE}, clustered by image and not corrected for the number of tests."
         )
         notes = [
             *warning_notes(mapped),

@@ -22,7 +22,7 @@ from air_eval.formats.files import PathLike
 from air_eval.reporting.difference_tables import difference_tables
 from air_eval.reporting.explorer import Picture
 from air_eval.reporting.figures import operations_figure
-from air_eval.reporting.findings import bounded, correlation_findings, difference_findings, findings_markdown
+from air_eval.reporting.findings import correlation_findings, difference_findings, findings_markdown
 from air_eval.reporting.notebook import fragment
 from air_eval.reporting.notes import counted, warning_notes
 from air_eval.reporting.plots import plot_rows
@@ -177,6 +177,10 @@ def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
     warnings = synthetic_notes(study)
     if simulated := [source.name for source in sources if source.info.simulated]:
         warnings.append(f"Simulated, not recorded: {', '.join(simulated)}.")
+    if supervised := [source.name for source in sources if source.info.supervised]:
+        warnings.append(
+            f"Supervised, and so chosen or weighted by looking at regions: {', '.join(supervised)}."
+        )
     return warnings + constant_notes(study) + _omissions(study, sources) + warning_notes(sources)
 
 
@@ -284,15 +288,16 @@ def _made(
     }
     heads, of_heads = head_section(study, layout, sources)
     further = list(filter(None, (steps.section(), heads, reply_section(study, layout, sources))))
-    panels = [(family_label(family), layout.score_rows(family, layout.operations)) for family in found]
-    figures["operations"] = operations_figure(panels, layout.operations, foot), _OPERATIONS
+    scored = layout.with_values([m for family in found for m in layout.means_of(family)]) or layout.operations
+    panels = [(family_label(family), layout.score_rows(family, scored)) for family in found]
+    figures["operations"] = operations_figure(panels, scored, foot), _OPERATIONS
     drawn, pictures = _figure_files({"": figures} | {section.folder: section.figures for section in further})
     tables = sections | {section.folder: section.tables for section in further}
     files = _table_files(tables) | drawn | of_heads | ids_file
 
     in_document = [f"tables/{stem}" for stem in sections["results"]]
     in_document += [f"{section.folder}/{stem}" for section in further for stem in section.tables]
-    with_warnings = findings + bounded(warnings, "warnings", "the tables' notes")
+    with_warnings = findings + warnings
     files["tables.tex"] = latex_document(in_document).encode()
     files["tables.md"] = b"\n".join(files[f"tables/{stem}.md"] for stem in main)
     files["findings.md"] = findings_markdown(with_warnings, study.signature).encode()
