@@ -18,7 +18,7 @@ from air_eval.analysis.statistics import ALL, holm
 
 MOST_PAIRED = 4
 """Of more sources than this, each is shown against the best alone."""
-LEADERS = "the best of each group"
+LEADERS = "the groups' best models"
 
 Kind = Literal["peers", "baseline", "human"]
 Pair = tuple[Results, Results]
@@ -123,7 +123,8 @@ def hold_contests(
     members = [source for group in groups for source in group.sources]
     placed = {source.name for source in members}
     on_top = [source for source in sources if not (source.is_baseline or source.name in placed)]
-    leaders = [group.leader for group in groups if group.leader and group.leader.info.kind == "model"]
+    models = ([source for source in group.sources if source.info.kind == "model"] for group in groups)
+    leaders = [leader for own in models if own and (leader := Peers("", own).leader)]
     groups += [Peers(name, own) for name, own in ((LEADERS, leaders), (HUMANS, on_top)) if own]
 
     # The oracle is a ceiling, which nobody is expected to beat.

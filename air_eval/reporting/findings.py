@@ -88,7 +88,7 @@ def _fate(contrast: Contrast) -> str:
     if after == "untested":
         return "cannot be tested"
     if after == "open" and held and on_same != before:
-        return "rests on too few steps to tell"  # It is lost with the steps, and not by the matching.
+        return "cannot be judged"  # It is lost with the steps that were not matched.
     if after == "open":
         return "is no longer established" if held else "is not established either"
     return "still holds" if after == before else "is reversed" if held else "is established"
@@ -258,6 +258,7 @@ def correlation_findings(
     ]
     if set(kinds) != {"untested"}:
         sentences.append(
+            "Each r is on all of a source's own questions. "
             "The adjusted r holds fixed the regions' size, the center score and the question's type"
             + ", and its p is corrected over these sources" * (len(sources) > 1)
             + ". A correlation does not show a cause."

@@ -79,13 +79,18 @@ def _latex_cell(table: Table, cell: Cell) -> str:
 def _latex_rows(table: Table, intervals: bool, counts: bool) -> Iterator[str]:
     beside, width = _has_block_column(table), len(_latex_columns(table))
     rules = {"block": r"\midrule", "part": rf"\cmidrule{{{1 + beside}-{width}}}"}
-    bounds = _for_intervals(table)
+    bounds, above = _for_intervals(table), ""
     for block_label, row, starts in _rows(table):
         if starts:
             yield rules[starts]
         if any(block_label) and not beside:
             yield rf"\multicolumn{{{width}}}{{l}}{{{escape.latex(block_label[0])}}} \\[1pt]"
-        label = escape.latex(row.marked_label)
+        # The longest label sets how far a wide table shrinks.
+        goes_on = table.in_full and row.part and row.label == above and not starts
+        label, above = (
+            r"\quad " + escape.latex(row.part) if goes_on else escape.latex(row.marked_label),
+            row.label,
+        )
         labels = [*map(escape.latex, block_label * beside), rf"\textit{{{label}}}" if row.apart else label]
         indent = r"\enspace " * bool(block_label and not beside)
         values = indent + " & ".join([*labels, *(_latex_cell(table, cell) for cell in row.cells)])

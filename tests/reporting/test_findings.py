@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import air_eval
+from air_eval import SourceInfo
 from air_eval.analysis.statistics import holm
+from air_eval.workflow import report as report_module
 
 COUNT, SIDE = 80, 64
 MODELS = ["fine", "coarse", "twin", "noise"]
@@ -78,8 +80,9 @@ def test_findings_say_who_beats_the_baseline(study, report):
 def test_findings_say_which_leads_survive_matching(study, report):
     text = report.findings[1]
     coarse, noise = (overall(study, "fine", other) for other in ("coarse", "noise"))
+    lost = 1 - noise["matched_difference"] / noise["difference"]
     assert f"coarse ({shown(coarse)})" in re.search(r"fine scores above .*?\)\. ", text)[0]
-    assert f"still holds against noise ({shown(noise, 'matched_')})" in text
+    assert f"still holds against noise ({shown(noise, 'matched_')}, {lost:.0%} less)" in text
     assert re.search(r"is no longer established against [^A-Z]*coarse \(\+0\.000", text)
     unproved = air_eval.report(study, sources=["twin", "coarse"], questions=1).findings
     assert unproved[0].startswith("No source was compared with a baseline")
@@ -99,6 +102,11 @@ def test_findings_tell_a_link_from_a_confound(study, report):
     np.testing.assert_allclose(table["evidence"], rows["adjusted_r"][table.index])
 
 
+def test_a_matched_row_does_not_repeat_its_source_in_latex(report):
+    assert b"\\quad matched at 4$\\times$4 &" in report.files["tables/differences.tex"]
+    assert b"fine, matched at 4" in report.files["tables/differences.md"]
+
+
 def test_the_page_and_a_file_hold_the_findings(report):
     assert report.findings[0].encode() in report.files["index.html"]
     assert report.files["findings.md"].decode().count("\n- ") == len(report.findings)
@@ -111,3 +119,91 @@ def test_few_images_give_no_claim_and_warnings_come_last(new_study, tables_of):
     findings = tables_of(study).findings
     assert all("cannot be tested" in text and " above " not in text for text in findings[:2])
     assert [text.partition(":")[0] for text in findings[2:]] == ["Warning about A", "Warning about B"]
+
+
+@pytest.fixture
+def planted():
+    """A study whose second step never has a region, and a way to add a source that finds the first's."""
+    rng = np.random.default_rng(0)
+    corners = rng.integers(0, 7, (COUNT, 2))
+    records = [
+        {"question_id": f"q{n}", "image": f"i{n}", "width": 8, "height": 8}
+        | {"steps": [{"operation": "find", "regions": [{"box": [x, y, x + 2, y + 2]}]}, {"operation": "say"}]}
+        for n, (x, y) in enumerate(corners.tolist())
+    ]
+    study = air_eval.decompose(None, steps=records)
+
+    def add(name, weight, on=range(COUNT), side=8, **options):
+        maps = {}
+        for n in on:
+            grid, (x, y) = rng.random((8, 8)), corners[n]
+            grid[y : y + 2, x : x + 2] += weight
+            grid = grid.reshape(side, 8 // side, side, 8 // side).mean(axis=(1, 3))
+            maps[f"q{n}"] = np.stack([grid, grid]) if "frames" in options else grid
+        air_eval.score(study, maps, name=name, **options)
+
+    return study, add
+
+
+def test_sources_on_different_questions_are_not_ranked(planted, tables_of):
+    study, add = planted
+    add("A", 3, range(40))
+    add("B", 0.5, range(40, 80), group="b")
+    add("C", 0, range(40, 80), group="c")
+    text = " ".join(tables_of(study).findings)
+    assert "highest" not in text
+    assert f"B scores above C ({shown(overall(study, 'B', 'C'))})" in text
+    assert "cannot be compared: A with B and A with C." in text
+
+
+def test_a_groups_best_model_is_found_behind_its_people(planted, tables_of):
+    study, add = planted
+    add("people", 5, info=SourceInfo("human"), group="g")
+    add("A", 1, group="g")
+    add("B", 0.3)
+    assert "Among the groups' best models, A has the highest mean AiR-E on the 80 steps" in " ".join(
+        tables_of(study).findings
+    )
+
+
+def test_no_match_is_claimed_without_maps(planted, tables_of):
+    study, add = planted
+    add("A", 1, keep_maps=0)
+    add("B", 1, side=2)
+    report = tables_of(study)
+    assert report.findings[1].endswith("Resolution could not be matched with B, as some maps were not kept.")
+    assert "nan" not in " ".join(report.findings)
+    assert report.tables["differences"]["measure"].tolist() == ["difference"]
+
+
+def test_a_small_sample_is_not_blamed_on_the_resolution(planted, tables_of, monkeypatch):
+    study, add = planted
+    add("A", 0.1)
+    add("B", -0.05, side=4)
+    monkeypatch.setattr(report_module, "_MOST_MATCHED", 6)
+    assert re.search(r"A scores above B .* cannot be judged .* on 6 steps", tables_of(study).findings[1])
+
+
+def test_every_warning_is_a_finding(planted, tables_of):
+    study, add = planted
+    for name in "ABCDEF":
+        add(name, 1, info=SourceInfo(supervised=name == "A", warnings=("Beware.",)))
+    text = tables_of(study).files["findings.md"].decode()
+    assert "by looking at regions: A." in text
+    assert text.count("Beware.") == 6
+
+
+def test_an_operation_without_a_score_has_no_column(planted, tables_of):
+    study, add = planted
+    add("A", 1, answers={f"q{n}": n / COUNT for n in range(COUNT)})
+    assert {tuple(table.columns) for table in tables_of(study).main.values()} == {("find",)}
+
+
+def test_step_maps_are_matched_too(planted, tables_of):
+    study, add = planted
+    add("A", 1, frames="steps")
+    add("B", 1, side=4, frames="steps")
+    rows = tables_of(study).tables["step-differences"].query("block == 'Own step' and second == 'B'")
+    found = rows[rows["first"] == "A"].set_index("measure")["all"]
+    expected = air_eval.compare(study, "A", "B", metric="own_step").iloc[-1]
+    assert found.to_dict() == pytest.approx(expected[["difference", "matched_difference"]].to_dict())
