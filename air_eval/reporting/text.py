@@ -127,9 +127,11 @@ def _latex_heading(heading: str, wraps: bool) -> str:
     return lines[0] if len(lines) == 1 else r"\shortstack[r]{" + r"\strut\\".join(lines) + "}"
 
 
-def _latex_box(table: Table, intervals: bool, counts: bool) -> list[str]:
+def _latex_box(table: Table, intervals: bool, counts: bool, footer: str) -> list[str]:
+    """The table, shrunk to the room that its caption and its footer leave on a page."""
     columns = _latex_columns(table)
     return [
+        rf"\setbox4\vbox{{\scriptsize\raggedright {escape.latex(footer)}\par}}",
         rf"\smallskip\small\setlength{{\tabcolsep}}{{{2.5 if table.in_full and intervals else 4}pt}}",
         r"\sbox0{%",
         rf"\begin{{tabular}}{{{''.join(columns)}}}",
@@ -140,9 +142,11 @@ def _latex_box(table: Table, intervals: bool, counts: bool) -> list[str]:
         r"\end{tabular}}%",
         r"\ifdefined\resizebox",
         r"\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi",
-        r"\ifdim\dimexpr\ht0+\dp0>.75\textheight\sbox0{\resizebox*{!}{.75\textheight}{\usebox0}}\fi",
+        r"\dimen4=\dimexpr.85\textheight-\ifdim\ht4<.6\textheight\ht4\else.6\textheight\fi\relax",
+        r"\ifdim\dimexpr\ht0+\dp0>\dimen4 \sbox0{\resizebox*{!}{\dimen4}{\usebox0}}\fi",
         r"\fi",
         r"\makebox[\linewidth]{\usebox0}",
+        r"\par\smallskip\box4",
     ]
 
 
@@ -157,7 +161,7 @@ def to_latex(table: Table, *, intervals: bool = False, counts: bool = False) -> 
     table = table.with_counts() if counts else table
     begin, end = (rf"\{word}{{table{'*' * (table.in_full and intervals)}}}" for word in ("begin", "end"))
     parts = [own for part in table.folded() for own in (part.paged(_MOST_ROWS) if intervals else [part])]
-    first, *others = (_latex_box(part, intervals, counts) for part in parts)
+    first, *others = (_latex_box(part, intervals, counts, footer * (i == 0)) for i, part in enumerate(parts))
     go_on = [end, begin, r"\centering", r"\tablename~\thetable, continued\par"]
     lines = [
         r"% Needs \usepackage{booktabs}. With graphicx, a large table shrinks to fit.",
@@ -166,7 +170,6 @@ def to_latex(table: Table, *, intervals: bool = False, counts: bool = False) -> 
         rf"\caption{{{escape.latex(table.caption)}}}",
         *[rf"\label{{air:{escape.file_stem(table.title).lower()}}}"] * bool(table.title),
         *first,
-        rf"\par\smallskip{{\scriptsize\raggedright {escape.latex(footer)}\par}}",
         *(line for box in others for line in go_on + box),
         end,
     ]

@@ -178,11 +178,11 @@ def test_the_demo_keeps_the_supplements_form(new_study, add_source, tables_of):
 def test_a_long_table_goes_on_in_further_floats(new_study, add_source, tables_of, tmp_path, pdflatex):
     study = new_study(tmp_path / "study")
     for number in range(14):
-        add_source(study, f"model {number}", range(24))
+        add_source(study, f"model {number}", range(24), info=SourceInfo(warnings=("A long warning. " * 12,)))
     report = tables_of(study)
     text = report.files["tables/table-1.tex"].decode()
-    assert (text.count("continued"), text.count("model 13 &")) == (2, 3)
+    assert (text.count("continued"), text.count("model 13 (see warning) &")) == (2, 3)
     log = pdflatex(report.path.with_name("tables.tex"))
     assert "Overfull" not in log
     assert "too large" not in log
-    assert len(" ".join(report.findings)) < 2000
+    assert len(" ".join(text for text in report.findings if text not in report.notes)) < 2000
