@@ -87,6 +87,9 @@ class Scored:
         self._require_stored()
         return self.study.plot(ax, sources=[source.name for source in self.sources], metric=metric)
 
+    def __repr__(self) -> str:
+        return self.summary.to_string(index=False, float_format="{:.3f}".format)
+
     def _repr_html_(self) -> str:
         from air_eval.workflow.display import scored_html
 
@@ -113,7 +116,7 @@ def add_sources(
     """Score sources and store all of them, or none.
 
     A source takes the place of one of its name only if both come from the same file or the same cell of a
-    notebook, if it holds all that the other does, or with `replace`.
+    notebook and nothing is lost, if it holds all that the other does, or with `replace`.
     `seen` is the manifest as it was when a baseline began to read the source that it is made from.
     Without a `group`, a source has that of its description, or else that of the source that it replaces.
     """
@@ -138,15 +141,18 @@ def add_sources(
                 )
             identity = str(Path(source.origin).resolve()) if Path(source.origin).exists() else source.origin
             before = study.manifest.sources.get(source.name)
+            is_of_cell = _is_of_this_cell(study, before)
             # Whether arrays are the same as before shows only once they are scored.
             may_repeat = before is not None and before.origin == identity and not _is_rerun(before, identity)
-            unchecked = may_repeat or _gives_way(before, replace)
-            _require_room(study.manifest, source.name, identity, unchecked)
+            unchecked = replace or (may_repeat and not is_of_cell)
+            _require_room(study.manifest, source.name, identity, unchecked or is_of_cell)
             _require_no_loss(study.manifest, source, metrics, unchecked)
             siblings |= dict.fromkeys(source.siblings, identity)
             record, tally = _score(study, change, scorer, source, metrics, keep_maps, cluster)
             _require_step_maps(study.manifest, record, len(asked) > len(metrics), unchecked)
             _require_heads(study.manifest, record, unchecked)
+            if before and is_of_cell and not (replace or _is_rerun(before, identity)):
+                _require_most_questions(before, record)
             record.origin = identity
             records[source.name] = record
             means += _means(study, record, tally, metrics)
@@ -156,7 +162,9 @@ def add_sources(
             origins = siblings | {record.name: record.origin for record in records.values()}
             for name, origin in origins.items():
                 before = now.sources.get(name)
-                is_free = _gives_way(before, replace) or _repeats(change, before, records.get(name))
+                is_free = (
+                    replace or _is_of_this_cell(study, before) or _repeats(change, before, records.get(name))
+                )
                 _require_room(now, name, origin, is_free)
             records = {name: _grouped(record, group, now) for name, record in records.items()}
             kept = {name: old for name, old in now.sources.items() if name in records or name not in origins}
@@ -164,7 +172,7 @@ def add_sources(
                 change, now, msgspec.structs.replace(now, sources=kept | records)
             )
     for record in records.values():
-        reruns.remember(record.stamp)
+        reruns.remember((study.folder.resolve(), record.stamp))
     notes = [
         f"{'Replaced' if name in records else 'Removed'} the earlier scores of {name}."
         for name in origins
@@ -175,8 +183,11 @@ def add_sources(
     return Scored(study, list(records.values()), means, notes)
 
 
-def _gives_way(before: SourceRecord | None, replace: bool) -> bool:
-    return replace or (before is not None and reruns.is_from_earlier_run(before.stamp))
+def _is_of_this_cell(study: Study, record: SourceRecord | None) -> bool:
+    # A copy of the study has the same stamps.
+    return record is not None and reruns.is_from_earlier_run(
+        (study.folder.resolve(), record.stamp), record.name
+    )
 
 
 def _is_rerun(before: SourceRecord, origin: str) -> bool:
@@ -252,6 +263,15 @@ def _require_heads(manifest: Manifest, record: SourceRecord, replace: bool) -> N
         raise AirError(
             f"{record.name} has scores of its heads, which this run would delete.\n"
             "Name the heads' axis in `frames=` again, or give `replace=True`."
+        )
+
+
+def _require_most_questions(before: SourceRecord, record: SourceRecord) -> None:
+    """Maps in memory may have no other copy, and those of a trial or an interrupted loop are few."""
+    if 2 * record.scored < before.scored:
+        raise AirError(
+            f"{record.name} has scores on {before.scored:,} questions, and this run has {record.scored:,}.\n"
+            "Give another `name=`, or `replace=True` to delete its scores."
         )
 
 

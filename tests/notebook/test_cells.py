@@ -1,5 +1,6 @@
 """Running cells again, in a real kernel."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from jupyter_client.manager import KernelManager
 
 import air_eval
 from air_eval import AirError
-from tests.core.samples import QUESTIONS, snapshot
+from tests.core.samples import snapshot
 
 START = f"""
 import sys, threading
@@ -39,9 +40,9 @@ def kernel(tmp_path_factory):
 def run(kernel, study):
     """Runs a cell as JupyterLab does or, with no id, as a terminal does. Gives the error's text."""
 
-    def run(code, cell=None):
+    def run(code, cell=None, colab=False):
         content = {"code": code, "silent": False, "stop_on_error": False}
-        metadata = {"cellId": cell} if cell else {}
+        metadata = {"colab": {"cell_id": cell}} if colab else {"cellId": cell} if cell else {}
         kernel.shell_channel.send(
             request := kernel.session.msg("execute_request", content, metadata=metadata)
         )
@@ -57,12 +58,50 @@ def values(study):
     return air_eval.open_study(study).scores("m")["air_e"].tolist()
 
 
-def test_a_cell_replaces_its_own_source_even_when_edited(run, study):
-    assert not run(SCORE.replace("name", "answers={'77': 'no'}, metrics=['mass'], name"), "a")
+@pytest.mark.parametrize("colab", [False, True], ids=["jupyter", "colab"])
+def test_a_cell_replaces_its_own_source_even_when_edited(run, study, colab):
+    assert not run(SCORE, "a", colab)
     first = values(study)
-    assert not run("1 + 1", "b")
-    assert not run(SCORE, "a")
+    assert TAKEN in run(SCORE, "b", colab)
+    assert not run(SCORE.replace("name='m'", "metrics=['mass'], name='M'.lower()"), "a", colab)
     assert values(study) != first
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("maps(), answers={'77': 'no'}", "maps()", "`answers=`"),
+        ("maps(), metrics=['mass']", "maps()", "mass"),
+        ("maps(), fit='pad'", "maps()", "pad"),
+        ("{'0123': rng.random((3, 4, 4))}, frames='steps'", "maps()", "step maps"),
+        ("maps()", "{'77': np.eye(3)}", "this run has 1"),
+    ],
+)
+def test_but_not_with_less(run, study, first, second, message):
+    assert not run(SCORE.replace("maps()", first), "a")
+    before = snapshot(study.folder)
+    assert message in run(SCORE.replace("maps()", second), "a")
+    assert snapshot(study.folder) == before
+
+
+@pytest.mark.parametrize("cell", ["air_eval.score(study, maps()); 1", "job(1)", "%run -i {script} 1"])
+def test_nor_when_edited_if_the_name_is_out_of_sight(run, study, tmp_path, cell):
+    (script := tmp_path / "job.py").write_text(SCORE)
+    cell = cell.format(script=script)
+    assert not run(f"def job(model): {SCORE}", "b")
+    stamps = set()
+    for text in (cell, cell, cell[:-2] + cell[-2:].replace("1", "2")):
+        run(text, "a")
+        stamps |= {record.stamp for record in air_eval.open_study(study).sources.values()}
+    assert len(stamps) == 2
+
+
+def test_nor_in_a_copy_of_the_study(run, study, tmp_path):
+    assert not run(SCORE, "a")
+    assert not run(
+        f"study = air_eval.open_study({str(shutil.copytree(study.folder, tmp_path / 'c'))!r})", "b"
+    )
+    assert TAKEN in run(SCORE, "a")
 
 
 @pytest.mark.parametrize("cell", ["a", None])
@@ -108,7 +147,7 @@ def test_a_thread_belongs_to_no_cell(run, study):
     assert values(study) == first
 
 
-def test_a_whole_job_in_one_cell_runs_twice_and_after_an_edit(run, study, tmp_path):
+def test_a_whole_job_in_one_cell_runs_twice_but_keeps_its_decomposition(run, study, tmp_path):
     job = f"""
 study = air_eval.decompose(study.folder, QUESTIONS, SCENES, cooccurrence=SCENES, only=ONLY)
 air_eval.score(study, maps(), name="m", answers={{i: rng.random() for i in ONLY}})
@@ -118,12 +157,12 @@ air_eval.correlate(study, out={str(tmp_path / "r.csv")!r})
 air_eval.export(study, "m", {str(tmp_path / "m.csv")!r})
 air_eval.export(study, format="steps", out={str(tmp_path / "steps.json")!r})
 """
-    for only in (list(QUESTIONS), list(QUESTIONS), ["77", "123"]):
-        assert not run(job.replace("ONLY", repr(only)), "a")
+    assert not run("ONLY = list(QUESTIONS)", "b")
+    assert [run(job, "a"), run(job, "a")] == ["", ""]
     (tmp_path / "m.csv").write_text("my own notes")
-    assert "exists already" in run(job.replace("ONLY", repr(only)), "a")
-    assert not run("air_eval.score(study, maps(), name='other');", "b")
-    assert "different decomposition" in run(job.replace("ONLY", repr(list(QUESTIONS))), "a")
+    assert "exists already" in run(job, "a")
+    assert not run("ONLY = ['77', '123']", "b")
+    assert "different decomposition" in run(job, "a")
 
 
 def test_the_same_attention_may_be_scored_again_anywhere(study):
