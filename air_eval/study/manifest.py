@@ -6,7 +6,7 @@ from air_eval.attention.maps import Fit, SourceInfo
 from air_eval.grading.performance import PerformanceKind
 from air_eval.steps.question import Conventions
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """The latest. A study is stored as the earliest that can hold it."""
 MANIFEST = "study.json"
 
@@ -112,7 +112,9 @@ class Manifest(msgspec.Struct):
 
     @property
     def needed_version(self) -> int:
-        """A reader of format 2 would take padded or cropped grids for stretched ones."""
+        """A reader of format 3 would erase groups, and one of 2 take padded or cropped grids as stretched."""
+        if any(record.info.group for record in self.sources.values()):
+            return 4
         return 2 if all(record.fit == "stretch" for record in self.sources.values()) else 3
 
     @property
