@@ -4,14 +4,19 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
+from air_eval.errors import AirError
 from air_eval.reporting.figures import draw_operations, source_label
 from air_eval.reporting.style import GREY, shortened, wrapped
 from air_eval.reporting.table import Row, heading_lines, warning_about
 
 
 def axes_or_new(ax: Axes | None, width: float, height: float) -> Axes:
-    if ax is not None:
+    if isinstance(ax, Axes):
         return ax
+    if ax is not None:
+        raise AirError(
+            f"`ax=` takes one Matplotlib axes, not {type(ax).__name__}. Give any other argument by its name."
+        )
     from matplotlib import pyplot
 
     return pyplot.subplots(figsize=(width, height), layout="constrained")[1]

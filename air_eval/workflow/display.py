@@ -103,7 +103,9 @@ def plot_scores(study: Study, ax: "Axes | None", sources: Sequence[str] | None, 
     study.refresh()
     require_sources(study)
     seen, index = study.manifest, load_index(study)
-    asked = [sources] if isinstance(sources, str) else list(sources or study.sources)
+    asked = [sources] if isinstance(sources, str) else list(study.sources if sources is None else sources)
+    if not asked:
+        raise AirError("`sources=` is empty. Name some, or leave it out for all.")
     named = load_named(study, index, asked)
     require_metric(study, metric, [source.name for source in named])
     shown = [source for source in named if metric in source.scores]
@@ -125,5 +127,5 @@ def plot_scores(study: Study, ax: "Axes | None", sources: Sequence[str] | None, 
     notes = ["A source with n is on only so many of the questions."] * any(r.fewer is not None for r in rows)
     notes += [f"No {metric}: {source.name}." for source in named if metric not in source.scores]
     notes += [*origin_notes(shown), *synthetic_notes(study)]
-    title, label = f"On {counted(int(questions.sum()), 'question')}", find_metric(metric).label
+    title, label = f"On {counted(int(questions.sum()), 'question')} with a score", find_metric(metric).label
     return plot_rows(ax, rows, columns, title, f"Mean {label}", [" ".join(notes), study.signature])

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SIDE = 480
+_NO_STEP_MAPS = "has no step maps. Leave out `step` for the map of the whole question."
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def _kept(study: Study, source: str, question_id: str, frame: int, step: int | N
     if step is None and any(maps.step is not None for maps in blocks):
         raise AirError(f"{source} has a map for each step, and none for the whole question. Give a `step`.")
     if step is not None and not (record.step_maps or _is_oracle(record.info)):
-        raise AirError(f"{source} has no step maps. Leave out `step` for the map of the whole question.")
+        raise AirError(f"{source} {_NO_STEP_MAPS}")
     if not blocks or (frame != WHOLE and record.maps_kept < record.scored):
         raise AirError(
             f"That map of {source} was not kept. The study has {record.maps_kept:,} of {record.scored:,}.\n"
@@ -169,6 +170,8 @@ def one_map(
             f"Give a `step` from 0 to {len(regions) - 1}."
         )
     if source == "center" and source not in study.sources:
+        if step is not None:
+            raise AirError(f"{source} {_NO_STEP_MAPS}")
         info, number = SourceInfo("baseline"), _frame_number(study, source, frame)
         maps = Maps([question_id], np.ones((1, 1, 1)), centre_sigma=CENTRE_SIGMA)
     else:

@@ -18,18 +18,23 @@ if TYPE_CHECKING:
 
 
 class _Plots(PlotAccessor):
-    """Ours when given nothing but axes, and otherwise pandas' own."""
+    """Draw the estimates with their 95% intervals, and return the axes.
+
+    It takes `ax`, `figsize` and `title`. With any other argument, or once the frame has been changed, it is
+    pandas' own `plot`.
+    """
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         from matplotlib.axes import Axes
 
-        given = [*args, *options.values()]
-        is_bare = (
-            len(given) <= 1 and options.keys() <= {"ax"} and all(isinstance(a, Axes | None) for a in given)
-        )
-        if is_bare and self._parent._is_as_made():
-            return self._parent._plot(*given or [None])
-        return super().__call__(*args, **options)
+        from air_eval.reporting.plots import axes_or_new
+
+        if len(args) == 1 and isinstance(args[0], Axes | None):
+            args, options = (), {"ax": args[0]} | options
+        if args or options.keys() - {"ax", "figsize", "title"} or not self._parent._is_as_made():
+            return super().__call__(*args, **options)
+        ax, size = options.get("ax"), options.get("figsize")
+        return self._parent._plot(axes_or_new(ax, *size) if size else ax, options.get("title"))
 
 
 class ResultFrame(pd.DataFrame):
@@ -55,7 +60,7 @@ class ResultFrame(pd.DataFrame):
 
     @property
     def plot(self) -> _Plots:
-        """`plot()` or `plot(ax=…)` draws the estimates with their intervals. Other arguments are pandas'."""
+        """Draws the estimates with their intervals, or as pandas does when given `x`, `y` or the like."""
         return _Plots(self)
 
     def _repr_html_(self) -> str | None:
@@ -72,7 +77,7 @@ class ResultFrame(pd.DataFrame):
     def _table(self) -> Table:
         raise NotImplementedError
 
-    def _plot(self, ax: "Axes | None") -> "Axes":
+    def _plot(self, ax: "Axes | None", title: str | None) -> "Axes":
         raise NotImplementedError
 
 
@@ -80,7 +85,7 @@ class Comparison(ResultFrame):
     def _table(self) -> Table:
         return comparison_table(self)
 
-    def _plot(self, ax: "Axes | None") -> "Axes":
+    def _plot(self, ax: "Axes | None", title: str | None) -> "Axes":
         from air_eval.reporting.plots import plot_rows
 
         table = self._table()
@@ -90,10 +95,12 @@ class Comparison(ResultFrame):
         ]
         columns = [row.label for row in table.blocks[0].rows]
         notes = [
+            # The caption has the sources' marks.
+            table.caption if title else "",
             " ".join([*self._about_data, *self.attrs["warnings"], *self.attrs["notes"]]),
             table.signature,
         ]
-        return plot_rows(ax, rows, columns, table.caption, "Difference", notes)
+        return plot_rows(ax, rows, columns, title or table.caption, "Difference", notes)
 
 
 class Correlations(ResultFrame):
@@ -132,9 +139,9 @@ class Correlations(ResultFrame):
         caption = f"{find_metric(self['metric'].iloc[0]).label} against task performance"
         return Table(caption, "Source", columns, blocks, notes=notes, signature=self["signature"].iloc[0])
 
-    def _plot(self, ax: "Axes | None") -> "Axes":
+    def _plot(self, ax: "Axes | None", title: str | None) -> "Axes":
         from air_eval.reporting.plots import plot_rows
 
         table = self._table()
         plain, notes = table.blocks[0], [" ".join([*self._about_data, *table.notes[:-1]]), table.signature]
-        return plot_rows(ax, plain.rows, table.columns, table.caption, plain.label, notes)
+        return plot_rows(ax, plain.rows, table.columns, title or table.caption, plain.label, notes)

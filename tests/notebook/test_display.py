@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import air_eval
@@ -134,6 +135,27 @@ def test_a_result_is_a_data_frame_and_a_changed_one_claims_nothing(results, kind
         change(changed := pickle.loads(pickle.dumps(frame)))
         assert changed._repr_html_() == pd.DataFrame(changed)._repr_html_()
         assert not changed.plot(ax=axes()).collections
+
+
+@pytest.mark.parametrize("kind", ["comparison", "correlations"])
+def test_a_size_or_a_title_does_not_turn_the_plot_into_that_of_pandas(results, kind):
+    ax = results[kind].plot(figsize=(9, 6), title="Mine")
+    pyplot.close(ax.figure)
+    assert (ax.figure.get_size_inches().tolist(), ax.get_title("left")) == ([9, 6], "Mine")
+    np.testing.assert_allclose(intervals(ax), results[kind][["low", "high"]].dropna())
+    assert "supervised" in ax.get_xlabel() + ax.get_legend().get_texts()[0].get_text()
+
+
+def test_sources_are_named_in_any_sequence_but_not_in_place_of_the_axes(results):
+    legend = results["study"].plot(axes(), sources=pd.Series(["coarse", "center"])).get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["coarse", "center (baseline)"]
+    with pytest.raises(AirError, match="by its name"):
+        results["study"].plot("coarse")
+
+
+def test_scores_print_their_means(results):
+    _, line = repr(results["scored"]).splitlines()
+    assert line.endswith(f"{results['scored'].scores['air_e'].mean():.3f}")
 
 
 def test_replaced_scores_say_so(study):

@@ -49,6 +49,8 @@ def test_weights_come_with_their_boxes_and_no_filling(study):
 
 def test_baselines(study):
     unscored = study.map("center", "0123")
+    with pytest.raises(AirError, match="no step maps"):
+        study.map("center", "0123", step=0)
     for name in ("center", "oracle"):
         air_eval.score_baseline(study, name)
     np.testing.assert_array_equal(unscored, study.map("center", "0123").pixels())
