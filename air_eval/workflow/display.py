@@ -39,11 +39,12 @@ def _sources(study: Study) -> Table:
     rows = []
     for name, record in study.sources.items():
         try:
-            info, mean = checked_info(study, name), study.scores(name)["air_e"].mean()
+            info, scores = checked_info(study, name), study.scores(name)
+            count, mean = scores["question"][scores["air_e"].notna()].nunique(), scores["air_e"].mean()
         except AirError as error:  # The list of sources is most needed when one of them is at fault.
-            info, mean = SourceInfo(record.info.kind, warnings=(str(error),)), None
+            info, count, mean = SourceInfo(record.info.kind, warnings=(str(error),)), None, None
         accuracy = record.accuracy if record.all_were_right is None else None
-        rows.append(_row(name, info, [record.scored, mean, accuracy, record.read_as, record.info.group]))
+        rows.append(_row(name, info, [count, mean, accuracy, record.read_as, record.info.group]))
     columns = ["questions", "AiR-E", "accuracy", "read as", "group"]
     if not any(record.info.group for record in study.sources.values()):
         rows, columns = [row.cut(range(len(columns) - 1)) for row in rows], columns[:-1]

@@ -167,6 +167,11 @@ def test_replaced_scores_say_so(study):
         first.plot(axes())
 
 
+def test_a_study_counts_the_questions_behind_each_mean(study):
+    air_eval.score(study, {"77": np.eye(3), "123": np.zeros((3, 3))}, name="m")
+    assert re.search(r">m</th>\s*<td>1<", study._repr_html_())
+
+
 def test_an_empty_study_and_no_correlations(study):
     assert "0 sources" in study._repr_html_()
     air_eval.score(study, {"77": np.eye(3)}, name="m")
