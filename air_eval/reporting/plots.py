@@ -15,7 +15,7 @@ def axes_or_new(ax: Axes | None, width: float, height: float) -> Axes:
         return ax
     if ax is not None:
         raise AirError(
-            f"`ax=` takes one Matplotlib axes, not {type(ax).__name__}. Give any other argument by its name."
+            f"A plot takes one Matplotlib axes, not {type(ax).__name__}. Give any other argument by its name."
         )
     from matplotlib import pyplot
 

@@ -30,7 +30,7 @@ class _Plots(PlotAccessor):
         from air_eval.reporting.plots import axes_or_new
 
         if len(args) == 1 and isinstance(args[0], Axes | None):
-            args, options = (), {"ax": args[0]} | options
+            options, args = {"ax": args[0]} | options, args[1:]
         if args or options.keys() - {"ax", "figsize", "title"} or not self._parent._is_as_made():
             return super().__call__(*args, **options)
         ax, size = options.get("ax"), options.get("figsize")
