@@ -21,7 +21,8 @@ def size_terms(areas: np.ndarray) -> np.ndarray:
     known = areas > 0
     logs = np.log(areas[known], dtype=np.float64)
     knots = np.unique(np.quantile(logs, _KNOTS)) if len(logs) else np.zeros(1)
-    cubes = np.maximum(logs - knots[:, None], 0) ** 3
+    beyond = np.maximum(logs - knots[:, None], 0)
+    cubes = beyond * beyond * beyond  # Several times as fast as the power.
     bends = (cubes[:-1] - cubes[-1]) / (knots[-1] - knots[:-1, None])
     terms = np.full((1 + len(bends[:-1]), len(areas)), np.nan)
     terms[:, known] = [logs, *(bends[:-1] - bends[-1:])]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from air_eval.analysis.bootstrap import MIN_IMAGES, TAIL, effective_images
-from air_eval.analysis.statistics import ROUNDING, clustered_variances, image_sums, sizes
+from air_eval.analysis.statistics import ROUNDING, clustered_errors, image_sums, sizes
 from air_eval.errors import AirError
 
 _MOST_IMAGES = 10**15
@@ -87,7 +87,7 @@ def images_needed(
     observed = pd.Series(sums.sum(axis=1), table.index) / table["n"]
     detectable, needed = np.full(len(table), np.nan), np.full((len(table), 3), np.nan)
     tested = np.flatnonzero(table["images"] >= MIN_IMAGES)
-    parts, effective = clustered_variances(counts[tested], sums[tested]), effective_images(counts[tested])
+    parts, effective = clustered_errors(counts[tested], sums[tested]) ** 2, effective_images(counts[tested])
     for group, squares, kish in zip(tested, parts, effective):
         spread = math.sqrt(n_images * squares.sum())
         if spread > ROUNDING * abs(observed.iloc[group]):

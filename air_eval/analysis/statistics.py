@@ -109,18 +109,21 @@ def paired_differences(
     return table.rename(columns={"mean": "difference"}).assign(p=p)
 
 
-def clustered_variances(counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """Each image's part in the variance of each group's mean, from (groups, images) sums."""
+def clustered_errors(counts: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """Each image's part in the error of each group's mean. Their squares sum to its variance."""
     n = counts.sum(axis=1, keepdims=True)
     mean = sums.sum(axis=1, keepdims=True) / n
     # Dividing by 1 − leverage undoes the shrinking of each image's residual towards the mean.
-    return (sums - counts * mean) ** 2 / (1 - counts / n) / n**2
+    return (sums - counts * mean) / np.sqrt(1 - counts / n) / n
 
 
 def clustered_p(counts: np.ndarray, sums: np.ndarray, images: np.ndarray) -> np.ndarray:
     """The t-test that each group's mean is 0, from (groups, images) sums, as on so many `images`."""
-    mean, variance = sums.sum(axis=1) / counts.sum(axis=1), clustered_variances(counts, sums).sum(axis=1)
-    return 2 * special.stdtr(images - 1, -ratio(np.abs(mean), np.sqrt(variance)))
+    mean, error = (
+        sums.sum(axis=1) / counts.sum(axis=1),
+        np.linalg.norm(clustered_errors(counts, sums), axis=1),
+    )
+    return 2 * special.stdtr(images - 1, -ratio(np.abs(mean), error))
 
 
 def _standardise(values: np.ndarray) -> np.ndarray:

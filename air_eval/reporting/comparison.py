@@ -9,17 +9,16 @@ import pandas as pd
 from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.analysis.differences import MATCHED, UNMATCHED
 from air_eval.analysis.metrics import find_metric
-from air_eval.reporting.notes import counted
+from air_eval.analysis.variation import MIN_STRATUM_IMAGES
 from air_eval.reporting.table import Block, Cell, Row, Table, marked
 from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
 
 _COLUMNS = ("n", "first", "second", "difference", "p", "Holm p")
-_FEW = 50
-"""Under about so many degrees of freedom, real differences are too skewed for the test of variation."""
 _MEANING = (
     "n counts the steps that both score. The 95% intervals and p allow for steps that share an image. "
     f"There are none on under {MIN_IMAGES} images, or where all are alike."
 )
+_OF_STRATA = f"A stratum needs {MIN_STRATUM_IMAGES} images, and its interval and p also allow for skew."
 
 
 def _p(value: float) -> str | None:
@@ -54,8 +53,6 @@ def _variation_notes(about: Mapping[Any, Any], strata: int) -> list[str]:
         notes.append(
             f"Test that the {what} varies with {about['by']}{among}: "
             f"F({test['df1']}, {test['df2']:.1f}) = {test['f']:.2f}, p {p}."
-            + " On so few images, outliers can make p too small."
-            * (test["df2"] < _FEW and test["p"] < 0.05)
         )
     return notes
 
@@ -65,26 +62,31 @@ def comparison_table(frame: pd.DataFrame) -> Table:
     about, heading = frame.attrs, frame.columns[0]
     records = frame[frame["n"] > 0].to_dict("records")
     strata = len(records) - 1
-    if strata == 1 and records[0]["n"] == records[1]["n"]:  # The total would repeat the row.
+    if strata == 1 and not about["by"]:  # The total would repeat the row.
         del records[1]
     labels = {"": ""}
-    if f"{MATCHED}n" in frame and frame[f"{MATCHED}n"].any():
+    if f"{MATCHED}n" in frame:
         labels = {"": "As scored", MATCHED: "Matched in resolution"}
         if not frame[f"{MATCHED}n"].equals(frame["n"]):
-            steps = counted(frame[f"{MATCHED}n"].iloc[-1], "step")
-            labels[UNMATCHED] = f"As scored, on those {steps}"
+            every, some = frame["n"].iloc[-1], frame[f"{MATCHED}n"].iloc[-1]
+            labels = {
+                "": f"As scored, on all {every:,} steps",
+                UNMATCHED: f"As scored, on {some:,} of them",
+                MATCHED: f"Matched, on those {some:,}",
+            }
     blocks = [
         Block(label, [_row(record[heading], record, prefix) for record in records])
         for prefix, label in labels.items()
     ]
     first, second = (marked(about[side], about["marks"][about[side]]) for side in ("first", "second"))
     caption = f"{find_metric(about['metric']).label} of {first} minus {second}"
+    meaning = f"{_MEANING} {_OF_STRATA}" if about["by"] else _MEANING
     return Table(
         f"{caption}, by {about['by']}" if about["by"] else caption,
         about["by"] or heading,
         _COLUMNS,
         blocks,
-        notes=[*_variation_notes(about, strata), *about["warnings"], *about["notes"], _MEANING],
+        notes=[*_variation_notes(about, strata), *about["warnings"], *about["notes"], meaning],
         signature=about["signature"],
     )
 

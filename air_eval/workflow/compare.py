@@ -41,11 +41,12 @@ def compare(
     There is a row for each `operation` and for `all`. With `by`, there is one for each `stratum` of `size`,
     `position`, `depth`, `operation`, `type` or a tag; `tag:size` is a tag named size. Its columns are `n`
     steps on so many `images`; the means `first` and `second`; their `difference` with its 95% interval `low`,
-    `high`, from resamples that `seed` fixes; `p`, and `p_holm` adjusted over the rows.
+    `high`, from resamples that `seed` fixes; `p`, and `p_holm` adjusted over the rows. A stratum's interval
+    and p allow for skew, and need ten images.
 
     Where the sources' resolutions differ, `matched_difference` and the other `matched_` columns give the same
-    with the finer map area-averaged to the coarser one's grid. The `unmatched_` columns are as scored, on
-    those very steps.
+    with the finer map area-averaged to the coarser one's grid. That needs the finer source's kept maps, so
+    `matched_n` may be less than `n`: the `unmatched_` columns are as scored, on those very steps.
 
     `attrs` holds the names of the two, their marks, warnings, notes, the signature and, with `by`, the test
     of whether the difference varies: `variation` and `matched_variation`. `out` is a .csv, .md or .tex file
@@ -63,7 +64,9 @@ def compare(
     gaps = pair[0].scores[metric] - pair[1].scores[metric]
     strata = None if by is None else strata_of(study, index, by, np.isfinite(gaps))
     groups = strata.groups if strata else index.operation
-    [(table, matched)] = compare_pairs(study, index, [(pair[0], pair[1])], groups, metric, seed=seed)
+    [(table, matched)] = compare_pairs(
+        study, index, [(pair[0], pair[1])], groups, metric, seed=seed, are_strata=bool(strata)
+    )
     study.require_unchanged(seen)
     warnings = warning_notes(pair)
     for note in undefined + warnings:
@@ -73,9 +76,7 @@ def compare(
             "The study lacks maps that matching the resolutions needs. Score with a larger `keep_maps=`."
         )
 
-    names = [source.name for source in pair]
-    if metric in STEP_METRICS and names[0] == names[1]:
-        names[1] += "'s whole map"
+    names = names_of(pair, metric)
     table = table.reset_index(names="stratum" if strata else "operation")
     table.attrs = {
         "first": names[0],
@@ -92,7 +93,7 @@ def compare(
     if strata:
         images = index.image[index.question]
         table.attrs["variation"] = variation(gaps, images, groups)
-        if matched.scores is not None and table[f"{MATCHED}n"].any():
+        if matched.scores is not None:
             table.attrs[f"{MATCHED}variation"] = variation(np.subtract(*matched.scores), images, groups)
     if out is not None:
         write_files({Path(out): WRITERS[Path(out).suffix.lower()](table).encode()}, replace)
@@ -118,6 +119,11 @@ def load_pair(
             why += " Specificity needs maps for two steps that share no region."
         raise AirError(f"{names[0]!r} and {names[1]!r} share no step with a score. {why}")
     return pair, notes, undefined
+
+
+def names_of(pair: list[Results], metric: str) -> list[str]:
+    first, second = (source.name for source in pair)
+    return [first, second + "'s whole map" * (metric in STEP_METRICS and first == second)]
 
 
 def _with_step_maps(study: Study, pair: list[Results], metric: str, notes: list[str]) -> list[Results]:

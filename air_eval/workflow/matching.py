@@ -25,6 +25,8 @@ from air_eval.study.study import Study
 _ROUNDING = 1e-6
 _ONE_SHAPE = re.compile(r"(\d+)×(\d+) grids")
 """How `read_as` begins if all maps have one shape. It is all that a study knows of those it did not keep."""
+_SPLITS_TOKENS = re.compile(r"llava|llama.*vision", re.IGNORECASE)
+"""Models whose tokens do not line up with the photo. `air attend` stores their maps on finer cells."""
 
 
 def compare_pairs(
@@ -36,6 +38,7 @@ def compare_pairs(
     *,
     seed: int = 0,
     most_questions: int | None = None,
+    are_strata: bool = False,
 ) -> list[tuple[pd.DataFrame, Matched]]:
     """Each pair's `difference_table`, with the matched columns where the two resolutions differ.
 
@@ -45,7 +48,8 @@ def compare_pairs(
     for first, second in pairs:
         matched = matcher.match(first, second)
         a, b = first.scores[metric], second.scores[metric]
-        compared.append((difference_table(index, a, b, groups, seed, matched.scores), matched))
+        table = difference_table(index, a, b, groups, seed, matched.scores, are_strata=are_strata)
+        compared.append((table, matched))
     return compared
 
 
@@ -73,13 +77,21 @@ class _Matcher:
         targets, is_finer, lacks = self._targets(pair, questions)
         notes = [
             f"The matched difference leaves out {count:,} of {counted(len(questions), 'question')}, as the "
-            f"study did not keep their maps of {source.name}. Score it again, and keep more of its maps."
+            f"study did not keep their maps of {source.name}. "
+            + "It keeps the first that it reads, which are no random sample. " * (count < len(questions))
+            + "Score it again, and keep more of its maps."
             for source, count in zip(pair, lacks.sum(axis=1).tolist())
             if count
         ]
-        if not is_finer.any():
-            return Matched(None, notes, bool(lacks.any()))
+        notes += [
+            f"The maps of {source.name} may have two cells a token along a side. Resolutions are matched by "
+            "cells, so it may be taken for finer than it is."
+            for source in pair
+            if _SPLITS_TOKENS.search(source.info.settings.get("model", ""))
+        ]
         chosen = np.flatnonzero(~lacks.any(axis=0))
+        if not is_finer[:, chosen].any():
+            return Matched(None, notes, bool(lacks.any()))
         if self._most is not None and len(chosen) > self._most:
             notes.append(
                 f"The matched difference is on a random {self._most:,} of {counted(len(chosen), 'question')}."

@@ -5,12 +5,11 @@ import math
 import numpy as np
 import pandas as pd
 
-from air_eval.analysis.metrics import STEP_METRICS
 from air_eval.analysis.power import images_needed
 from air_eval.errors import AirError, log
 from air_eval.reporting.notes import warning_notes
 from air_eval.study.study import StudyLike, open_study
-from air_eval.workflow.compare import load_pair
+from air_eval.workflow.compare import load_pair, names_of
 from air_eval.workflow.loading import load_index
 
 _SMALL_PILOT = 100
@@ -62,9 +61,7 @@ def power(
             f"On under {_SMALL_PILOT} images a pilot may miss the rare, large differences, and the "
             f"need may then lie above its interval: {', '.join(small)}."
         )
-    names = [source.name for source in pair]
-    if metric in STEP_METRICS and names[0] == names[1]:
-        names[1] += "'s whole map"
+    names = names_of(pair, metric)
     table = table.reset_index(names="operation")
     table.attrs = {
         "first": names[0],

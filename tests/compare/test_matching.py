@@ -172,7 +172,12 @@ def test_with_some_maps_kept_both_differences_are_on_the_same_steps(
     assert_same(table, "matched_", air_eval.compare(study, "averaged", "coarse"))
     assert_same(table, "unmatched_", air_eval.compare(study, "part", "coarse"))
     assert f"leaves out {24 - len(kept)} of 24 questions" in table.attrs["notes"][-1]
-    assert comparison_table(table).blocks[-1].label == f"As scored, on those {3 * len(kept)} steps"
+    assert "no random sample" in table.attrs["notes"][-1]
+    assert [block.label for block in comparison_table(table).blocks] == [
+        "As scored, on all 72 steps",
+        f"As scored, on {3 * len(kept)} of them",
+        f"Matched, on those {3 * len(kept)}",
+    ]
 
 
 def test_with_no_map_kept_the_mend_is_given_only_where_one_is_needed(new_study, add_grids, caplog):
@@ -187,12 +192,19 @@ def test_with_no_map_kept_the_mend_is_given_only_where_one_is_needed(new_study, 
     assert air_eval.compare(study, "fine", "same").attrs["notes"] == []
     assert "keep_maps" not in caplog.text
     table = air_eval.compare(study, "coarse", "fine", by="size")
-    assert not table["matched_n"].any()
-    assert table["matched_difference"].isna().all()
+    assert "matched_difference" not in table  # A report would print its NaN as a finding.
     assert len(comparison_table(table).blocks) == 1
     assert "12 of 12 questions, as the study did not keep their maps of fine" in table.attrs["notes"][-1]
     assert "`keep_maps=`" in caplog.text
     assert "their maps of any" in air_eval.compare(study, "any", "coarse").attrs["notes"][-1]
+
+
+def test_maps_on_finer_cells_than_their_tokens_are_pointed_out(new_study, add_grids):
+    study = new_study(12)
+    add_grids(study, "padded", (9, 6), info=SourceInfo(settings={"model": "llava-hf/llava-1.5-7b-hf"}))
+    add_grids(study, "plain", (6, 6), info=SourceInfo(settings={"model": "Salesforce/blip-vqa-base"}))
+    _, note = air_eval.compare(study, "plain", "padded").attrs["notes"]
+    assert note.startswith("The maps of padded may have two cells a token")
 
 
 def test_a_map_that_lies_outside_the_others_crop_is_counted(new_study, add_grids):

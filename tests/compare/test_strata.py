@@ -9,9 +9,11 @@ from scipy import stats
 
 import air_eval
 from air_eval import AirError, Question, Region, Step
+from air_eval.analysis import variation as strata_tests
 from air_eval.analysis.statistics import holm, paired_differences
-from air_eval.analysis.variation import variation
-from benchmarks.variation import rejected, simulated
+from air_eval.analysis.variation import variation, within_strata
+from air_eval.reporting.comparison import comparison_table
+from benchmarks.variation import rejected, rejected_within, simulated
 
 
 def tags(number):
@@ -45,11 +47,15 @@ def test_each_stratum_has_its_own_paired_test(study):
     for by, groups in strata.items():
         table = air_eval.compare(study, "A", "B", by=by)
         expected = paired_differences(steps["a"], steps["b"], steps["image_id"], groups)
-        columns = ["n", "images", "difference", "p"]
+        gaps, groups = (steps["a"] - steps["b"]).to_numpy(), pd.Categorical(groups)
+        tests = within_strata(gaps, steps["image_id"], groups)
+        expected = expected.reset_index()[["n", "images", "difference"]].join(tests)
+        assert expected["p"].notna().equals(expected["images"] >= 10)
+        columns = list(expected)
         np.testing.assert_allclose(table[columns][:-1], expected[columns], atol=1e-6)
         np.testing.assert_allclose(table["matched_p_holm"][:-1], holm(table["matched_p"][:-1]))
         np.testing.assert_allclose(table.iloc[-1, 1:].astype(float), plain.astype(float))
-        test = variation((steps["a"] - steps["b"]).to_numpy(), steps["image_id"], pd.Categorical(groups))
+        test = variation(gaps, steps["image_id"], groups)
         assert table.attrs["variation"] == pytest.approx(test, abs=1e-5)
         assert 0 < table.attrs["matched_variation"]["p"] != test["p"]
 
@@ -96,15 +102,45 @@ def test_position_is_the_mean_way_to_the_border(add_grids):
         air_eval.compare(study, "A", "center", by="type")
 
 
-def test_two_strata_on_their_own_images_give_welchs_test():
+def test_a_stratum_of_under_ten_images_has_no_test_and_the_table_says_so(new_study, add_grids):
+    study = new_study(48, lambda number: {"kind": "few" if number < 18 else "more"})
+    add_grids(study, "A", (4, 4))
+    table = air_eval.compare(study, "A", "center", by="kind")
+    assert table["images"].tolist() == [9, 15, 24]
+    assert table[["low", "high", "p"]].notna().sum(axis=1).tolist() == [0, 3, 3]
+    assert "A stratum needs 10 images" in comparison_table(table).notes[-1]
+
+
+def of_one_stratum(values):
+    return within_strata(values, np.arange(len(values)), pd.Categorical([0] * len(values))).iloc[0]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_stratum_has_the_t_test_except_towards_its_longer_tail(sign):
+    values = sign * np.random.default_rng(0).exponential(size=25)
+    ours, plain = of_one_stratum(values), stats.ttest_1samp(values, 0)
+    near, far = sign * ours[["low", "high"]].to_numpy()[::sign]
+    t_near, t_far = sign * np.array(plain.confidence_interval())[::sign]
+    assert [ours["p"], near] == pytest.approx([plain.pvalue, t_near])
+    assert far > 1.05 * t_far
+    assert [of_one_stratum(values - ours[end])["p"] for end in ("low", "high")] == pytest.approx([0.05] * 2)
+
+
+@pytest.fixture
+def nothing_raised(monkeypatch):
+    for name in ("_SKEW_FACTOR", "_BORROWED_IMAGES"):
+        monkeypatch.setattr(strata_tests, name, 0)
+
+
+def test_two_strata_on_their_own_images_give_welchs_test(nothing_raised):
     rng = np.random.default_rng(0)
-    a, b = rng.normal(1, 3, 9), rng.normal(size=25)
-    ours = variation(np.r_[a, b], np.arange(34), pd.Categorical([0] * 9 + [1] * 25))
+    a, b = rng.normal(1, 3, 11), rng.normal(size=25)
+    ours = variation(np.r_[a, b], np.arange(36), pd.Categorical([0] * 11 + [1] * 25))
     welch = stats.ttest_ind(a, b, equal_var=False)
     assert [ours["f"], ours["df2"], ours["p"]] == pytest.approx([welch.statistic**2, welch.df, welch.pvalue])
 
 
-def test_strata_on_the_same_images_give_hotellings_test():
+def test_strata_on_the_same_images_give_hotellings_test(nothing_raised):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(12, 4)) * [1, 2, 3, 1] + 5 * rng.normal(size=(12, 1))
     ours = variation(values.ravel(), np.arange(48) // 4, pd.Categorical(np.arange(48) % 4))
@@ -120,6 +156,15 @@ def test_there_is_no_test_without_variance(values):
     assert np.isnan(variation(values, np.arange(40) // 2, pd.Categorical(np.arange(40) % 2))["p"])
 
 
-@pytest.mark.parametrize("of_images", [False, True])
-def test_the_test_keeps_its_level(of_images):
-    assert 0.03 < rejected(partial(simulated, strata=4, of_images=of_images), 60, 1000) < 0.08
+@pytest.mark.parametrize("options", [{"of_images": True}, {"strata": 20}], ids=["of images", "many"])
+def test_variation_keeps_its_level_on_skewed_scores(options):
+    assert rejected(partial(simulated, **options), 100, 400) < 0.06
+
+
+def test_variation_is_found():
+    assert rejected(simulated, 100, 100, lift=2) > 0.8
+
+
+def test_small_strata_keep_their_level_on_skewed_scores():
+    smallest = rejected_within(partial(simulated, strata=20), 400).iloc[0]
+    assert smallest["own"] < 0.07 < smallest["plain"]
