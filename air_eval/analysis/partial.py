@@ -120,7 +120,7 @@ class _Model:
         deviations = np.stack([uv - r * shares, (uu + vv) / 2 - shares])
         deviations *= np.sqrt(self._for_shared(u * v, deviations[0]) / (1 - leverage) / (1 - shares))
         freedom = min(self._freedom, effective_images(self._freedom_of_image[None])[0]) - 1
-        return r, *_interval_and_p(r, deviations @ deviations.T, freedom)
+        return r, *_interval_and_p(r, deviations @ deviations.T, float(freedom))
 
 
 def _interval_and_p(r: float, covariance: np.ndarray, freedom: float) -> tuple[float, float, float]:
