@@ -225,11 +225,7 @@ def _with_lora(adapter: Adapter, recipe: Recipe) -> Any:
     # PEFT draws the start on the CPU, so every device gets the same.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
-        with_lora = get_peft_model(adapter.model, config).eval()
-    for layer in with_lora.modules():
-        # Otherwise bitsandbytes may repack a CPU's 4-bit layers into a form that has no backward pass.
-        layer.training = isinstance(layer, torch.nn.Linear)
-    return with_lora
+        return get_peft_model(adapter.model, config).eval()
 
 
 def _train(

@@ -24,7 +24,7 @@ from air_eval.vlm.reading import Looks, Reading, every_head, finite_array
 from air_eval.vlm.recorder import Extra, Parts, Recorder
 from air_eval.vlm.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply, wordings
 from air_eval.vlm.tuned import Tuning
-from air_eval.vlm.weights import describe_weights, input_device
+from air_eval.vlm.weights import describe_weights, input_device, keep_differentiable
 
 GENERIC_PROMPT = "Write a general description of the image."
 LESS_MEMORY = '`precision="bfloat16"`, `quantise="4bit"`, `device_map="auto"` or a smaller model'
@@ -64,6 +64,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
     ) -> None:
         self.model, self.processor, self.tokenizer = model.eval(), processor, processor.tokenizer
         self.device = input_device(model)
+        keep_differentiable(model)
         self.resolution, self.bfloat16_vision = resolution, bfloat16_vision
         self.has_own_instruction = instruction is not None
         self.instruction = self.default_instruction if instruction is None else instruction

@@ -23,6 +23,13 @@ def input_device(model: Any) -> torch.device:
     return next((one for one in devices if one.type not in ("cpu", "meta")), torch.device("cpu"))
 
 
+def keep_differentiable(model: Any) -> None:
+    """On some CPUs, bitsandbytes would repack 4-bit layers into a form that has no backward pass."""
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
+
+
 def describe_weights(model: Any) -> dict[str, str]:
     """`weights` is a digest of all that a checkpoint of the model would hold."""
     quantisation = describe_quantisation(getattr(model.config, "quantization_config", None))

@@ -260,8 +260,9 @@ def test_a_model_that_is_partly_on_disk_gives_the_same(name, precision, tmp_path
 
 
 @pytest.mark.parametrize(("kind", "least"), [("8bit", 0.95), ("4bit", 0.5)])
-def test_quantising_on_loading_and_a_checkpoint_that_is_quantised(kind, least, tmp_path):
+def test_quantising_on_loading_and_a_checkpoint_that_is_quantised(kind, least, tmp_path, monkeypatch):
     bnb = pytest.importorskip("bitsandbytes")
+    monkeypatch.setattr(bnb.nn.modules, "has_avx512bf16", lambda: True)  # where it would repack its layers
     plain = load_pretrained(saved("llava-crop", tmp_path / "plain"), device="cpu")
     small = load_pretrained(tmp_path / "plain", quantise=kind, device="cpu")
     kinds = bnb.nn.Linear4bit | bnb.nn.Linear8bitLt
