@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 import numpy as np
+import torch
 from PIL import Image
 
 from air_eval.errors import AirError
@@ -16,6 +17,10 @@ UNFINISHED = "tuning.partial"
 _SIDE = 8
 _TOLERANCE = 16
 """Of 255, in any value. Scaling and JPEG moved one by up to 11, and another photo by 36 or more."""
+_CLEARLY_NEARER = 0.4
+"""Rendered scenes and pages lie within the tolerance of each other. So a copy's distance must also be at
+most this share of the third nearest photo's. The second nearest may be another copy."""
+_AT_ONCE = 128
 
 
 def thumbnail(picture: Image.Image) -> bytes:
@@ -59,8 +64,10 @@ class Tuning(msgspec.Struct, frozen=True):
     photos: tuple[TrainingPhoto, ...] = ()
 
     def overlap(self, thumbnails: Sequence[bytes]) -> Overlap:
-        supervised = [photo for photo in self.photos if photo.supervised]
-        return Overlap(len(thumbnails), _count(thumbnails, self.photos), _count(thumbnails, supervised))
+        known = list(dict.fromkeys(photo.thumbnail for photo in self.photos))
+        found = _originals(thumbnails, known) if known else []
+        supervised = {photo.thumbnail for photo in self.photos if photo.supervised}
+        return Overlap(len(thumbnails), len(found), sum(one in supervised for one in found))
 
 
 def read_tuning(source: Repository) -> Tuning:
@@ -73,14 +80,18 @@ def read_tuning(source: Repository) -> Tuning:
     return tuning
 
 
-def _count(thumbnails: Sequence[bytes], known: Sequence[TrainingPhoto]) -> int:
-    if not known:
-        return 0
-    from scipy.spatial import KDTree
-
+def _originals(thumbnails: Sequence[bytes], known: Sequence[bytes]) -> list[bytes]:
+    """For each of `thumbnails` that shows a `known` photo, that one."""
     asked, trained = (
-        np.frombuffer(b"".join(some), np.uint8).reshape(len(some), -1)
-        for some in (thumbnails, [photo.thumbnail for photo in known])
+        torch.tensor(np.frombuffer(b"".join(some), np.uint8)).view(len(some), -1).float()
+        for some in (thumbnails, known)
     )
-    distances, _ = KDTree(trained).query(asked, p=np.inf, distance_upper_bound=_TOLERANCE + 0.5)
-    return int(np.isfinite(distances).sum())
+    found = []
+    for some in asked.split(_AT_ONCE):
+        nearest = torch.cdist(some, trained).topk(min(3, len(known)), largest=False).indices
+        gaps = trained[nearest] - some[:, None]
+        is_copy = gaps[:, 0].abs().amax(dim=1) <= _TOLERANCE
+        if len(known) >= 3:
+            is_copy &= gaps[:, 0].norm(dim=1) <= _CLEARLY_NEARER * gaps[:, 2].norm(dim=1)
+        found += [known[row] for row in nearest[is_copy, 0].tolist()]
+    return found
