@@ -5,6 +5,7 @@ Run as `python benchmarks/loss.py`. The questions are simulated: two steps with 
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,11 +17,17 @@ from air_eval import Question, Region, Step
 WIDTH, HEIGHT = 640, 480
 
 
-def dense_loss(maps: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
-    """With its (n, regions, pixels) masks made beforehand, each divided by its area."""
+def dense_loss(maps: torch.Tensor, masks: torch.Tensor, is_lean: bool = False) -> torch.Tensor:
+    """With its (n, regions, pixels) masks made beforehand, each divided by its area.
+
+    The definition standardises every pixel. The lean form standardises only the regions' means.
+    """
     pictures = torch.nn.functional.interpolate(maps[:, None], (HEIGHT, WIDTH), mode="bilinear").flatten(1)
     spread, mean = torch.std_mean(pictures, dim=1, keepdim=True, correction=0)
-    means = (masks @ ((pictures - mean) / spread)[:, :, None])[:, :, 0]
+    if is_lean:
+        means = ((masks @ pictures[:, :, None])[:, :, 0] - mean) / spread
+    else:
+        means = (masks @ ((pictures - mean) / spread)[:, :, None])[:, :, 0]
     return -(means[:, :2].amax(dim=1) + means[:, 2]).mean() / 2
 
 
@@ -57,14 +64,17 @@ if __name__ == "__main__":
     ids, air_loss = study.catalog.ids, air_eval.AirLoss(study)
     maps = torch.rand(count, side, side, device=arguments.device, requires_grad=True)
     stacks = torch.rand(count, 3, side, side, device=arguments.device, requires_grad=True)
-    torch.testing.assert_close(air_loss(ids, maps), dense_loss(maps, masks.flatten(2)), atol=1e-4, rtol=0)
+    forms = [partial(dense_loss, maps, masks.flatten(2), is_lean) for is_lean in (False, True)]
+    for form in forms:
+        torch.testing.assert_close(air_loss(ids, maps), form(), atol=1e-4, rtol=0)
 
-    dense = milliseconds(lambda: dense_loss(maps, masks.flatten(2)), maps)
-    print(f"Dense upsampling: {dense:.0f} ms")
+    dense, lean = (milliseconds(form, maps) for form in forms)
+    print(f"Dense upsampling: {dense:.0f} ms, and {lean:.0f} ms in its lean form")
     for name, loss in {
         "AirLoss": lambda: air_loss(ids, maps),
         "air_e": lambda: air_eval.air_e(maps, boxes, (WIDTH, HEIGHT)).mean(),
     }.items():
-        print(f"{name}: {(own := milliseconds(loss, maps)):.2f} ms, {dense / own:.0f}× as fast")
+        own = milliseconds(loss, maps)
+        print(f"{name}: {own:.2f} ms, {dense / own:.0f}× and {lean / own:.0f}× as fast")
     of_steps = milliseconds(lambda: air_loss(ids, stacks, frames="steps"), stacks)
     print(f"AirLoss, three maps each: {of_steps:.2f} ms")
