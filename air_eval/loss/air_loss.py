@@ -68,7 +68,7 @@ class AirLoss(torch.nn.Module):
     def _scored(self, question_ids: Any, maps: Batch, boxes: Any, frames: Any, fit: str) -> StepScores:
         if (axes := parse_axes(frames)) not in ((), (STEPS,)):
             raise AirError('The loss takes whole maps, or `frames="steps"`. Average any other axis first.')
-        if isinstance(question_ids, str):
+        if isinstance(question_ids, str) or not isinstance(question_ids, Iterable):
             raise AirError(f"Give a list of ids, such as [{question_ids!r}], and a map for each.")
         questions, parts, places = self.study.codes(question_ids), [], []
         counts = self.study.plan.step_counts[questions]

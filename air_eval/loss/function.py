@@ -36,6 +36,8 @@ def air_e(attention: Any, regions: Any, size: Any = None, *, boxes: Any = None, 
             "an (H, W) grid or (n, H, W) grids" if boxes is None else "(P,) or (n, P) weights on `boxes=`"
         )
         raise AirError(f"`attention` must be {wanted}, and not of the shape {tuple(maps.shape)}.")
+    if hasattr(regions, "columns"):  # A table would be read column by column.
+        regions = regions.to_numpy()
     if is_single := maps.ndim == axes:
         maps, regions, boxes = maps[None], [regions], None if boxes is None else as_array(boxes)[None]
     plan, sizes, has_steps = plan_of(regions, size, len(maps))

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -121,3 +122,10 @@ def test_arrays_need_no_torch():
     code = "import sys, air_eval; air_eval.air_e([[0, 1]], [0, 0, 2, 2], (4, 4))"
     code += "; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_table_of_boxes_is_read_by_rows():
+    maps, boxes = np.random.default_rng(0).random((2, 3, 3)), [[0, 0, 5, 5], [2, 2, 10.2, 9]]
+    for attention in maps, maps[0]:
+        scores = [air_e(attention, given, size=(9, 9)) for given in (pd.DataFrame(boxes), boxes)]
+        np.testing.assert_array_equal(*scores)

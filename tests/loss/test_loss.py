@@ -180,11 +180,13 @@ def test_the_maps_never_leave_their_device(fit):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_a_gpu_gives_the_cpus_result(dtype):
+@pytest.mark.parametrize("on_boxes", [False, True])
+def test_a_gpu_gives_the_cpus_result(dtype, on_boxes):
     _, study, pixels = masks.world(0)
-    here = rand(len(pixels), 4, 7, 7, dtype=dtype)
+    boxes = torch.tensor([[[0, 0, 0.6, 0.6], [0.3, 0.3, 1, 1]]] * len(pixels)).cuda() if on_boxes else None
+    here = rand(len(pixels), 4, *([2] if on_boxes else [7, 7]), dtype=dtype)
     there = here.detach().cuda().requires_grad_()
-    values = [AirLoss(study)(pixels, maps, frames="steps") for maps in (here, there)]
+    values = [AirLoss(study)(pixels, maps, boxes, frames="steps") for maps in (here, there)]
     torch.autograd.backward(values)
     torch.testing.assert_close((values[1].cpu(), there.grad.cpu()), (values[0], here.grad))
 
@@ -205,6 +207,7 @@ def test_mistakes(study):
     for arguments, options, message in [
         ((["nope"], rand(1, 3, 3)), {}, "no question 'nope'"),
         ((first, rand(3, 3)), {}, "a list of ids"),
+        ((5, rand(1, 3, 3)), {}, "a list of ids"),
         (([], rand(0, 3, 3)), {}, "For 0 ids"),
         ((ids, rand(3, 3, 3)), {}, r"maps of \(2, H, W\), and not \(3, 3, 3\)"),
         ((ids, rand(2, 9)), {}, r"\(2, H, W\)"),
