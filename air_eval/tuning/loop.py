@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from air_eval.errors import AirError
+from air_eval.errors import AirError, log
 from air_eval.formats.files import reading, replacing
 from air_eval.models.recipe import half_cosine
 from air_eval.tuning.maps import AttentionMaps, differentiable_method
@@ -99,11 +99,11 @@ class Loop:
         self._scaler.unscale_(self._optimiser)
         length = torch.nn.utils.clip_grad_norm_(self._weights.values(), _LONGEST_GRADIENT)
         # The scaler skips a step that overflows, and then scales less.
-        if not length.isfinite() and self._scaler.get_scale() <= 1:
-            raise AirError(
-                f"The gradient of step {len(self.history) + 1} is not finite. Try a lower `learning_rate=`, "
-                'or `precision="float32"`.'
-            )
+        if not length.isfinite():
+            fault = f"The gradient of update {len(self.history) + 1} is not finite"
+            if self._scaler.get_scale() <= 1:
+                raise AirError(f'{fault}. Try a lower `learning_rate=`, or `precision="float32"`.')
+            log.warning(f"{fault} in float16, so that update is skipped.")
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._optimiser.zero_grad()

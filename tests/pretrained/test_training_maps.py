@@ -1,5 +1,7 @@
 """Maps with gradients, and the Trainer's callback."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -151,6 +153,16 @@ def test_what_cannot_be_mapped_is_refused(study):
     model.activation_checkpointing_enable()
     with pytest.raises(AirError, match="gradient checkpointing"):
         maps(IDS)
+
+
+def test_the_docs_example_runs_as_it_is_written(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("TRAIN", "VALIDATION"):
+        Path(name).symlink_to(study.path)
+    page = (Path(__file__).parents[2] / "docs" / "tune.md").read_text()
+    names = dict(zip(("model", "processor"), with_lora("idefics3-thumbnail")))
+    exec(page.split("```python")[1].split("```")[0], names)
+    assert len(logged(names["trainer"], "eval_own_step")) == 3
 
 
 def trainer_for(study, folder, eval_dataset=None, **arguments):

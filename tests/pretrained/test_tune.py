@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from inspect import signature
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,10 +17,12 @@ from air_cli import tune as command
 from air_eval.errors import AirError
 from air_eval.formats.photos import read_photo
 from air_eval.tuning import tune as tuning
-from air_eval.tuning.loop import Loop
+from air_eval.tuning.loop import Loop, Recipe
 from air_eval.vlm import loading
-from air_eval.vlm.tuned import TrainingPhoto, Tuning, thumbnail
+from air_eval.vlm.photos import gather_photos
+from air_eval.vlm.tuned import Overlap, TrainingPhoto, Tuning, thumbnail
 from tests.pretrained import tiny
+from tests.pretrained.simulated_gpu import SimulatedGpu
 from tests.pretrained.test_attend import air, saved
 
 pytest.importorskip("peft")
@@ -62,9 +65,7 @@ def test_tuning_raises_the_steps_scores_and_goes_into_evaluate(study, base, tmp_
         *("adapter_config.json", "adapter_model.safetensors", "history.csv", "tuning_config.json")
     }
     monkeypatch.chdir(study.path)  # The adapter still finds its base.
-    monkeypatch.setattr(
-        "air_eval.evaluating.evaluate.report", lambda _: type("", (), {"path": 0, "notes": []})
-    )
+    monkeypatch.setattr("air_eval.evaluating.evaluate.report", Mock())
     rows = air_eval.evaluate(study, [base, tmp_path / "control", tmp_path / "steps"]).sources
     assert rows["marks"].tolist()[1:] == ["see warning", "supervised, see warning"]
     assert rows["accuracy"].tolist()[1:] == [1, 1]
@@ -167,6 +168,28 @@ def test_a_gradient_that_is_not_finite_stops_the_run(study, base, tmp_path):
     assert not (tmp_path / "t" / "adapter_config.json").exists()
 
 
+def test_an_update_that_overflows_float16_is_named(study, base, tmp_path, monkeypatch, caplog):
+    scaler = torch.amp.GradScaler
+    monkeypatch.setattr(
+        torch.amp, "GradScaler", lambda device, _, **options: scaler(device, 2.0**40, **options)
+    )
+    air_eval.tune(base, study, tmp_path / "t", **QUICK | {"limit": 1}, precision="float16")
+    assert "update 1 is not finite in float16" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["idefics3-tiles", "qwen3-vl", "paligemma", "mllama", "blip"])
+def test_updates_on_a_simulated_gpu_mix_no_devices(name, study, tmp_path):
+    adapter, recipe = air_eval.adapt(*tiny.build(name)), Recipe(1, "contrast", 1, 2, 0.01, 2, 0)
+    tuning._with_lora(adapter, recipe)
+    maps, photos = air_eval.AttentionMaps(adapter, study), gather_photos(study, 7)[0][:1]
+    with SimulatedGpu(adapter.model):
+        loop = Loop(adapter.model, maps, air_eval.AirLoss(study), recipe, 2)
+        loop.step(photos)
+        loop.step(photos)  # on the features that were kept
+        assert maps(photos[0].question_ids).steps[0].device.type == "cuda"
+    assert loop.history[1]["answer_loss"] < loop.history[0]["answer_loss"]
+
+
 def test_training_photos_are_known_by_their_content(study, base, tmp_path):
     (other := tmp_path / "other").mkdir()
     shutil.copy(study.photo("i2"), other / "i0.png")
@@ -199,6 +222,18 @@ def test_real_photos_are_told_from_each_other_and_not_from_their_small_copies(da
         photo.resize((224, 224), Image.Resampling.NEAREST).save(file := io.BytesIO(), "JPEG", quality=50)
         copies.append(thumbnail(Image.open(file)))
     assert (tuned.overlap(copies[:20]).supervised, tuned.overlap(copies[20:]).trained) == (20, 0)
+
+
+def test_new_pictures_that_look_like_the_training_ones_are_not_marked():
+    rng, pages = np.random.default_rng(0), np.full((300, 96, 64), 255, np.uint8)
+    pages[:, ::4] = np.where(np.arange(64) < rng.integers(30, 64, (300, 24, 1)), 180, 255)
+    seen = [thumbnail(Image.fromarray(page)) for page in pages]
+    twins = [bytes([one[0] - 1]) + one[1:] for one in seen[:50]]
+    known = [TrainingPhoto("", one, row < 30) for row, one in enumerate(seen[:200] + twins + seen[:40])]
+    tuned = Tuning(photos=tuple(known))
+    assert tuned.overlap(seen[200:]) == Overlap(100)
+    assert tuned.overlap(seen) == Overlap(300, 200, 30)
+    assert tuned.overlap([one[:-1] + bytes([one[-1] - 3]) for one in seen[:200]]) == Overlap(200, 200, 30)
 
 
 def test_the_command_has_the_librarys_defaults():
