@@ -121,7 +121,7 @@ def _of_one_shape(
     maps: Batch, boxes: Any, count: int, per_step: bool
 ) -> list[tuple[np.ndarray, Tensor, Any]]:
     """The batch in stacks of one geometry, each with its rows and their boxes."""
-    tensors = maps if isinstance(maps, list | tuple) else [maps]
+    tensors: Sequence[Any] = maps if isinstance(maps, list | tuple) else [maps]
     if not all(isinstance(one, Tensor) and one.is_floating_point() for one in tensors):
         raise AirError("The loss takes tensors of floats. For other arrays, use `air_eval.score_maps`.")
     if len(devices := {str(one.device) for one in tensors}) > 1:
