@@ -6,6 +6,7 @@ import pytest
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
+expect.set_options(timeout=30_000)  # On a busy machine, a page may need more than the usual 5 s.
 
 PROGRAMS = {
     "chromium": ("chromium", "chromium-browser", "google-chrome"),

@@ -85,7 +85,6 @@ def render_page(page: Page) -> bytes:
     groups = [*page.sections.values(), *(section.tables for section in page.further)]
     data = {
         "folder": page.folder,
-        "signature": page.signature,
         "human": page.human,
         "downloads": packed_json(
             [(stem, _downloads(table)) for own in groups for stem, table in own.items()]

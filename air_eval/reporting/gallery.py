@@ -17,8 +17,6 @@ from air_eval.reporting.single_file import data_url, jpeg_url
 from air_eval.reporting.views import ReplyView
 
 MOST_BYTES = 12_000_000
-MOST_CELLS = 15_000_000
-"""Of all maps, which bounds the time to draw them and the browser's memory."""
 _LEAST_CELLS = 500
 """What a smaller map counts as, since it takes as long."""
 MOST_EDGES = 1500
@@ -42,7 +40,9 @@ class SourcePictures:
 
 
 class Gallery:
-    def __init__(self) -> None:
+    def __init__(self, most_cells: int) -> None:
+        """The cells of all maps bound the time to draw them, and the browser's memory."""
+        self._most_cells = most_cells
         self.questions: list[int] = []
         self.photos: dict[str, tuple[str, bool]] = {}
         self._records, self._levels = Stream(), Stream()
@@ -54,7 +54,7 @@ class Gallery:
     def fullness(self) -> float:
         """1 or more when it has reached a bound."""
         size = self._photo_bytes + self._records.page_bytes + self._levels.page_bytes
-        return max(size / MOST_BYTES, self._cells / MOST_CELLS)
+        return max(size / MOST_BYTES, self._cells / self._most_cells)
 
     def add_photo(self, image_id: str, photo: Image.Image) -> None:
         """A tiny one keeps its pixels, and is enlarged without smoothing."""

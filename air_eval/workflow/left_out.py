@@ -16,6 +16,7 @@ from air_eval.study.decomposition_files import STEPS
 from air_eval.study.study import Study
 from air_eval.workflow import source_writer as why
 from air_eval.workflow.inventory import constant_notes, is_constant, is_gqa
+from air_eval.workflow.views import steps_with_maps
 
 IDS_FILE = "sources/left-out-ids.csv"
 _MOST_SHOWN = 5
@@ -38,6 +39,17 @@ class _Ids:
         return ", ".join(shown + ["…"] * (len(self) > _MOST_SHOWN))
 
 
+def _by_reason(table: pa.Table | None) -> dict[str, list[str]]:
+    groups = () if table is None else table.to_pandas().groupby("reason")["id"]
+    return {str(reason): own.tolist() for reason, own in groups}
+
+
+def left_out_questions(study: Study) -> dict[str, list[str]]:
+    """The ids that were read but are not in the study, by reason."""
+    is_stored = (study.folder / left_out_files.OF_STUDY).exists()
+    return _by_reason(study.table(left_out_files.OF_STUDY) if is_stored else None)
+
+
 @dataclass(frozen=True)
 class _Finder:
     """Ids by reason. Most follow from the scores; the rest were stored, unless by an earlier version."""
@@ -54,14 +66,9 @@ class _Finder:
         questions = self.index.question[rows]
         return _Ids(self.ids[questions], rows - self.study.plan.offsets["step_counts"][questions])
 
-    def _stored(self, table: pa.Table | None, prefix: str = "") -> dict[str, _Ids]:
-        groups = () if table is None else table.to_pandas().groupby("reason")["id"]
-        return {f"{prefix}{reason}": _Ids(own.to_numpy()) for reason, own in groups}
-
     def of_study(self) -> tuple[dict[str, int], dict[str, _Ids]]:
         study, summary = self.study, self.study.manifest.summary
-        is_stored = (study.folder / left_out_files.OF_STUDY).exists()
-        found = self._stored(study.table(left_out_files.OF_STUDY) if is_stored else None, "questions: ")
+        found = {f"questions: {reason}": _Ids(ids) for reason, ids in left_out_questions(study).items()}
         counts = {f"questions: {reason}": count for reason, count in summary.left_out.items()}
         what = "objects" if is_gqa(study) else "regions"
         counts |= {f"{what}: {reason}": count for reason, count in summary.objects_left_out.items()}
@@ -76,12 +83,13 @@ class _Finder:
         counts = why.counted_once(record.left_out, index.n_questions - record.scored)
         scores, unscored = source.scores["air_e"], source.attended & ~source.questions
         has_region = index.questions_with(index.has_region)
+        stored = _by_reason(study.extra(source.name, left_out_files.OF_SOURCE))
         found = {
             why.ALL_ZERO: self._questions(unscored & has_region),
             why.NO_REGION: self._questions(unscored & ~has_region),
             _UNSCORED: self._steps(source.questions[index.question] & index.has_region & np.isnan(scores)),
             **dict(self._of_parts(source)),
-            **self._stored(study.extra(source.name, left_out_files.OF_SOURCE)),
+            **{reason: _Ids(ids) for reason, ids in stored.items()},
         }
         counts[_UNSCORED] = len(found[_UNSCORED])
         known = [reason for reason in why.WHY_NO_MAP if len(found.get(reason, ())) == counts.get(reason, 0)]
@@ -102,8 +110,7 @@ class _Finder:
                 has_map = index.questions_with(frames["row"][frames["frame"] == frame].to_numpy())
                 yield why.NO_MAP_FOR.format(label), self._questions(source.attended & ~has_map)
         if "own_step" in source.scores:
-            maps, has_map = study.step_map_scores(source.name), np.zeros(len(index.question), bool)
-            has_map[maps["row"][maps["frame"] == maps["step"]]] = True
+            has_map = steps_with_maps(study, index, source)
             has_own, is_specific = (np.isfinite(source.scores[name]) for name in ("own_step", "specificity"))
             yield why.NO_STEP_MAP, self._steps(source.attended[index.question] & ~has_map)
             yield why.STEP_MAP_WITHOUT_REGION, self._steps(has_map & ~has_own)

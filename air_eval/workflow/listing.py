@@ -14,7 +14,16 @@ from air_eval.reporting.packing import hundredths, packed_integers, packed_json,
 from air_eval.reporting.views import step_remark
 from air_eval.study.decomposition_files import QUESTIONS, STEPS
 from air_eval.study.study import Study
-from air_eval.workflow.views import as_text, has_own_frames, likelihood, predictions, step_words, verdict
+from air_eval.workflow.left_out import left_out_questions
+from air_eval.workflow.views import (
+    as_text,
+    has_own_frames,
+    likelihood,
+    predictions,
+    step_words,
+    steps_with_maps,
+    verdict,
+)
 
 MOST_FRAME_SCORES = 2_000_000
 """Beyond so many, only the questions that have pictures keep their frames' scores."""
@@ -31,6 +40,7 @@ def listing(
     with_frames[list(pictured)] = True
     return {
         "questions": _questions(study),
+        "leftOut": packed_json(list(left_out_questions(study).items())),
         "steps": _steps(study, index),
         "sources": [_source(study, index, source, with_frames) for source in sources],
     }
@@ -89,10 +99,8 @@ def _source(study: Study, index: StepIndex, source: Results, with_frames: np.nda
 
 
 def _step_maps(study: Study, index: StepIndex, source: Results) -> dict[str, Any]:
-    crossed, has_map = study.step_map_scores(source.name), np.zeros(len(index.question), bool)
-    has_map[crossed["row"][crossed["frame"] == crossed["step"]]] = True
     return {
-        "hasMap": packed_integers(has_map),
+        "hasMap": packed_integers(steps_with_maps(study, index, source)),
         "scores": packed_scores(source.scores["own_step"]),
         "specificity": packed_scores(source.scores["specificity"]),
         "meanSpecificity": packed_scores(question_means(index, source, "specificity")),

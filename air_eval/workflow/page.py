@@ -6,6 +6,7 @@ import numpy as np
 
 from air_eval.analysis.results import Results, StepIndex
 from air_eval.analysis.selection import reference_human, select_questions, with_attention
+from air_eval.errors import AirError
 from air_eval.reporting.explorer import Page, Picture, render_page
 from air_eval.reporting.notes import counted
 from air_eval.reporting.section import Section
@@ -42,6 +43,8 @@ def report_page(
     questions: int | None,
     seed: int,
 ) -> bytes:
+    if questions is not None and questions < 0:
+        raise AirError(f"`questions=` must be 0 or more, not {questions}.")
     has_photo, human = questions_with_photos(study, index), reference_human(sources)
     wanted = select_questions(
         index, sources, has_photo, _MOST_PICTURED if questions is None else questions, seed

@@ -29,6 +29,8 @@ from air_eval.workflow.views import has_own_frames, read_photo, reply_views, sou
 MAP_SIDE = 64
 PHOTO_SIDE, SIDE_OF_MANY, MANY_PHOTOS = 640, 400, 200
 """Pixels along the longer side."""
+MOST_CELLS, CELLS_OF_MANY, MANY_QUESTIONS = 40_000_000, 15_000_000, 20_000
+"""Of all maps. A study of many questions needs the time and the room for its scores."""
 MOST_REPLY_LETTERS = 2000
 _FIRST_BATCH, _LARGEST_BATCH = 40, 1000
 
@@ -48,7 +50,8 @@ def fill_gallery(
     study: Study, sources: Sequence[Results], wanted: np.ndarray, photos: int, *, is_bounded: bool
 ) -> Gallery:
     """With the first questions of `wanted`, which have so many `photos`; with all, unless `is_bounded`."""
-    gallery, catalog, count = Gallery(), study.catalog, _FIRST_BATCH
+    catalog, count = study.catalog, _FIRST_BATCH
+    gallery = Gallery(MOST_CELLS if len(catalog.ids) <= MANY_QUESTIONS else CELLS_OF_MANY)
     photo_side, opened = PHOTO_SIDE if photos <= MANY_PHOTOS else SIDE_OF_MANY, set()
     # Each batch reads through every source's maps, so there are few: one to learn the size, and the rest.
     while len(codes := wanted[len(gallery.questions) :][:count]):

@@ -136,6 +136,13 @@ def has_own_frames(study: Study, source: Results) -> bool:
     return source.is_stored and study.sources[source.name].frames > 1 and not repeats_steps
 
 
+def steps_with_maps(study: Study, index: StepIndex, source: Results) -> np.ndarray:
+    """Per step, whether the source has a map of its own for it."""
+    crossed, has_map = study.step_map_scores(source.name), np.zeros(len(index.question), bool)
+    has_map[crossed["row"][crossed["frame"] == crossed["step"]]] = True
+    return has_map
+
+
 def _own_maps(
     study: Study, source: Results, sizes: Mapping[str, Size], side: int, replies: Mapping[int, ReplyView]
 ) -> dict[int, list[OwnMap | None]]:

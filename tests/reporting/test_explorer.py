@@ -30,7 +30,7 @@ def visit(new_page, tmp_path):  # noqa: F811
         (path := tmp_path / "sent.html").write_bytes(content)
         page = new_page(viewport=viewport)
         page.goto(path.as_uri() + address)
-        expect(page.locator("body.ready")).to_be_attached(timeout=30_000)
+        expect(page.locator("body.ready")).to_be_attached()
         return page
 
     return open_page
@@ -58,12 +58,22 @@ def row_of(page, name):
 
 
 def pixels(canvas):
+    expect(canvas).not_to_have_attribute("aria-busy", "true")
     address = canvas.evaluate("canvas => canvas.toDataURL()")
     return Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))).convert("RGB")
 
 
 def brightest_quarter(canvas):
     return np.asarray(pixels(canvas).convert("L").resize((2, 2), Image.Resampling.BOX)).argmax()
+
+
+def printed(browser, page):  # noqa: F811
+    """The text of each A4 sheet, without its spaces."""
+    # Playwright hands Firefox inches for centimetres.
+    scale = 2.54 if browser.browser_type.name == "firefox" else 1
+    sheets = pypdf.PdfReader(io.BytesIO(page.pdf(width=f"{210 * scale}mm", height=f"{297 * scale}mm"))).pages
+    assert sheets[0].mediabox.width == pytest.approx(210 / 25.4 * 72, abs=2)
+    return [re.sub(r"\s", "", sheet.extract_text()) for sheet in sheets]
 
 
 def downloaded(page, selector):
@@ -98,13 +108,15 @@ def test_orders_search_and_filters_run_over_every_question(visit, paper_study, p
 
 
 def test_a_question_without_pictures_or_scores_says_so_and_an_unknown_id_says_that(visit, tmp_path):
-    ids = ["seen", "--it's $(odd) #1&x", "unscored"]
+    ids = ["seen", "--it's $(odd) #1&x=%41+\"<注>", "unscored"]
     records = [
         {"question_id": key, "image": key, "width": 90, "height": 60, "regions": [{"box": [5, 5, 45, 35]}]}
         for key in ids
     ]
+    records.append({"question_id": "bare", "image": "bare", "width": 9, "height": 9, "steps": []})
     study = air_eval.decompose(tmp_path / "my study", steps=records)
     air_eval.score(study, {ids[0]: np.eye(3)[::-1], ids[1]: np.eye(3)}, name="A")
+    air_eval.score(study, {ids[0]: np.eye(3)[::-1]}, name="B")
     page = visit(page_of(study, 1))
     page.fill("#search", ids[1])
     page.click("#list button")
@@ -112,9 +124,11 @@ def test_a_question_without_pictures_or_scores_says_so_and_an_unknown_id_says_th
     expect(row_of(page, "A").locator(".plain .score")).to_have_text(shown([means(study, "A")[ids[1]]]))
     assert shlex.split(page.inner_text("#command")) == ["air", "show", "--", "my study", ids[1]]
     expect(page.locator("#unscored")).to_be_hidden()
+    expect(page.locator("#steps")).to_contain_text("No map of this question: B.")
     page.keyboard.press("Escape")
     for text, status in (
         ("unscored", "is in the study, but no source has"),
+        ("bare", "Question bare was left out of the study: no steps."),
         ("q7", "no question with the id “q7”"),
     ):
         page.fill("#search", text)
@@ -167,6 +181,8 @@ def test_the_address_holds_the_view_and_back_undoes_it(visit, paper_study):
     page.evaluate("history.back()")
     expect(page.locator("#search")).to_have_value("")
     expect(page.locator("#list button")).to_have_count(12)
+    page.evaluate("history.forward()")
+    expect(page.locator("#search")).to_have_value("thing 1")
 
 
 @pytest.fixture(scope="module")
@@ -185,6 +201,7 @@ def test_real_peoples_scores_follow_the_slider_and_play(visit, people):
     page = visit(page_of(people), "#question=00126851")
     score, maps = row_of(page, "H-Inc").locator(".score").first, set()
     expect(score).to_have_text("2.21")
+    expect(row_of(page, "H-Inc").locator(".tile + .note").first).to_have_text("2.11 → 3.90 → -0.17")
     for frame, expected in enumerate(("2.11", "3.90", "-0.17")):
         page.locator("#frame").press("ArrowRight")
         expect(score).to_have_text(expected)
@@ -223,12 +240,15 @@ def test_tables_and_figures_are_downloaded_as_they_are_shown(visit, paper_report
 def test_every_number_is_on_a4_paper(browser, visit, paper):  # noqa: F811
     page = visit(paper, "#tests=on")
     numbers = set(re.findall(r"\d\.\d{3}", " ".join(page.locator("td").all_inner_texts())))
-    # Playwright hands Firefox inches for centimetres.
-    scale = 2.54 if browser.browser_type.name == "firefox" else 1
-    sheets = pypdf.PdfReader(io.BytesIO(page.pdf(width=f"{210 * scale}mm", height=f"{297 * scale}mm"))).pages
-    assert sheets[0].mediabox.width == pytest.approx(210 / 25.4 * 72, abs=2)
-    printed = re.sub(r"\s", "", "".join(sheet.extract_text() for sheet in sheets))
-    assert len(numbers) > 300 and [number for number in numbers if number not in printed] == []
+    text = "".join(printed(browser, page))
+    assert len(numbers) > 300 and [number for number in numbers if number not in text] == []
+
+    page.evaluate("location.hash = 'pictured=on'")
+    page.click("#list button")
+    names, text = page.locator(".who b").all_inner_texts(), "".join(sheets := printed(browser, page))
+    assert len(sheets) <= 3 and "Table" not in text, "An open question is printed alone."
+    assert text.count(re.sub(r"\s", "", page.inner_text("#viewer-title"))) == 1
+    assert len(names) > 5 and all(name in text for name in names) and "air-eval:" in text
 
 
 @pytest.mark.parametrize("viewport", [PHONE, LAPTOP], ids=["phone", "laptop"])
@@ -268,6 +288,20 @@ def test_the_people_who_were_wrong_answered_nothing_correctly(visit, new_study):
         page.select_option("#source", name)
         expect(page.locator("#status")).to_contain_text(status)
     expect(page.locator("#list li").first).to_contain_text("67% were right")
+    page.select_option("#sort", "gap")
+    expect(page.locator("#status")).to_contain_text("gaps are measured to H-Tot itself")
+
+
+def test_frames_without_scores_are_not_called_missing_where_no_step_has_a_region(visit):
+    steps = {"found": {"regions": [{"box": [0, 0, 5, 5]}]}, "gone": {"no_region": "gone"}}
+    about = {"image": "i", "width": 10, "height": 10}
+    records = [
+        {"question_id": key, "steps": [{"operation": "a"} | step]} | about for key, step in steps.items()
+    ]
+    study = air_eval.decompose(None, steps=records)
+    air_eval.score(study, dict.fromkeys(steps, np.eye(4).reshape(4, 2, 2)), name="A", frames="glimpses")
+    page = visit(page_of(study, 0), "#question=gone&frame=1")
+    expect(row_of(page, "A")).to_have_text("Aglimpse 2no score")
 
 
 def test_text_stays_text_and_pictures_line_up_with_a_photo_of_another_shape(visit, photo_study):

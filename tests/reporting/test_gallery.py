@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from air_eval import SourceInfo
+from air_eval import AirError, SourceInfo
 from air_eval.reporting.packing import packed_labels, packed_scores
 from air_eval.workflow.loading import load_all, load_index
 from air_eval.workflow.page import report_page
@@ -77,13 +77,27 @@ def test_pictures_go_to_questions_with_photos_and_then_to_the_extremes(study):
     assert chosen[6:8] == [means.idxmin(), means.idxmax()]
 
 
-@pytest.mark.parametrize(("bound", "value", "count"), [("BYTES", 20_000, 1), ("CELLS", 150_000, 50)])
-def test_pictures_are_bounded_unless_a_number_is_asked_for(study, monkeypatch, bound, value, count):
+@pytest.mark.parametrize(
+    ("bounds", "count"),
+    [
+        ({"reporting.gallery.MOST_BYTES": 20_000}, 1),
+        ({"workflow.pictures.MOST_CELLS": 150_000}, 50),
+        ({"workflow.pictures.CELLS_OF_MANY": 90_000, "workflow.pictures.MANY_QUESTIONS": 59}, 30),
+    ],
+)
+def test_pictures_are_bounded_unless_a_number_is_asked_for(study, monkeypatch, bounds, count):
     """A question has four small maps and a centre of 32×32, and a photo of noise takes over 20 kB."""
-    monkeypatch.setattr(f"air_eval.reporting.gallery.MOST_{bound}", value)
+    for bound, value in bounds.items():
+        monkeypatch.setattr(f"air_eval.{bound}", value)
     page = page_of(study)
     assert len(pictured(page)) == count and len(data_of(page)["questions"]["ids"]) == 60
     assert len(pictured(page_of(study, 55))) == 55
+
+
+def test_a_negative_number_of_pictures_is_refused(study):
+    assert pictured(page_of(study, 0)) == []
+    with pytest.raises(AirError, match="0 or more"):
+        page_of(study, -1)
 
 
 def test_too_many_scores_of_frames_are_held_only_beside_pictures(study, monkeypatch):

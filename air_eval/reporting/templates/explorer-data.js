@@ -45,6 +45,9 @@ const outcomeClass = (question, source) => ["", "wrong", "right"][source.right[q
 const hasScores = (question) => sources.some((source) => source.isStored && Number.isFinite(source.means[question]));
 const formatted = (score) => (Number.isFinite(score) ? (score / 100).toFixed(2) : "no score");
 
+const whyLeftOut = (id) => data.leftOut.find(([, ids]) => ids.includes(id))?.[0];
+const absenceOf = (id) => (whyLeftOut(id) ? `Question ${id} was left out of the study: ${whyLeftOut(id)}.` : `The study has no question with the id “${id}”.`);
+
 // For each frame, its scores on the question's steps. Undefined where the page does not hold them.
 function frameScores(question, { frames }) {
   if (!frames) return undefined;

@@ -10,7 +10,7 @@ const SORT_NEEDS = {
   vague: withSpecificity,
   specific: withSpecificity,
   lucky: (source) => (source.isCrowd ? " that most of these people" : " that this source") + " answered correctly",
-  gap: () => ` on which both this source and ${data.human} have a score`,
+  gap: (source) => (source === human ? ` with a gap, as gaps are measured to ${data.human} itself` : ` on which both this source and ${data.human} have a score`),
 };
 
 // Where all steps have one operation, only their words tell them apart.
@@ -50,7 +50,7 @@ function statusOf({ found, exact, hidden }, source) {
   const text = state.search.trim(), mayBeId = /^\S+$/.test(text) && (/\d/.test(text) || found.length + hidden === 0);
   const total = questions.ids.length.toLocaleString("en"), needs = (exact < 0 && SORT_NEEDS[state.sort]?.(source)) || "";
   return [
-    exact < 0 && mayBeId && `The study has no question with the id “${text}”.`,
+    exact < 0 && (mayBeId || whyLeftOut(text)) && absenceOf(text),
     exact >= 0 && !hasScores(exact) && `Question ${text} is in the study, but no source has a score on it.`,
     `${found.length ? counted(found.length, "question") : "No questions"}${needs}, of the study's ${total}.`,
     hidden > 0 && `The filters and the order hide ${hidden.toLocaleString("en")} more.`,

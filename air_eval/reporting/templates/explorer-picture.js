@@ -42,8 +42,8 @@ function drawSheet(context, { question, title, facts, heads, rows, enlarged }) {
     });
     y = Math.max(write(MARGIN, top, LABEL_WIDTH, [source.name, bold], [moment], ...about), ...bottoms);
   }
-  const foot = ["Numbers are AiR-E.", byId("legend").textContent, ...[...document.querySelectorAll(".masthead .warning")].map((own) => own.textContent), data.signature];
-  return { width: width + 2 * MARGIN, height: write(MARGIN, y + 2 * GAP, width, [foot.join(" "), { ...soft, size: 12 }]) + MARGIN };
+  const foot = byId("foot").textContent;
+  return { width: width + 2 * MARGIN, height: write(MARGIN, y + 2 * GAP, width, [foot, { ...soft, size: 12 }]) + MARGIN };
 }
 
 async function savePicture(sheet) {

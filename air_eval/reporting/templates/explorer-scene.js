@@ -53,6 +53,9 @@ function drawScene(canvas, question, { map, step, isLacking }, width, weight = 1
 function scene(question, tile, side) {
   const [width, height] = pictures.get(question).size, weight = Math.min(devicePixelRatio, 2), canvas = element("canvas");
   const draw = () => drawScene(canvas, question, tile, Math.ceil((weight * side * width) / Math.max(width, height)), weight);
-  if (photoOf(question) && !photoOf(question).image) loadPhoto(question).then(draw);
+  if (photoOf(question) && !photoOf(question).image) {
+    canvas.setAttribute("aria-busy", true);
+    loadPhoto(question).then(() => draw().removeAttribute("aria-busy"));
+  }
   return draw();
 }

@@ -1,4 +1,5 @@
 // What there is to see of a question in the present state: a column a step and a row a source. The viewer and the saved picture show it.
+const MOST_IN_COURSE = 6;
 const replyLetters = (own) => [...own.reply.map(([text]) => text).join("")];
 
 // What the slider can run over. Sources whose frames have the same labels share an axis, and move together.
@@ -40,8 +41,9 @@ function tilesOf(question, source, columns, axis, frame) {
   const maps = picturesOf(question, source)?.maps ?? {};
   if (frame >= 0 && axis.scores.has(source)) {
     const scores = axis.scores.get(source)[frame], map = maps[`${axis.key} ${frame}`];
-    if (!map && !scores?.some(Number.isFinite)) return columns.map((step) => lackingTile(step, `no map for ${axis.labels[frame]}`));
-    return columns.map((step) => tileOf(question, map, step, step === undefined ? axis.labels[frame] : formatted(scores[step])));
+    // Where no step has a region, a frame has no scores although it has a map.
+    if (!map && !scores?.some(Number.isFinite) && Number.isFinite(source.means[question])) return columns.map((step) => lackingTile(step, `no map for ${axis.labels[frame]}`));
+    return columns.map((step) => tileOf(question, map, step, step === undefined ? axis.labels[frame] : formatted(scores?.[step])));
   }
   return columns.map((step) => {
     if (step === undefined) return source.hasOneMap ? tileOf(question, maps.whole, step, "whole map") : lackingTile(step, "no whole map");
@@ -50,15 +52,25 @@ function tilesOf(question, source, columns, axis, frame) {
   });
 }
 
+// A step's scores in a few time bins, so that its course shows at a glance, and on paper.
+function courseOf(question, source, step) {
+  if (source.frames?.kind !== "time" || source.frames.labels.length > MOST_IN_COURSE) return "";
+  const course = frameScores(question, source)?.map((scores) => scores[step]);
+  return course?.some(Number.isFinite) ? course.map(formatted).join(" → ") : "";
+}
+
 function rowOf(question, source, columns, axis, frame) {
   const moves = frame >= 0 && axis.scores.has(source), own = picturesOf(question, source);
+  const courses = columns.map((step) => courseOf(question, source, step));
+  const tiles = tilesOf(question, source, columns, axis, frame).map((tile, column) => ({ ...tile, notes: [...tile.notes, courses[column]].filter(Boolean) }));
   const remarks = [
     source.meaning,
+    courses.some(Boolean) && "→ bin by bin",
     columns.includes(undefined) && source.hasOneMap && !source.own && "no step maps",
     own?.reply?.length && !own.spans.length && "its words' maps were not kept",
   ];
   const moment = moves ? axis.labels[frame] : frame < 0 || source.own ? "" : "whole map";
-  return { source, moment, outcome: outcomeOf(question, source), remarks: remarks.filter(Boolean), tiles: tilesOf(question, source, columns, axis, frame) };
+  return { source, moment, outcome: outcomeOf(question, source), remarks: remarks.filter(Boolean), tiles };
 }
 
 function headOf(question, step, frame) {
@@ -78,12 +90,14 @@ function sheetOf(question) {
   // Beside step maps, a first column holds each source's whole map.
   const columns = [...(pictures.has(question) && present.some(({ own }) => own) ? [undefined] : []), ...range(questions.stepCounts[question])];
   const answer = label(questions.answer, question), tags = questions.tags.filter((tag) => label(tag, question));
+  const lacking = sources.filter((source) => source.isStored && !source.attended[question]).map(({ name }) => name);
   return {
     question, axes, axis, frame,
     title: titleOf(question),
     facts: [answer && `Answer: ${answer}`, ...tags.map((tag) => `${tag.name}: ${label(tag, question)}`), `id ${questions.ids[question]}`].filter(Boolean),
     heads: columns.map((step) => headOf(question, step, frame)),
     rows: shown.map((source) => rowOf(question, source, columns, axis, frame)),
+    lacking: lacking.length ? `No map of this question: ${lacking.join(", ")}.` : "",
     enlarged: zoomed ? Math.max(columns.findIndex((step) => String(step ?? "") === state.step), 0) : -1,
   };
 }

@@ -51,7 +51,7 @@ const headNodes = ({ title, words, remark }) => [element("b", "", title), words,
 
 function gridNodes() {
   const strips = sheet.rows.map((row) => element("div", "strip", labelNode(row), ...row.tiles.map((_, column) => tileNode(row, column)), ...footNodes(row)));
-  return [element("div", "strip heads", element("div", "who"), ...sheet.heads.map((head) => element("div", "", ...headNodes(head)))), ...strips];
+  return [element("div", "strip heads", element("div", "who"), ...sheet.heads.map((head) => element("div", "", ...headNodes(head)))), ...strips, note(sheet.lacking)];
 }
 
 function enlargedNodes() {
@@ -86,7 +86,7 @@ function showViewer() {
   sheet = question < 0 ? null : sheetOf(question);
   position = matches.indexOf(question);
   const place = position < 0 ? [] : [`${(position + 1).toLocaleString("en")} of ${matches.length.toLocaleString("en")}`];
-  byId("viewer-title").textContent = sheet?.title ?? `The study has no question with the id “${state.question}”.`;
+  byId("viewer-title").textContent = sheet?.title ?? absenceOf(state.question);
   byId("viewer-about").textContent = [...(sheet?.facts ?? []), ...place].join(" · ");
   byId("unscored").hidden = !sheet || hasScores(question);
   byId("unpictured").hidden = !sheet || pictures.has(question);
