@@ -37,19 +37,39 @@ def browser(request):
         launched.close()
 
 
+def _watched_page(browser, problems, **options):
+    page = browser.new_context(offline=True, **options).new_page()
+    for event in ("pageerror", "console", "dialog", "requestfailed"):
+        page.on(event, lambda problem: problems.append(str(problem)))
+    return page
+
+
 @pytest.fixture
 def new_page(browser):
     """Open a page, offline. An error, a message or a request fails the test."""
-    contexts, problems = [], []
+    pages, problems = [], []
 
     def opened(**options):
-        contexts.append(browser.new_context(offline=True, **options))
-        page = contexts[-1].new_page()
-        for event in ("pageerror", "console", "dialog", "requestfailed"):
-            page.on(event, lambda problem: problems.append(str(problem)))
-        return page
+        pages.append(_watched_page(browser, problems, **options))
+        return pages[-1]
 
     yield opened
-    for context in contexts:
-        context.close()
+    for page in pages:
+        page.context.close()
+    assert problems == []
+
+
+@pytest.fixture(scope="module")
+def window(browser):
+    problems = []
+    return _watched_page(browser, problems), problems
+
+
+@pytest.fixture
+def blank_page(window):
+    """As `new_page`, but in one window for all tests, as opening one takes longer than most of them."""
+    page, problems = window
+    problems.clear()
+    yield page
+    page.goto("about:blank")
     assert problems == []

@@ -14,7 +14,7 @@ from PIL import Image
 import air_eval
 from air_eval.study.reply_files import WORD_MAPS
 from air_eval.study.word_maps import read_word_maps
-from tests.browsers import browser, expect, new_page  # noqa: F401
+from tests.browsers import blank_page, browser, expect, window  # noqa: F401
 from tests.core.dense import stretch
 from tests.reporting.test_gallery import page_of
 
@@ -23,15 +23,15 @@ PHONE, LAPTOP = {"width": 360, "height": 640}, {"width": 1280, "height": 740}
 
 
 @pytest.fixture
-def visit(new_page, tmp_path):  # noqa: F811
+def visit(blank_page, tmp_path):  # noqa: F811
     """Open a page that lies alone in its folder."""
 
     def open_page(content, address="", viewport=LAPTOP):
         (path := tmp_path / "sent.html").write_bytes(content)
-        page = new_page(viewport=viewport)
-        page.goto(path.as_uri() + address)
-        expect(page.locator("body.ready")).to_be_attached()
-        return page
+        blank_page.set_viewport_size(viewport)
+        blank_page.goto(path.as_uri() + address)
+        expect(blank_page.locator("body.ready")).to_be_attached()
+        return blank_page
 
     return open_page
 
