@@ -18,15 +18,16 @@ from air_eval.workflow.pictures import fill_gallery, questions_with_photos
 _MOST_PICTURED = 5000
 
 
-def _facts(study: Study, index: StepIndex, sources: Sequence[Results]) -> list[str]:
-    """What the study's own sources have a score on."""
-    steps = np.logical_or.reduce([np.isfinite(s.scores["air_e"]) for s in sources if s.is_stored])
+def _facts(index: StepIndex, sources: Sequence[Results]) -> list[str]:
+    """What the report's sources have a score on, but for the default baselines."""
+    stored = [source for source in sources if source.is_stored]
+    steps = np.logical_or.reduce([np.isfinite(source.scores["air_e"]) for source in stored])
     questions = index.questions_with(steps)
     return [
         f"{questions.sum():,} of {counted(index.n_questions, 'question')} scored",
         counted(steps.sum(), "step"),
         counted(len(np.unique(index.image[questions])), "image"),
-        counted(len(study.sources), "source"),
+        counted(len(stored), "source"),
     ]
 
 
@@ -55,7 +56,7 @@ def report_page(
     page = Page(
         folder=study.path.resolve().name if study.path else None,
         signature=study.signature,
-        facts=_facts(study, index, sources),
+        facts=_facts(index, sources),
         findings=findings,
         warnings=warnings,
         sections=sections,

@@ -15,11 +15,11 @@ from air_eval.workflow.loading import load_all, load_index
 from air_eval.workflow.page import report_page
 
 
-def page_of(study, questions=None):
+def page_of(study, questions=None, sources=slice(None)):
     """The page without tables and figures, which are most of a report's time."""
     index, sections = load_index(study), {"results": {}, "breakdowns": {}, "sources": {}}
     nothing = {"findings": [], "warnings": [], "sections": sections, "further": [], "figures": {"": []}}
-    return report_page(study, index, load_all(study, index), questions=questions, seed=0, **nothing)
+    return report_page(study, index, load_all(study, index)[sources], questions=questions, seed=0, **nothing)
 
 
 def unpacked(node):
@@ -92,6 +92,10 @@ def test_pictures_are_bounded_unless_a_number_is_asked_for(study, monkeypatch, b
     page = page_of(study)
     assert len(pictured(page)) == count and len(data_of(page)["questions"]["ids"]) == 60
     assert len(pictured(page_of(study, 55))) == 55
+
+
+def test_the_heading_counts_only_the_sources_of_the_report(paper_study):
+    assert "images · 2 sources" in page_of(paper_study, 0, slice(2)).decode()
 
 
 def test_a_negative_number_of_pictures_is_refused(study):
