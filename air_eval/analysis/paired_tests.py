@@ -44,16 +44,20 @@ class PairedTests:
         sums = np.array(both, float).reshape(2, *self._shape)
         return np.concatenate([sums, sums.sum(axis=1, keepdims=True)], axis=1) if self._total else sums
 
-    def test(self, first: int, second: int) -> tuple[np.ndarray, np.ndarray]:
-        """The mean difference of two sources on the items that both have, and its p; NaN for no test."""
+    def test(self, first: int, second: int, *, by_sign: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The mean difference of two sources on the items that both have, and its p; NaN for no test.
+
+        A difference that is the same on all images has no t-test. `by_sign` gives it the sign test's p.
+        """
         if self._known[first] == self._known[second]:
             counts, sums = self._own[first][0], self._own[first][1] - self._own[second][1]
         else:
             counts, sums = self._sums(self._values[first] - self._values[second])
         mean = ratio(sums.sum(axis=1), counts.sum(axis=1))
-        enough = np.count_nonzero(counts, axis=1) >= MIN_IMAGES
+        enough = (images := np.count_nonzero(counts, axis=1)) >= MIN_IMAGES
         tested = enough & (np.abs(sums - counts * mean[:, None]) > _ROUNDING).any(axis=1)
-        p = np.where(enough & (np.abs(mean) <= _ROUNDING), 1, np.nan)
+        unanimous = np.where(enough & by_sign, 2.0 ** (1 - images), np.nan)
+        p = np.where(enough & (np.abs(mean) <= _ROUNDING), 1, unanimous)
         p[tested] = clustered_p(counts[tested], sums[tested], effective_images(counts[tested]))
         return mean, p
 
@@ -67,7 +71,7 @@ class PairedTests:
         marked = np.zeros(means.shape, bool)
         if not (pairs := list(combinations(range(len(means)), 2))):
             return marked
-        gaps, p = np.array([self.test(*pair) for pair in pairs]).transpose(1, 2, 0)
+        gaps, p = np.array([self.test(*pair, by_sign=True) for pair in pairs]).transpose(1, 2, 0)
         first, second = np.array(pairs).T
         for group in np.flatnonzero(np.isfinite(p).any(axis=1)):
             best = np.nanargmax(means[:, group])

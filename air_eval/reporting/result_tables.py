@@ -44,7 +44,8 @@ _UNADJUSTED = "These r are not adjusted for the regions' size and place or for t
 _BEST = "Bold marks the best together with all that it does not beat significantly, baselines apart."
 _TEST = (
     f"The test is a paired t-test clustered by image, at p < {SIGNIFICANCE} after Holm's correction over all "
-    "pairs of a block's column. Sources that are bold together may still differ."
+    "pairs of a block's column, or a sign test where all images agree. "
+    "Sources that are bold together may still differ."
 )
 _UNTESTED = (
     f"A column of a block has no bold where there is no test, as on under {MIN_IMAGES} images, "

@@ -89,6 +89,11 @@ def test_the_unbeaten_are_those_of_scipys_tests_after_holm():
     assert counts == {0, 1, 2, 3}
 
 
+def test_a_source_that_loses_on_every_image_is_beaten():
+    accuracies = [np.ones(12), np.zeros(12), np.arange(12) % 2.0]
+    assert PairedTests(accuracies, np.arange(12)).unbeaten()[:, 0].tolist() == [True, False, False]
+
+
 @pytest.fixture(scope="module")
 def ranked(new_study, add_source, tmp_path_factory):
     """`good` and `alike` look at the plates' strip and are mostly right; `poor` does neither."""
