@@ -9,7 +9,7 @@ and is measured after its last update on 4,800 questions about other scenes.
 The primary comparison is AiR-M's accuracy minus plain UpDown's, paired by seed, with few examples, longer
 programs and shifted priors. AiR-M counts as helping in one of these if that gain's two-sided t test gives
 p < 0.05 / 3, and its 95% interval against the same network without the attention loss is above 0 too.
-All else is descriptive.
+All else is descriptive. The condition with 25 epochs was added after the others' results, to check why.
 
 A pilot on other scenes ran the probes, both models on `compare` alone and on the usual questions, and only
 the plain and blind models in the three primary conditions, to see that they leave room either way.
@@ -60,6 +60,7 @@ CONDITIONS = {
     "Shifted priors": Condition(asking.skewed(0.9, 0.1), asking.skewed(0.1, 0.9), others=(BLIND,)),
     "Usual": Condition(asking.usual, asking.usual),
     "Compare alone": Condition(asking.comparing, asking.comparing, others=(MUTAN,)),
+    "Usual, 25 epochs": Condition(asking.usual, asking.usual, epochs=25),
 }
 PROBES = {"1,500, 5 passes": (1_500, 60), "1,500, 80 passes": (1_500, 940), "24,000, 5 passes": (24_000, 940)}
 """Examples and updates. The first is what the demo has of `compare`."""
@@ -139,7 +140,7 @@ def write_tables(runs: pd.DataFrame, out: Path) -> None:
         index=["condition", "questions", "seed"], columns="model", values="accuracy"
     ).sort_index()
     parts = {name: wide.loc[name, "all"] for name in CONDITIONS}
-    parts["Usual, its compare questions"] = wide.loc["Usual", "compare"]
+    parts |= {f"{name}: compare": wide.loc[name, "compare"] for name in CONDITIONS if "Usual" in name}
     rows = [Row(name, [over_seeds(part[model]) for model in MODELS]) for name, part in parts.items()]
     write("accuracy", "Accuracy (%).", "Condition", list(MODELS), rows)
 

@@ -65,6 +65,8 @@ class Maps:
     """(n, layers, heads, …) maps whose mean the whole ones are. They are scored, and not kept."""
     not_finite: tuple[str, ...] = ()
     """Questions that the reader took out of the block, as their maps hold NaN. It may now be empty."""
+    token_grid: tuple[int, int] | None = None
+    """The model's own resolution, in rows and columns, where the grids have more cells than that."""
 
     def take(self, rows: np.ndarray) -> "Maps":
         """Some of the maps, with only the sets of boxes that they use."""
@@ -96,7 +98,7 @@ class SourceInfo(msgspec.Struct, frozen=True, omit_defaults=True):
         frame_kind: What a frame is: `time`, `glimpse`, `step`, `iteration` or `layer`.
         frame_labels: Such as `0–1 s`. Left empty, frames are numbered from 1, and layers from 0.
         simulated: The attention was computed to stand for people's, and not recorded.
-        supervised: The maps were chosen or weighted by looking at regions.
+        supervised: The maps were chosen, weighted or trained by looking at regions.
         settings: How the maps were made, such as the model and the method.
         warnings: Why its numbers may not be what they seem, in whole sentences.
         map_warnings: Those of the warnings that also hold for a baseline made from its maps or boxes.

@@ -24,6 +24,7 @@ INDEX = "air-attention.json"
 VERSION = 2
 """A bundle with neither step maps nor replies is written as version 1, which older readers take."""
 _ARRAYS = ("attention", "frames", "boxes")
+_Count = Annotated[int, msgspec.Meta(ge=1)]
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Attended:
         steps: For each of the question's steps in the study, a map of the shape of `attention`, or None.
         steps_key: Which steps those are, so that the maps are never scored on other ones: see `steps_keys`.
         reply: What the model wrote, with a map for each word.
+        token_grid: The rows and columns of the model's tokens that would span the photo, if `attention` was
+            resampled to more cells. Resolutions are matched by these.
     """
 
     question_id: str
@@ -51,6 +54,7 @@ class Attended:
     steps: list[np.ndarray | None] | None = None
     steps_key: str | None = None
     reply: Passage | None = None
+    token_grid: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class BundleBlock(msgspec.Struct, omit_defaults=True):
     steps: list[Annotated[str, msgspec.Meta(pattern="^[01]*$")]] | None = None
     """For each question, a digit for each step: 1 if it has a map."""
     steps_keys: list[str | None] | None = None
+    token_grid: tuple[_Count, _Count] | None = None
 
 
 class _Reply(msgspec.Struct):
@@ -110,7 +115,8 @@ def write_bundle(path: PathLike, records: Iterable[Attended], info: SourceInfo |
 
     with files.replacing(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for record in records:
-            waiting[_checked_shapes(record), _has_steps(record), _reply_grid(record)].append(record)
+            kind = _checked_shapes(record), _has_steps(record), _reply_grid(record), _token_grid(record)
+            waiting[kind].append(record)
             waiting_bytes += 4 * sum(np.size(getattr(record, name)) for name in _ARRAYS)
             if record.steps is not None or record.reply:
                 index.format_version = VERSION
@@ -135,6 +141,7 @@ def _write_block(archive: zipfile.ZipFile, number: int, records: list[Attended])
             save(name, [getattr(record, name) for record in records])
     probabilities = [None if r.probability is None else float(r.probability) for r in records]
     block = BundleBlock([r.question_id for r in records], [r.answer for r in records], probabilities)
+    block.token_grid = _token_grid(records[0])
     if steps := [record.steps for record in records if record.steps is not None]:
         save("steps", [one for r in records for one in _step_maps(r)], np.shape(records[0].attention))
         block.steps = ["".join(["0" if one is None else "1" for one in own]) for own in steps]
@@ -184,6 +191,18 @@ def _has_steps(record: Attended) -> bool:
             f"or None. One is {min(other)}."
         )
     return record.steps is not None
+
+
+def _token_grid(record: Attended) -> tuple[int, int] | None:
+    if record.token_grid is None:
+        return None
+    tokens, cells = np.asarray(record.token_grid), np.shape(record.attention)
+    if tokens.shape != (2,) or len(cells) != 2 or not ((tokens >= 1) & (tokens <= cells)).all():
+        raise AirError(
+            f"question {record.question_id!r}: give as `token_grid` at most the rows and columns of its "
+            f"attention, {cells}. It is {record.token_grid}."
+        )
+    return int(tokens[0]), int(tokens[1])
 
 
 def _reply_grid(record: Attended) -> tuple[int, ...] | None:

@@ -175,10 +175,10 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 def require_free(path: Path, replace: bool, content: bytes | None = None) -> None:
-    """Refuse to overwrite a file unasked, unless it holds this very content."""
+    """Refuse to overwrite a file unasked, unless it holds this very content or this cell wrote it."""
     if path.is_dir():
         raise AirError(f"{path}: is a folder, where a file is to be written. Give another `out=`.")
-    if path.exists() and not replace and not _holds(path, content):
+    if path.exists() and not (replace or _holds(path, content) or _is_of_this_cell(path)):
         raise AirError(f"{path}: exists already. Give another `out=`, or `replace=True` to overwrite it.")
 
 
@@ -189,7 +189,7 @@ def _holds(path: Path, content: bytes | None) -> bool:
 def write_files(contents: Mapping[Path, bytes], replace: bool) -> None:
     """Write results, which a notebook's cell may write again."""
     for path, content in contents.items():
-        require_free(path, replace or _is_of_this_cell(path), content)
+        require_free(path, replace, content)
     for path, content in contents.items():
         write_whole(path, content)
         reruns.remember(_version(path))
@@ -201,12 +201,12 @@ def writing_result(path: Path, replace: bool) -> Iterator[Path]:
     with replacing(path) as temporary:
         yield temporary
         is_same = path.is_file() and filecmp.cmp(path, temporary, shallow=False)
-        require_free(path, replace or is_same or _is_of_this_cell(path))
+        require_free(path, replace or is_same)
     reruns.remember(_version(path))
 
 
 def _is_of_this_cell(path: Path) -> bool:
-    return path.exists() and reruns.is_from_earlier_run(_version(path))
+    return reruns.is_from_earlier_run(_version(path))
 
 
 def _version(path: Path) -> tuple[Path, int, int]:

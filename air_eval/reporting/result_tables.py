@@ -33,7 +33,7 @@ STAR = "*"
 MARKS = {
     "baseline": "Baselines are for reference: an AiR-E of 0 is not chance.",
     "simulated": "Simulated sources are computed, not recorded.",
-    "supervised": "Supervised maps were chosen or weighted by looking at regions.",
+    "supervised": "Supervised maps were chosen, weighted or trained by looking at regions.",
 }
 SIGNIFICANT = (
     f"A star marks p < {SIGNIFICANCE}, clustered by image, and for an operation after Holm's correction "

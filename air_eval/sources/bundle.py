@@ -129,7 +129,7 @@ def _load(
     ids = [block.question_ids[row] for row in rows.tolist()]
     with files.reading(path, "attention"):
         arrays = read_block(path, members, rows)
-        whole = Maps(ids, arrays["attention"])
+        whole = Maps(ids, arrays["attention"], token_grid=block.token_grid)
         if "boxes" in arrays:
             whole = Maps(
                 ids, whole.values, *distinct_sets(place_stacked(arrays["boxes"], sizes, ids, FRACTIONS))

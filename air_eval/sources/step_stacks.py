@@ -91,5 +91,5 @@ def _misfit(question_id: str, steps: int, maps: int) -> AirError:
     )
     return AirError(
         f"the steps of question {question_id!r} number {steps} in the study, and {maps} in its array.\n"
-        f"{mend} all zero or all NaN. If the steps are the model's own, leave out `frames=`."
+        f"{mend} all zero. If the steps are the model's own, leave out `frames=`."
     )

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 import numpy as np
@@ -43,18 +43,23 @@ class KeptBlock(msgspec.Struct):
     centre_sigma: float | None
     is_union: bool = False
     fit: Fit = "stretch"
+    token_grid: tuple[int, int] | None = None
 
     @classmethod
     def of(cls, maps: Maps, questions: np.ndarray) -> "KeptBlock":
         boxes, box_set = (None if a is None else PackedArray.of(a) for a in (maps.boxes, maps.box_set))
         packed = PackedArray.of(questions.astype(np.int32)), PackedArray.of(maps.values)
-        return cls(*packed, boxes, box_set, maps.frame, maps.step, maps.centre_sigma, maps.is_union, maps.fit)
+        return cls(*packed, boxes, box_set, **_description(maps))
 
     def unpack(self, ids: list[str]) -> Maps:
         boxes, box_set = (None if a is None else a.unpack() for a in (self.boxes, self.box_set))
         own_ids = [ids[question] for question in self.questions.unpack().tolist()]
-        geometry = boxes, box_set, self.frame, self.step, self.centre_sigma
-        return Maps(own_ids, self.values.unpack(), *geometry, is_union=self.is_union, fit=self.fit)
+        return Maps(own_ids, self.values.unpack(), boxes, box_set, **_description(self))
+
+
+def _description(block: Maps | KeptBlock) -> dict[str, Any]:
+    names = "frame", "step", "centre_sigma", "is_union", "fit", "token_grid"
+    return {name: getattr(block, name) for name in names}
 
 
 def append_block(file: IO[bytes], block: KeptBlock) -> None:

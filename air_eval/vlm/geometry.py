@@ -12,6 +12,9 @@ Values = TypeVar("Values", np.ndarray, Tensor)
 Box = tuple[float, float, float, float]
 """x0, y0, x1, y1 as fractions of the photo. A crop lies inside 0–1, and padding reaches beyond."""
 
+Spans = list[tuple[int, float, float]]
+"""Along one axis, each view's number of tokens, start and stop."""
+
 WHOLE_PHOTO: Box = (0.0, 0.0, 1.0, 1.0)
 
 
@@ -65,11 +68,21 @@ class Layout:
         return shares
 
     @cached_property
-    def _resamplers(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def token_grid(self) -> tuple[int, int] | None:
+        """The rows and columns of the finest tokens that would span the photo, if its grid has more."""
+        rows, columns = (max(1, round(_finest(spans))) for spans in self._spans)
+        return None if (rows, columns) == tuple(len(own[0]) for own in self._resamplers) else (rows, columns)
+
+    @property
+    def _spans(self) -> tuple[Spans, Spans]:
         return (
-            _resample_axis([(view.tokens.shape[0], view.box[1], view.box[3]) for view in self.views]),
-            _resample_axis([(view.tokens.shape[1], view.box[0], view.box[2]) for view in self.views]),
+            [(view.tokens.shape[0], view.box[1], view.box[3]) for view in self.views],
+            [(view.tokens.shape[1], view.box[0], view.box[2]) for view in self.views],
         )
+
+    @cached_property
+    def _resamplers(self) -> list[list[np.ndarray]]:
+        return list(map(_resample_axis, self._spans))
 
 
 def token_grid(rows: int, columns: int, first: int = 0) -> np.ndarray:
@@ -104,12 +117,15 @@ def padded(photo: tuple[int, int], canvas: tuple[int, int]) -> Box:
     return -x0 / (x1 - x0), -y0 / (y1 - y0), (1 - x0) / (x1 - x0), (1 - y0) / (y1 - y0)
 
 
-def _resample_axis(spans: list[tuple[int, float, float]]) -> list[np.ndarray]:
-    """For each (tokens, start, stop) along one axis, a (cells, tokens) matrix onto shared cells."""
-    finest = max(count / (stop - start) for count, start, stop in spans)
+def _finest(spans: Spans) -> float:
+    return float(max(count / (stop - start) for count, start, stop in spans))
+
+
+def _resample_axis(spans: Spans) -> list[np.ndarray]:
+    """For each view, a (cells, tokens) matrix onto shared cells."""
     is_aligned = all((start, stop) == (0, 1) for _, start, stop in spans)
     # Cells that straddle tokens would blur the map, so such an axis gets twice as many.
-    cells = max(1, round(finest if is_aligned else 2 * finest))
+    cells = max(1, round(_finest(spans) * (1 if is_aligned else 2)))
     edges = np.linspace(0, 1, cells + 1)
     matrices = []
     for count, start, stop in spans:

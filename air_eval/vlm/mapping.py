@@ -93,6 +93,7 @@ class Mapper:
                 answer=reading.answer,
                 probability=None if np.isnan(reading.probability) else reading.probability,
                 steps=steps if self.steps else None,
+                token_grid=reading.layout.token_grid,
             )
             kept.append((record, reading.no_answer))
         return kept
@@ -108,6 +109,7 @@ class Mapper:
             answer=answer,
             steps=steps if self.steps else None,
             reply=reply,
+            token_grid=writing.layout.token_grid,
         )
 
 

@@ -12,7 +12,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from air_eval import __version__, reruns
+from air_eval import __version__
 from air_eval.datasets.producer import Producer
 from air_eval.datasets.registry import DATASETS
 from air_eval.datasets.subsets import Ids, Subset
@@ -156,8 +156,6 @@ def _commit(change: Change, manifest: Manifest, replace: bool) -> None:
     root = change.root
     with revisions.last_look(change) as before:
         stored_photos = [f"{PHOTOS}/{path.name}" for path in (root / PHOTOS).glob("*")]
-        if before and before.sources:
-            replace = replace or all(reruns.is_from_earlier_run(own.stamp) for own in before.sources.values())
         if before is None:
             if taken := [name for name in (*FILES, *stored_photos) if (root / name).exists()]:
                 raise AirError(f"{root}: is not a study, yet holds a {taken[0]}. Choose another folder.")

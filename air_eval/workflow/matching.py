@@ -23,10 +23,8 @@ from air_eval.study.source_files import maps_file, step_maps_file
 from air_eval.study.study import Study
 
 _ROUNDING = 1e-6
-_ONE_SHAPE = re.compile(r"(\d+)×(\d+) grids")
-"""How `read_as` begins if all maps have one shape. It is all that a study knows of those it did not keep."""
-_SPLITS_TOKENS = re.compile(r"llava|llama.*vision", re.IGNORECASE)
-"""Models whose tokens do not line up with the photo. `air attend` stores their maps on finer cells."""
+_ONE_SHAPE = re.compile(r"(\d+)×(\d+) (?:grids|tokens)")
+"""How `read_as` begins if all maps have one resolution. A study knows no more of those it did not keep."""
 
 
 def compare_pairs(
@@ -83,12 +81,6 @@ class _Matcher:
             for source, count in zip(pair, lacks.sum(axis=1).tolist())
             if count
         ]
-        notes += [
-            f"The maps of {source.name} may have two cells a token along a side. Resolutions are matched by "
-            "cells, so it may be taken for finer than it is."
-            for source in pair
-            if _SPLITS_TOKENS.search(source.info.settings.get("model", ""))
-        ]
         chosen = np.flatnonzero(~lacks.any(axis=0))
         if not is_finer[:, chosen].any():
             return Matched(None, notes, bool(lacks.any()))
@@ -140,8 +132,8 @@ class _Matcher:
         if maps_file(name) in self._study.sources[name].files:
             with files.reading(path := self._study.folder / maps_file(name), "a study's maps"):
                 for block in whole_blocks(path):
-                    questions = block.questions.unpack()
-                    grids[questions], is_kept[questions] = grid_of(block.values.shape[1:], block.fit), True
+                    questions, shape = block.questions.unpack(), block.token_grid or block.values.shape[1:]
+                    grids[questions], is_kept[questions] = grid_of(shape, block.fit), True
         return grids, is_kept
 
     def _targets(

@@ -179,7 +179,7 @@ def _warnings(study: Study, sources: Sequence[Results]) -> list[str]:
         warnings.append(f"Simulated, not recorded: {', '.join(simulated)}.")
     if supervised := [source.name for source in sources if source.info.supervised]:
         warnings.append(
-            f"Supervised, and so chosen or weighted by looking at regions: {', '.join(supervised)}."
+            f"Supervised, and so chosen, weighted or trained by looking at regions: {', '.join(supervised)}."
         )
     return warnings + constant_notes(study) + _omissions(study, sources) + warning_notes(sources)
 

@@ -127,6 +127,8 @@ def _with_findings(info: SourceInfo, found: SourceInfo) -> SourceInfo:
         info,
         frame_kind=found.frame_kind if info.frame_kind == SourceInfo().frame_kind else info.frame_kind,
         group=info.group or found.group,
+        simulated=info.simulated or found.simulated,
+        supervised=info.supervised or found.supervised,
         warnings=(*info.warnings, *found.warnings),
         map_warnings=(*info.map_warnings, *found.map_warnings),
         all_were_right=found.all_were_right if info.all_were_right is None else info.all_were_right,

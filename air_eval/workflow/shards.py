@@ -36,6 +36,7 @@ class ScoredBlock(msgspec.Struct):
     frame: int
     step: int | None
     shape: tuple[int, ...]
+    token_grid: tuple[int, int] | None
     """Of one map: two sides for a grid, one for weights on boxes."""
     unknown: int
     """Maps whose id is not in the study."""
@@ -103,6 +104,7 @@ class Scorer:
                     frame=maps.frame,
                     step=maps.step,
                     shape=maps.values.shape[1:],
+                    token_grid=maps.token_grid,
                     unknown=unknown,
                     questions=PackedArray.of(questions),
                     values=PackedArray.of(scores.values),

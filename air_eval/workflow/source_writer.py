@@ -65,12 +65,16 @@ def counted_once(left_out: Mapping[str, int], without_map: int) -> dict[str, int
     return dict(+Counter({NO_MAP: without_map - explained} | others))
 
 
-def _describe(shapes: set[tuple[int, ...]], fit: Fit) -> str:
-    low, high = ("×".join(map(str, shape)) for shape in (min(shapes, key=prod), max(shapes, key=prod)))
-    sides = high if len(shapes) == 1 else f"{low} to {high}"
+def _describe(shapes: set[tuple[int, ...]], token_grids: set[tuple[int, ...]], fit: Fit) -> str:
     if len(max(shapes, key=prod)) == 1:
-        return f"weights on {sides} boxes"
-    return f"{sides} grids" + f" of {DONE_TO_PHOTOS[fit]} photos" * (fit != "stretch")
+        return f"weights on {_sides(shapes)} boxes"
+    grids = f"{_sides(shapes)} grids" + f" of {DONE_TO_PHOTOS[fit]} photos" * (fit != "stretch")
+    return grids if token_grids == shapes else f"{_sides(token_grids)} tokens on {grids}"
+
+
+def _sides(shapes: set[tuple[int, ...]]) -> str:
+    low, high = ("×".join(map(str, shape)) for shape in (min(shapes, key=prod), max(shapes, key=prod)))
+    return high if len(shapes) == 1 else f"{low} to {high}"
 
 
 class Tally:
@@ -163,6 +167,7 @@ class SourceWriter(ExitStack):
         )
         self._frames: Counter[int] = Counter()
         self._shapes: set[tuple[int, ...]] = set()
+        self._token_grids: set[tuple[int, ...]] = set()
         self._fit_check = FitCheck(source, plan, catalog)
 
     def keeps_maps(self) -> bool:
@@ -176,6 +181,7 @@ class SourceWriter(ExitStack):
     def add(self, block: ScoredBlock) -> None:
         questions = block.questions.unpack()
         self._shapes.add(block.shape)
+        self._token_grids.add(block.token_grid or block.shape)
         if block.frame == WHOLE:
             self.tally.add(block)
         elif len(questions):
@@ -268,7 +274,7 @@ class SourceWriter(ExitStack):
             mean_performance=float(np.mean(performance)) if len(performance) else None,
             graded=len(correct),
             accuracy=float(np.mean(correct)) if len(correct) else None,
-            read_as="" if source.info.kind == "baseline" else _describe(self._shapes, fit),
+            read_as="" if source.info.kind == "baseline" else _describe(self._shapes, self._token_grids, fit),
             metrics=(*self._metrics[1:], *of_steps),
             frames=max(self._frames, default=-1) + 1,
             step_maps=int(tally.has_step_map.sum()),

@@ -199,12 +199,33 @@ def test_with_no_map_kept_the_mend_is_given_only_where_one_is_needed(new_study, 
     assert "their maps of any" in air_eval.compare(study, "any", "coarse").attrs["notes"][-1]
 
 
-def test_maps_on_finer_cells_than_their_tokens_are_pointed_out(new_study, add_grids):
-    study = new_study(12)
-    add_grids(study, "padded", (9, 6), info=SourceInfo(settings={"model": "llava-hf/llava-1.5-7b-hf"}))
-    add_grids(study, "plain", (6, 6), info=SourceInfo(settings={"model": "Salesforce/blip-vqa-base"}))
-    _, note = air_eval.compare(study, "plain", "padded").attrs["notes"]
-    assert note.startswith("The maps of padded may have two cells a token")
+@pytest.mark.parametrize("keep_maps", [0, 512])
+def test_maps_on_finer_cells_than_their_tokens_are_matched_by_tokens(
+    new_study, add_grids, tmp_path, keep_maps
+):
+    study, rng = new_study(12), np.random.default_rng(0)
+    records = [bundle.Attended(str(n), rng.random((8, 6)), token_grid=(4, 6)) for n in range(12)]
+    bundle.write_bundle(tmp_path / "padded.npz", records)
+    air_eval.score(study, tmp_path / "padded.npz", fit="stretch", keep_maps=keep_maps)
+    assert study.sources["padded"].read_as == "4×6 tokens on 8×6 grids"
+    add_grids(study, "same", (4, 6))
+    assert "matched_difference" not in air_eval.compare(study, "same", "padded")
+
+    maps = add_grids(study, "plain", (8, 6))
+    halved = {key: one.reshape(4, 2, 6).mean(axis=1) for key, one in maps.items()}
+    air_eval.score(study, halved, name="halved", grid="stored", fit="stretch")
+    expected = air_eval.compare(study, "halved", "padded")["difference"]
+    matched = air_eval.compare(study, "plain", "padded")["matched_difference"]
+    np.testing.assert_allclose(matched, expected, atol=1e-6)
+    if keep_maps:
+        air_eval.score_baseline(study, "shuffled", source="padded", name="moved")
+        assert "matched_difference" not in air_eval.compare(study, "same", "moved")
+
+
+@pytest.mark.parametrize("tokens", [(9, 6), (0, 6), (4,)])
+def test_a_token_grid_that_cannot_be_is_refused(tmp_path, tokens):
+    with pytest.raises(air_eval.AirError, match="at most the rows and columns"):
+        bundle.write_bundle(tmp_path / "a.npz", [bundle.Attended("0", np.ones((8, 6)), token_grid=tokens)])
 
 
 def test_a_map_that_lies_outside_the_others_crop_is_counted(new_study, add_grids):

@@ -83,6 +83,8 @@ def test_maps_chosen_by_their_regions_are_marked(study, grids, tmp_path):
     records = map(air_eval.Attended, grids, grids.values())
     air_eval.write_bundle(tmp_path / "heads.npz", records, air_eval.SourceInfo(supervised=True))
     assert "heads (supervised)" in air("score", study.folder, tmp_path / "heads.npz").stdout
+    described = air_eval.score(study, tmp_path / "heads.npz", name="own", info=air_eval.SourceInfo(group="g"))
+    assert described.sources[0].info.supervised
 
 
 def test_logits_are_pointed_out(study, grids, caplog):

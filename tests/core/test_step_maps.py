@@ -230,7 +230,7 @@ HOLED = np.where(np.arange(49).reshape(7, 7), NOISE[:3], np.nan)
     [
         (NOISE, "'0123' number 3 in the study, and 4 in its array.\nPadding must come last"),
         (np.r_[np.zeros((1, 7, 7)), NOISE[:3]], "Padding must come last"),
-        (np.r_[NOISE[:3], np.full((1, 7, 7), -1)], "all zero or all NaN"),
+        (np.r_[NOISE[:3], np.full((1, 7, 7), -1)], "all zero"),
         (NOISE[:2], "number 3 in the study, and 2 in its array.\nFor a step that has none"),
         (NOISE[:3].transpose(1, 2, 0), "and 7 in its array"),
         (NOISE[0, :3], "may be weights on boxes or a grid"),

@@ -86,3 +86,16 @@ def test_format_3_opens_with_its_fit_step_maps_and_replies(tmp_path):
     assert study.objects("writer")["object"].tolist() == ["cup", "dog"] * 2
     assert air_eval.replies(study).mentioned["n"].max() == 4
     air_eval.report(study)
+
+
+def test_format_4_opens_with_its_groups_token_grids_and_left_out_ids(tmp_path):
+    study = air_eval.open_study(shutil.copytree(FIXTURES / "study-v4", tmp_path / "study"))
+    assert {record.info.group for record in study.sources.values()} == {"ours"}
+    (whole,) = study.maps("resampled")
+    assert whole.token_grid == (2, 4)
+    again = air_eval.score_maps(study, whole.question_ids, whole.values, fit="stretch")
+    np.testing.assert_allclose(again["air_e"], study.scores("resampled")["air_e"], atol=1e-6)
+    assert air_eval.compare(study, "plain", "resampled")["matched_difference"].iloc[-1] == pytest.approx(
+        -0.766975, abs=1e-5
+    )
+    assert b"stray" in air_eval.report(study).files["sources/left-out-ids.csv"]

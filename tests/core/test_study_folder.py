@@ -121,7 +121,7 @@ def test_any_name_stays_inside_the_study(study, grids, expected, tmp_path, name)
 
 
 def test_a_study_of_a_later_format_is_refused(study):
-    (study.path / "study.json").write_text(json.dumps({"format_version": 4}))
+    (study.path / "study.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(AirError, match="later air-eval"):
         air_eval.open_study(study.path)
 

@@ -170,6 +170,20 @@ def test_what_a_centre_crop_cuts_off_gets_no_attention():
     assert ((grid > 0) == (np.abs(np.linspace(0, 1, grid.shape[1]) - 0.5) < 0.25)).all()
 
 
+@pytest.mark.parametrize(
+    ("box", "cells", "tokens"),
+    [
+        ((0, 0, 1, 1), (24, 24), None),
+        ((1 / 8, 0, 7 / 8, 1), (24, 64), (24, 32)),
+        ((0, -1 / 6, 1, 7 / 6), (36, 24), (18, 24)),
+    ],
+    ids=["stretched", "cropped", "padded"],
+)
+def test_a_layout_knows_its_resolution_on_a_photo_of_4_by_3(box, cells, tokens):
+    layout = Layout((View(token_grid(24, 24), box),), 576)
+    assert (layout.to_photo(np.ones(576)).shape, layout.token_grid) == (cells, tokens)
+
+
 def test_a_view_of_the_whole_photo_is_not_resampled():
     values = np.random.default_rng(0).random((2, 16), dtype=np.float32)
     grid = Layout((View(token_grid(3, 5, first=1)),), 16).to_photo(values)
