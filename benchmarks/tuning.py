@@ -8,9 +8,9 @@ The set-up was fixed before any tuned model ran on a photo with an odd id:
 - `--pilot` trains on the even ids that 8 does not divide, and scores those that it does. `RECIPE` and
   `WEIGHT` were chosen there, and nowhere else.
 - Both arms then train on all even ids, with the same seeds, and so the same start and the same batches.
-- The main result is `own_step` under `contrast` on all odd ids. The target is twice the control's, with no
-  loss of accuracy. `mean`, which has no reference prompt and is not trained, shows whether the attention
-  itself has moved. The odd ids that are not in GQA_FOLDER, on which no method was ever tried, are also given.
+- The main result is `own_step` under `contrast`, which `air evaluate` uses, on all odd ids. The target is
+  twice the control's, with no loss of accuracy. `own_step` under `mean`, which is trained, is also given,
+  and so are the odd ids that are not in GQA_FOLDER, on which no method was ever tried.
 - The causal check runs on those last photos.
 - An arm's value for a step or a question is its mean over seeds. Intervals resample photos, and not seeds.
 
@@ -38,11 +38,18 @@ from air_eval.vlm.outputs import write_into
 from benchmarks.held_out import SMOLVLM, gqa_photos, gqa_study, write_table
 
 LOADING: dict[str, Any] = {"resolution": 512, "device": "cpu"}
-RECIPE: dict[str, Any] = {"epochs": 2, "batch_size": 8, "learning_rate": 1e-3, "rank": 8}
-WEIGHT = 1.0
+RECIPE: dict[str, Any] = {"method": "mean", "epochs": 3, "batch_size": 4, "learning_rate": 1e-3, "rank": 8}
+WEIGHT = 10.0
 PILOTS: list[dict[str, Any]] = [
-    {"weight": 1.0, "learning_rate": 3e-3, "batch_size": 4},
-    {"weight": 10.0, "learning_rate": 3e-3, "batch_size": 4, "epochs": 1},
+    dict(zip(("method", "weight", "learning_rate", "epochs"), values))
+    for values in [
+        ("contrast", 1.0, 3e-3, 2),
+        ("contrast", 10.0, 3e-3, 2),
+        ("contrast", 10.0, 1e-3, 3),
+        ("relative", 10.0, 1e-3, 3),
+        ("mean", 10.0, 1e-3, 3),
+        ("mean", 30.0, 4e-4, 3),
+    ]
 ]
 UNTUNED, CONTROL, AIR_M = "untuned", "answers", "answers + steps"
 
