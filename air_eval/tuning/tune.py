@@ -37,7 +37,6 @@ from air_eval.tuning.maps import AttentionMaps
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.doubts import warn_of_misfits
 from air_eval.vlm.loading import Blueprint, as_blueprint
-from air_eval.vlm.methods import DEFAULT_METHOD
 from air_eval.vlm.peft_adapters import PEFT_CONFIG
 from air_eval.vlm.photos import Photo
 from air_eval.vlm.repository import Repository
@@ -71,10 +70,10 @@ def tune(
     study: StudyLike,
     out: PathLike,
     *,
-    weight: float = 1.0,
-    method: str = DEFAULT_METHOD,
+    weight: float = 10.0,
+    method: str = "mean",
     epochs: int = 3,
-    batch_size: int = 8,
+    batch_size: int = 4,
     learning_rate: float = 1e-3,
     rank: int = 8,
     seed: int = 0,
@@ -90,7 +89,7 @@ def tune(
         study: The training questions, with their photos.
         out: The folder for the adapter, which `evaluate` and `attend` take as a model.
         weight: Of the attention loss at the start. It falls to 0. With 0, only the answers are trained.
-        method: The maps that are trained: `contrast`, `relative` or `mean`.
+        method: The maps that are trained: `mean`, `contrast` or `relative`.
         epochs: Passes over the questions.
         batch_size: Questions for each update.
         learning_rate: Adam's, at its highest.

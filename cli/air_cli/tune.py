@@ -22,10 +22,10 @@ def tune(
     out: Annotated[Path, typer.Option(help="The folder for the adapter, for `air evaluate`.")],
     weight: Annotated[
         float, typer.Option(min=0, help="Of the attention loss at the start. 0 trains the answers alone.")
-    ] = 1.0,
-    method: Annotated[str, typer.Option(help="The maps to train: contrast, relative or mean.")] = "contrast",
+    ] = 10.0,
+    method: Annotated[str, typer.Option(help="The maps to train: mean, contrast or relative.")] = "mean",
     epochs: Annotated[int, typer.Option(min=1, help="Passes over the questions.")] = 3,
-    batch_size: Annotated[int, typer.Option(min=1, help="Questions for each update.")] = 8,
+    batch_size: Annotated[int, typer.Option(min=1, help="Questions for each update.")] = 4,
     learning_rate: Annotated[float, typer.Option(help="Adam's, at its highest.")] = 1e-3,
     rank: Annotated[int, typer.Option(min=1, help="Of the LoRA.")] = 8,
     seed: Annotated[int, typer.Option(min=0, help="For the adapter's start and the photos' order.")] = 0,

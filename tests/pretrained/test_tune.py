@@ -60,7 +60,7 @@ def test_tuning_raises_the_steps_scores_and_goes_into_evaluate(study, base, tmp_
     assert result["left_out"] == {"no question text": 1, "no photo": 1}
     assert result["steps_left_out"] == {"no region": 2, "named by no word": 6}
     history = result["history"]
-    assert len(history) == 12 and history[0]["weight"] == 1 and 0 < history[-1]["weight"] < 0.05
+    assert len(history) == 24 and history[0]["weight"] == 10 and 0 < history[-1]["weight"] < 0.05
     assert {path.name for path in (tmp_path / "steps").iterdir()} == {
         *("adapter_config.json", "adapter_model.safetensors", "history.csv", "tuning_config.json")
     }
@@ -80,7 +80,7 @@ def test_tuning_raises_the_steps_scores_and_goes_into_evaluate(study, base, tmp_
     "name, options",
     [
         *((name, {}) for name in ("blip", "llava-next", "qwen3-vl-moe", "gemma3", "mllama")),
-        ("paligemma2", {"method": "mean"}),
+        ("paligemma2", {"method": "contrast"}),
         ("qwen2-vl", {"precision": "bfloat16"}),
         ("qwen2-vl", {"precision": "float16"}),
         ("idefics3-thumbnail", {"quantise": "4bit"}),
@@ -94,7 +94,7 @@ def test_the_saved_adapter_is_the_model_that_was_trained(name, options, study, t
     folder = air_eval.tune(saved(name, tmp_path / "base"), study, tmp_path / "t", **QUICK | options).path
     assert not any("vis" in key for key in weights(folder))
     assert all(one.any() for key, one in weights(folder).items() if "lora_B" in key and ".1." in key)
-    method = options.get("method", "contrast")
+    method = options.get("method", "mean")
     loaded = air_eval.load_pretrained(
         folder, device="cpu", **{k: v for k, v in options.items() if v != method}
     )
@@ -124,7 +124,7 @@ def test_a_stopped_run_resumes_to_the_same_weights_and_seeds_decide_them(study, 
     monkeypatch.setattr(tuning, "SECONDS_BETWEEN_SAVES", 0)
     with pytest.raises(KeyboardInterrupt):
         air_eval.tune(base, study, out, **options, weight=3)
-    with pytest.raises(AirError, match=r"unfinished run has weight '3.0', not '1.0'"):
+    with pytest.raises(AirError, match=r"unfinished run has weight '3.0', not '10.0'"):
         air_eval.tune(base, study, out, **options)
     with pytest.raises(AirError, match="has not finished"):
         air_eval.attend(out, study, tmp_path / "a.npz")
