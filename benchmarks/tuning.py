@@ -119,7 +119,9 @@ def arms_table(runs: Mapping[str, Sequence[Mapping[str, pd.Series]]], caption: s
         gap = paired_differences(values[AIR_M], values[CONTROL], images).iloc[0]
         cells = [Cell(len(values)), Cell(images.nunique())]
         cells += [Cell(one["mean"], one["low"], one["high"]) for one in arms]
-        rows.append(Row(name, [*cells, Cell(gap["difference"], gap["low"], gap["high"]), Cell(gap["p"])]))
+        rows.append(
+            Row(name, [*cells, Cell(gap["difference"], gap["low"], gap["high"]), Cell(f"{gap.p:.2g}")])
+        )
     note = f"Seeds of each tuned arm: {len(runs[AIR_M])}. The 95% intervals resample photos, and not seeds."
     columns = ["n", "Photos", *runs, "Steps minus answers alone", "p"]
     return Table(caption, "Measure", columns, [Block("", rows)], notes=[note])
