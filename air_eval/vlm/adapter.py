@@ -314,17 +314,18 @@ class Adapter(ABC, Generic[Seen, Asked]):
                 credits += [ways[tokens] for tokens in sorted(ways)]
                 totals[row] = 0
         if spelled:
-            chances = finite_array(self._of_spellings(asked, spelled).double().exp())
+            # Apple's GPUs have no float64.
+            chances = finite_array(self._of_spellings(asked, spelled).cpu().double().exp())
             np.add.at(totals, [row for row, _ in spelled], chances * credits)
         return totals.clip(max=1).tolist()
 
     def _of_spellings(self, asked: Asked, spelled: list[tuple[int, list[int]]]) -> Tensor:
-        """The log-probability that each of these rows says its tokens and stops, on the CPU."""
+        """The log-probability that each of these rows says its tokens and stops."""
         at_once = max(1, TOKENS_AT_ONCE // max(len(tokens) + 1 for _, tokens in spelled))
         parts = (
             map(list, zip(*spelled[start : start + at_once])) for start in range(0, len(spelled), at_once)
         )
-        return torch.cat([torch.add(*self._log_probabilities(asked, *part)).cpu() for part in parts])
+        return torch.cat([torch.add(*self._log_probabilities(asked, *part)) for part in parts])
 
     def _ways_to_say(self, right: Right, rule: Rule, reply: Reply) -> dict[tuple[int, ...], float]:
         """The credit of the usual spellings, of those in the manner of the reply, and of a right reply."""

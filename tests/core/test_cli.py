@@ -54,7 +54,10 @@ def test_the_four_commands_on_the_real_sample(data, tmp_path):
         done = air(arguments[0], study, *arguments[1:])
         assert done.returncode == 0, done.stderr
         assert said in done.stdout
-    assert "14 questions" in (study / "report/tables/table-1.md").read_text()
+    # The two models share a table, and too few questions with the people to share it with them.
+    table = (study / "report/tables/table-1.md").read_text()
+    assert "65 questions" in table and "Grid-Random" in table and "Box-Random" in table
+    assert "Without the humans" in table and "H-Tot" in (study / "report/tables/table-3.md").read_text()
 
 
 def test_the_main_commands_need_neither_torch_nor_matplotlib(tmp_path, grids):

@@ -40,6 +40,8 @@ def no_report(monkeypatch):
 @pytest.fixture
 def loaded(monkeypatch):
     """The names of the models that are loaded. None may be loaded while an earlier one is in memory."""
+    # On some CPUs its import logs an exception, which pytest keeps with every model on the stack.
+    pytest.importorskip("bitsandbytes")
     names, alive, load = [], weakref.WeakSet(), Blueprint.load
 
     def noting(blueprint):

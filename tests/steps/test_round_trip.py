@@ -67,6 +67,7 @@ def test_a_study_of_format_1_through_the_commands(tmp_path):
     assert air("export", old, "--format", "steps", "--out", tmp_path / "steps.jsonl").returncode == 0
     assert air("decompose", tmp_path / "new", "--steps", tmp_path / "steps.jsonl").returncode == 0
     assert_the_same(air_eval.open_study(old), air_eval.open_study(tmp_path / "new"))
+    (tmp_path / "steps.jsonl").write_text("edited")
     assert (
         "exists already" in air("export", old, "--format", "steps", "--out", tmp_path / "steps.jsonl").stderr
     )
