@@ -53,7 +53,7 @@ def time_commands(questions: Path, graphs: Path, training: Path | None, work: Pa
         "report": ((), partial(air_eval.report, folder)),
         "show": ((ids[0],), partial(air_eval.show, folder, ids[0])),
         "export": (("a", "--out", out), partial(air_eval.export, folder, "a", out)),
-        "score, with the three other metrics": (
+        "score, with mass, pointing and grounding": (
             (maps, "--replace", *(f"--metric={metric}" for metric in metrics)),
             partial(air_eval.score, folder, maps, metrics=metrics, replace=True),
         ),
