@@ -137,7 +137,11 @@ def hold_contests(
     if human := reference_human(on_top):
         planned.append(("human", [(s, human) for s in members if s.info.kind == "model"], None))
     apart = [pair for _, pairs, _ in planned for pair in pairs if not _shared_steps(pair).any()]
-    planned = [(kind, [p for p in pairs if _shared_steps(p).any()], peers) for kind, pairs, peers in planned]
+    skipped = {(first.name, second.name) for first, second in apart}
+    planned = [
+        (kind, [(a, b) for a, b in pairs if (a.name, b.name) not in skipped], peers)
+        for kind, pairs, peers in planned
+    ]
 
     shown = [pair for _, pairs, _ in planned for pair in pairs]
     seen = {frozenset((first.name, second.name)) for first, second in shown}

@@ -228,9 +228,10 @@ def correlation_findings(
     def corrected(tables: Mapping[str, pd.DataFrame]) -> dict[str, float]:
         return dict(zip((s.name for s in sources), holm([tables[s.name]["p"][ALL] for s in sources])))
 
+    adjusted_p = corrected(adjusted)
     before, after = (
-        {name: _verdict(own[name]["r"][ALL], p) for name, p in corrected(own).items()}
-        for own in (plain, adjusted)
+        {name: _verdict(tables[name]["r"][ALL], p) for name, p in own.items()}
+        for tables, own in ((plain, corrected(plain)), (adjusted, adjusted_p))
     )
 
     def kind(source: Results) -> str:
@@ -241,7 +242,7 @@ def correlation_findings(
         r, row = plain[source.name]["r"][ALL], adjusted[source.name].to_dict("index")[ALL]
         numbers = [f"r = {_number(r)}"] * bool(np.isfinite(r))
         if np.isfinite(row["r"]):
-            why = _despite(row["low"], row["high"], corrected(adjusted)[source.name])
+            why = _despite(row["low"], row["high"], adjusted_p[source.name])
             numbers.append(f"adjusted {_estimate(row['r'], row['low'], row['high'])}{why}")
         return _name(source) + f" ({', '.join(numbers)})" * bool(numbers)
 

@@ -165,8 +165,8 @@ class Adapter(ABC, Generic[Seen, Asked]):
     def _likeliest(self, asked: Asked, spellings: list[list[list[int]]]) -> list[list[int]]:
         """For each question that has any. SmolVLM says `Red.`, and `red` would cost it 20 nats."""
         ways = [(row, tokens) for row, own in enumerate(spellings) for tokens in own]
-        chances = iter(self._of_spellings(asked, ways).tolist())
-        return [max(own, key=lambda _: next(chances)) for own in spellings if own]
+        chances = self._of_spellings(asked, ways).cpu().split(list(map(len, spellings)))
+        return [own[int(of_own.argmax())] for own, of_own in zip(spellings, chances) if own]
 
     def _features(self, photo: Image) -> Encoded[Any]:
         return self._encode(photo)
