@@ -10,9 +10,33 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+GENERATED = [DOCS / "reference/api.md", DOCS / "reference/commands.md"]
+MANUAL = sorted(DOCS.rglob("*.md"))
+WRITTEN = [page for page in MANUAL if page not in GENERATED]
+README = ROOT / "README.md"
 BLOCK = re.compile(r"(<!-- not run: .+ -->\s*)?^```(bash|python)\n((?s:.*?))^```", re.MULTILINE)
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def name(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def links(page):
+    """Each link within the repository, as the file and the anchor."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def examples(page):
@@ -31,7 +55,7 @@ def demo(tmp_path_factory):
     return folder / "air-demo"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in [README, *WRITTEN] if examples(page)], ids=name)
 def test_examples_run(page, demo, tmp_path):
     shutil.copytree(demo, tmp_path / "air-demo")
     lines = [
@@ -42,17 +66,17 @@ def test_examples_run(page, demo, tmp_path):
     run([sys.executable, "examples.py"], tmp_path)
 
 
-@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("reports/**/*.md")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *MANUAL, *ROOT.glob("reports/**/*.md")], ids=name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"(?s)```.*?```", "", page.read_text())
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w\- ]", "", h.lower()).replace(" ", "-") for h in headings]
+    broken = [
+        f"{name(target)}#{anchor}"
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert not broken, "\n".join(broken)
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+def test_the_index_lists_every_page():
+    index = DOCS / "index.md"
+    listed = {index} | {target for target, _ in links(index)}
+    assert [name(page) for page in MANUAL if page not in listed] == []
