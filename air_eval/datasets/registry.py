@@ -41,8 +41,9 @@ def register_dataset(name: str, *, grading: str = "vqa", turn_photos: bool = Tru
     """Add the data set `name` for `decompose`. `grading` and `turn_photos` are its `Conventions`.
 
     The function yields a `Question` or a `LeftOut` for each record. Its parameters say what it takes:
-    `questions` and `scene_graphs` are paths, and `photos` finds the photos and their sizes. One that has no
-    default is required of the user.
+    `questions` and `scene_graphs` are the paths that the user gave. `photos.find(name)` gives a photo's path
+    or None, and `photos.size(path)` its width and height. `save_photo(name, image)` stores a PIL image within
+    the study. A parameter that has no default is required of the user.
     """
 
     def register(read: R) -> R:

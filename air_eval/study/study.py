@@ -107,6 +107,7 @@ class Study:
 
     @property
     def sources(self) -> dict[str, SourceRecord]:
+        """Each source's settings, accuracy and warnings, and what was left out of it."""
         return self.manifest.sources
 
     @property
@@ -117,6 +118,7 @@ class Study:
 
     @property
     def operations(self) -> tuple[str, ...]:
+        """The names of the operations, in the order of the tables' columns."""
         return tuple(self.manifest.summary.operations)
 
     @cached_property
@@ -132,6 +134,7 @@ class Study:
 
     @cached_property
     def catalog(self) -> Catalog:
+        """The questions' `ids`, with their images, sizes and right answers."""
         questions, images = (
             self.table(QUESTIONS, ["image", "answer", "accepted"]),
             self.table(IMAGES, ["image_id", "width", "height"]),
@@ -189,7 +192,10 @@ class Study:
         return [shapes.bounds for shapes in self.shapes(question_id)]
 
     def shapes(self, question_id: str) -> list[Shapes]:
-        """For each step of `question_id`, its regions with their masks."""
+        """For each step of `question_id`, its regions with their masks.
+
+        A step's `paint((width, height))` gives the union of its regions as an array.
+        """
         plan = self.plan.take(self.codes([question_id]))
         shapes = plan.step_shapes()
         return list(map(shapes.take, np.split(np.arange(len(shapes)), plan.regions_per_step.cumsum()[:-1])))

@@ -79,7 +79,8 @@ def score(
         metrics: Those to score beside AiR-E, such as `mass` or `pointing`.
         info: What the tables must say about the source, such as that it is supervised.
         replace: Take the place of any source of this name. The same file, the same arrays, and a notebook's
-            cell that is run again do not need it.
+            cell that is run again do not need it, unless the source would lose its answers, metrics, step
+            maps or fit. An edited cell needs it unless the cell itself gives the source's name.
         keep_maps: How many megabytes of each source's maps the study keeps.
         scheduler: The address of a Dask scheduler.
     """

@@ -20,14 +20,22 @@ def compare(
     metric: Metric = "air_e",
     by: Annotated[
         str | None,
-        typer.Option(help="Test within strata: size, position, depth, operation, type, or a tag's name."),
+        typer.Option(
+            help="Test within strata: size, position, depth, operation, type, or a tag's name. A tag with "
+            "one of those names is written as tag:size. Of a tag with over 30 values, numbers are cut at "
+            "their quartiles, and otherwise the 30 commonest are taken."
+        ),
     ] = None,
     seed: Seed = 0,
     out: Annotated[Path | None, typer.Option(help="Write the table to a .csv, .md or .tex file.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite a different file at --out.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Give the paired difference of two sources, with its interval and p, and again at one resolution."""
+    """Give the paired difference of two sources, with its interval and p, and again at one resolution.
+
+    With --metric own_step or specificity, a source without step maps takes part with its whole map at every
+    step. So does SECOND where one source is named twice, which tests its step maps against its whole map.
+    """
     import air_eval
     from air_eval.reporting.comparison import comparison_table, with_interval_column
 

@@ -28,7 +28,11 @@ def gqa(
     mirror: Mirror = None,
     as_json: Json = False,
 ) -> None:
-    """GQA's scene graphs and balanced questions."""
+    """GQA's scene graphs and balanced questions.
+
+    They come from downloads.cs.stanford.edu, and the photos from cs.stanford.edu. A mirror serves
+    sceneGraphs.zip, questions1.2.zip (with HEAD and byte ranges) and VG_100K/ID.jpg.
+    """
     from air_eval.datasets.gqa.download import fetch_gqa
 
     _print(fetch_gqa(folder, splits=split or ["val"], images=images or (), mirror=mirror), as_json)
@@ -36,7 +40,11 @@ def gqa(
 
 @datasets.command("air-d")
 def air_d(folder: Folder, mirror: Mirror = None, as_json: Json = False) -> None:
-    """AiR-D's human attention maps, fixations and answers."""
+    """AiR-D's human attention maps, fixations and answers.
+
+    They come from Google Drive. If Drive refuses, the message says how to save a file with a browser. A
+    mirror serves AiR-D.zip and air-fixations.zip.
+    """
     from air_eval.datasets.air_d.download import fetch_air_d
 
     _print(fetch_air_d(folder, mirror=mirror), as_json)
@@ -44,7 +52,10 @@ def air_d(folder: Folder, mirror: Mirror = None, as_json: Json = False) -> None:
 
 @datasets.command()
 def shapes(folder: Folder, mirror: Mirror = None, as_json: Json = False) -> None:
-    """The SHAPES questions and images."""
+    """The SHAPES questions and images.
+
+    They come from ronghanghu/n2nmn on GitHub. A mirror serves the files of shapes_dataset/.
+    """
     from air_eval.datasets.shapes.download import fetch_shapes
 
     _print(fetch_shapes(folder, mirror=mirror), as_json)

@@ -25,11 +25,15 @@ def gaze(
     group: Group = None,
     answers: Annotated[
         Path | None,
-        typer.Option(help="consolidated_answers.json, or a table of subject, question_id, answer."),
+        typer.Option(
+            help="consolidated_answers.json, or a table of subject, question_id, and answer or correct."
+        ),
     ] = None,
     bins: Annotated[str, typer.Option(help="The edges of the time bins in seconds, or none.")] = "0,1,2,3",
-    until: Annotated[float | None, typer.Option(help="Use only this many seconds of each trial.")] = None,
-    sigma: Annotated[float, typer.Option(help="A fixation's Gaussian, in cells of the map.")] = 9.0,
+    until: Annotated[
+        float | None, typer.Option(help="Leave out fixations that start at or after this many seconds.")
+    ] = None,
+    sigma: Annotated[float, typer.Option(help="The σ of a fixation's Gaussian, in cells of the map.")] = 9.0,
     size: Annotated[int, typer.Option(help="Cells along each side of a map.")] = 256,
     placement: Annotated[
         str | None,
@@ -42,7 +46,8 @@ def gaze(
         list[str] | None,
         _of_tables(
             "A column's name, for x, y, start, end, duration, event, subject, trial, question, answer, "
-            "correct or offset. Repeat it.",
+            "correct or offset. Repeat it. Columns named after their role are found without it, as are "
+            "question_id, image_offset, and those of EyeLink Data Viewer, Tobii Studio and Tobii Pro Lab.",
             metavar="ROLE=NAME",
         ),
     ] = None,
@@ -50,19 +55,32 @@ def gaze(
         Path | None, _of_tables("A table that gives each trial's question_id.", metavar="PATH")
     ] = None,
     onset: Annotated[
-        str | None, _of_tables("When the image appeared: a column, a time, or first.", metavar="WHEN")
+        str | None,
+        _of_tables(
+            "When the image appeared: a column, one time for all trials, or `first` for each trial's first "
+            "fixation. By default it is the column image_onset, or else 0.",
+            metavar="WHEN",
+        ),
     ] = None,
     time_unit: Annotated[str | None, _of_tables("s, ms (the default) or us.", metavar="UNIT")] = None,
-    duration_unit: Annotated[str | None, _of_tables("If not the time unit.", metavar="UNIT")] = None,
+    duration_unit: Annotated[
+        str | None, _of_tables("The unit of durations, if it is not the time unit.", metavar="UNIT")
+    ] = None,
     metric: Annotated[
         list[str] | None, typer.Option(help="Also score normalised, mass, pointing or grounding.")
     ] = None,
-    keep_maps: Annotated[float, typer.Option(min=0, help="Megabytes of maps to keep a source.")] = 512,
+    keep_maps: Annotated[
+        float, typer.Option(min=0, help="Megabytes of each source's maps that the study keeps.")
+    ] = 512,
     simulated: Annotated[bool, typer.Option("--simulated", help="Mark the gaze as simulated.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Replace sources of the same names.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Make human attention maps from raw fixations, and score them."""
+    """Make human attention maps from raw fixations, and score them.
+
+    In a table without a subject column, each file is one person. With an event column, only the rows of
+    fixations are read, and a fixation that is repeated for each gaze sample counts once.
+    """
     from air_eval.gaze.layout import TableLayout
     from air_eval.workflow.gaze import score_gaze
 

@@ -40,7 +40,11 @@ def report(
     images: Images = None,
     as_json: Json = False,
 ) -> None:
-    """Write the findings, the tables, the figures and an explorer that works offline."""
+    """Write the findings, the tables, the figures and an explorer that works offline.
+
+    Running it again replaces the files that it wrote, even if you have changed them, and leaves all others.
+    Give --out for a study that is read-only.
+    """
     import air_eval
 
     made = air_eval.report(

@@ -50,7 +50,11 @@ def show(
     images: Images = None,
     as_json: Json = False,
 ) -> None:
-    """Print one question's steps and scores, and draw them over its photo."""
+    """Print one question's steps and scores, and draw them over its photo.
+
+    The figure has a column for each step and a row for each source. Each map's colours run from its own
+    minimum to its maximum. Dashed regions stand in for an absent object.
+    """
     import air_eval
     from air_eval.reporting.table import even_runs, marked
 

@@ -97,7 +97,12 @@ def power(
     difference: Annotated[float, typer.Option(help="The least true difference that matters to you.")],
     metric: Metric = "air_e",
     power: Annotated[float, typer.Option(help="The chance of finding it.")] = 0.8,
-    alpha: Annotated[float, typer.Option(help="The level of the two-sided test.")] = 0.05,
+    alpha: Annotated[
+        float,
+        typer.Option(
+            help="The level of the two-sided test. For Holm's p, divide it by the number of operations."
+        ),
+    ] = 0.05,
     as_json: Json = False,
 ) -> None:
     """Say how many images a study needs to find a difference, from this one as a pilot."""

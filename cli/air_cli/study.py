@@ -38,19 +38,38 @@ def decompose(
             metavar="NAME", help="gqa, clevr, shapes, coco, visual-cot or mm-gcot.", show_default="gqa"
         ),
     ] = None,
-    questions: Annotated[list[Path] | None, typer.Option(help="The data set's questions.")] = None,
+    questions: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help="The data set's questions. For GQA: JSON, gzipped or not; Parquet; a folder of shards; a "
+            "zip; or a file within one, as in questions1.2.zip/train_balanced_questions.json. Where there "
+            "are several splits, balanced val is read."
+        ),
+    ] = None,
     scene_graphs: Annotated[
         list[Path] | None, typer.Option(help="For GQA and CLEVR, the same split's scenes.")
     ] = None,
-    images: Annotated[Path | None, typer.Option(help="The folder of photos.")] = None,
-    only: Annotated[list[Path] | None, typer.Option(help="A file of the question ids to keep.")] = None,
+    images: Annotated[
+        Path | None,
+        typer.Option(help="The folder of photos, which may have subfolders. Nothing is copied from it."),
+    ] = None,
+    only: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help="A file of the question ids to keep: one on each line, a JSON list, a JSON object's keys, "
+            "or a table with the column question_id."
+        ),
+    ] = None,
     exclude: Annotated[
-        list[Path] | None, typer.Option(help="A file of the question ids to leave out.")
+        list[Path] | None,
+        typer.Option(help="A file of the question ids to leave out, written as for --only."),
     ] = None,
     cooccurrence: Annotated[
         Path | None,
         typer.Option(
-            help="GQA's training scene graphs.", show_default="train_sceneGraphs.json beside the others"
+            help="GQA's training scene graphs, which decide what stands in for an absent object. If there "
+            "are none, --scene-graphs is used, with a warning.",
+            show_default="train_sceneGraphs.json beside the others",
         ),
     ] = None,
     protocol: Annotated[
@@ -62,7 +81,11 @@ def decompose(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Make a study: find each question's reasoning steps and their regions."""
+    """Make a study: find each question's reasoning steps and their regions.
+
+    Decomposing the same inputs again keeps the study's scores. Other inputs are refused while the study has
+    scores, unless --replace deletes them.
+    """
     import air_eval
 
     made = air_eval.decompose(
@@ -112,17 +135,29 @@ def score(
         str | None, typer.Option(help="The source's name.", show_default="the file's stem")
     ] = None,
     group: Group = None,
-    boxes: Annotated[Path | None, typer.Option(help="Proposals by image, for weights on boxes.")] = None,
+    boxes: Annotated[
+        Path | None,
+        typer.Option(
+            help="Each image's boxes, for attention that is a weight on each box: arrays by image id, "
+            "bottom-up TSV, GQA's object features, or a store from `air features`."
+        ),
+    ] = None,
     box_format: Annotated[BoxFormat, typer.Option(help="The four numbers of a box.")] = "xyxy",
     box_size: Annotated[
         str | None,
-        typer.Option(metavar="WxH|photo|scene", help="What the boxes are measured in, if not 0–1."),
+        typer.Option(
+            metavar="WxH|photo|scene",
+            help="What arrays of boxes are measured in: a model's input, such as 448x448; the pixels of the "
+            "photo's file; or those of the image at the study's size, with no check of scale.",
+            show_default="0–1, or else the study's size",
+        ),
     ] = None,
     grid: Annotated[
         str | None,
         typer.Option(
             metavar="HxW|aspect|stored",
-            help="Rows and columns. `aspect` finds them from each image's shape, as for Qwen.",
+            help="The rows and columns of flat arrays. `aspect` finds them from each image's shape, as for "
+            "Qwen. `stored` takes each array as it is.",
         ),
     ] = None,
     fit: Annotated[
@@ -135,14 +170,22 @@ def score(
     frames: Annotated[
         str | None,
         typer.Option(
-            metavar="AXES", help="Each array's leading axes, such as `steps`, `time` or `layers,heads`."
+            metavar="AXES",
+            help="The axes before each map, in order, as in `steps,layers,heads`. Beside `layers` and "
+            "`heads` there may be one of `steps`, `time`, `glimpses`, `iterations` and `tokens`.",
         ),
     ] = None,
     log_density: Annotated[
-        bool, typer.Option("--log-density", help="The values are logarithms, as DeepGaze's are.")
+        bool,
+        typer.Option(
+            "--log-density", help="The values are logarithms, as DeepGaze's are: score their exp()."
+        ),
     ] = False,
     answers: Annotated[
-        Path | None, typer.Option(help="Its answers or probabilities; for a sweep, a folder of them.")
+        Path | None,
+        typer.Option(
+            help="Its answers or probabilities. For several files, a folder of files with their stems."
+        ),
     ] = None,
     metric: Annotated[
         list[str] | None,
@@ -152,13 +195,26 @@ def score(
     source: Annotated[str | None, typer.Option(help="The source behind shuffled or proposals.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For shuffled.")] = 0,
     keep_maps: Annotated[
-        float, typer.Option(min=0, help="Megabytes of maps that the study keeps a source.")
+        float,
+        typer.Option(
+            min=0,
+            help="Megabytes of each source's maps that the study keeps, for pictures, `shuffled`, "
+            "`air similarity` and matched differences. Scores do not depend on it.",
+        ),
     ] = 512,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Score on a Dask cluster.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace another source of this name.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Score attention on every reasoning step."""
+    """Score attention on every reasoning step.
+
+    Several files are scored in one pass, and either all are stored or none. Each source is named after its
+    file's stem, which follows --name if that is given.
+
+    Scoring a file again replaces its source, and deletes the baselines and results that were made from it.
+    --replace is needed for another file under the same name, and for a run that would lose the source's
+    answers, metrics, step maps, --fit or --log-density.
+    """
     import air_eval
 
     if boxes is None and (box_size or box_format != "xyxy"):
@@ -194,7 +250,11 @@ def export(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite a different file.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write a source's step scores to a file, or the study as a steps file."""
+    """Write a source's step scores to a file, or the study as a steps file.
+
+    `csv` has a row for each step, with its scores and the source's performance. `att-score` holds
+    {question id: [[operation, depth, "score"]]}, with three decimals and "nan" for no score.
+    """
     import air_eval
 
     steps = air_eval.export(study, source, out, format=file_format, replace=replace)
