@@ -38,7 +38,7 @@ import sys
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # Each name of `__init__.pyi` is imported when it is first used, so that scoring never waits for torch.
 __getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

@@ -76,6 +76,17 @@ def test_scores_outlast_a_change_in_how_the_digest_is_made(tmp_path, grids, monk
         assert again.scores("M")["air_e"].equals(scored["air_e"])
 
 
+def test_format_2_opens_with_its_masks_tags_and_accepted_answers(tmp_path):
+    study = air_eval.open_study(shutil.copytree(FIXTURES / "study-v2", tmp_path / "study"))
+    scores, (whole,) = study.scores("stepwise"), study.maps("stepwise")
+    np.testing.assert_allclose(scores["own_step"][:3], [-0.103242, -0.725771, -0.580825], atol=1e-5)
+    again = air_eval.score_maps(study, whole.question_ids, whole.values, metrics=["mass"])
+    np.testing.assert_allclose(again[["air_e", "mass"]], scores[["air_e", "mass"]], atol=1e-5)
+    assert study.tags["kind"].tolist() == ["near", "far"] * 2
+    assert study.answers("stepwise")["correct"].tolist() == [1, 1, 0, 1]
+    assert [maps.step for maps in study.step_maps("stepwise")] == [0, 1, 2]
+
+
 def test_format_3_opens_with_its_fit_step_maps_and_replies(tmp_path):
     study = air_eval.open_study(shutil.copytree(FIXTURES / "study-v3", tmp_path / "study"))
     scores, (whole,) = study.scores("padded"), study.maps("padded")

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from inspect import signature
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -20,7 +21,8 @@ from air_eval.tuning import tune as tuning
 from air_eval.tuning.loop import Loop, Recipe
 from air_eval.vlm import loading
 from air_eval.vlm.photos import gather_photos
-from air_eval.vlm.tuned import Overlap, TrainingPhoto, Tuning, thumbnail
+from air_eval.vlm.repository import Repository
+from air_eval.vlm.tuned import Overlap, TrainingPhoto, Tuning, read_tuning, thumbnail
 from tests.pretrained import tiny
 from tests.pretrained.simulated_gpu import SimulatedGpu
 from tests.pretrained.test_attend import air, saved
@@ -213,6 +215,12 @@ def test_training_photos_are_known_by_their_content(study, base, tmp_path):
     (folder / "tuning_config.json").write_text(json.dumps({"photos": [{"image_id": "i0"}]}))
     with pytest.raises(AirError, match="is damaged"):
         info()
+
+
+def test_a_stored_record_of_tuning_still_knows_its_photos(study):
+    stored = read_tuning(Repository(str(Path(__file__).parents[1] / "fixtures/tuning-v1")))
+    thumbnails = [thumbnail(Image.open(study.photo(f"i{number}"))) for number in range(6)]
+    assert (stored.resolution, stored.overlap(thumbnails)) == (48, Overlap(6, trained=2, supervised=2))
 
 
 def test_real_photos_are_told_from_each_other_and_not_from_their_small_copies(data):
