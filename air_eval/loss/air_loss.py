@@ -25,6 +25,10 @@ class AirLoss(torch.nn.Module):
     """Minus the mean AiR-E of a batch's scored steps, by the rules of `study`.
 
     Call it as `loss(question_ids, maps)`; `forward` gives the arguments. It works on the maps' device.
+
+    Steps with no score are passed over, so give zeros for a step that has no map. A map that holds NaN or
+    infinity makes the loss NaN. Half precision is scored in float32, also under autocast, and a map that
+    varies only by the rounding of its own type counts as flat. In float16, use a gradient scaler.
     """
 
     def __init__(self, study: StudyLike) -> None:

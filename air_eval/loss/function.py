@@ -21,7 +21,8 @@ def air_e(attention: Any, regions: Any, size: Any = None, *, boxes: Any = None, 
     weights on those. A tensor gives a differentiable tensor on its device.
 
     A map's `regions` are a box x0, y0, x1, y1 in pixels, a mask, a `Region`, or several of these. A list of
-    `Step`s gives a score for each. A batch takes one such entry for each map.
+    `Step`s gives a score for each. A batch takes one such entry for each map, such as (n, 4) or (n, k, 4)
+    boxes or (n, height, width) masks, padded with zeros. Shorter lists of steps are filled up with NaN.
 
     `size` is the image's width and height, or (n, 2) of them; masks tell it themselves. `fit` is `stretch`,
     `pad` or `crop`, as in `air_eval.score()`. A map of zeros, or one with no region, scores NaN.

@@ -41,6 +41,9 @@ class MapBatch:
 class AttentionMaps:
     """The maps that `air_eval.attend()` would write, as tensors with gradients. Call it with question ids.
 
+    The result has each question's `whole` map, the maps of its `steps`, and `answer_losses`, which are minus
+    the log-probabilities of the right answers. The model runs with autocast off and no attention dropout.
+
     Args:
         model: What `adapt` or `load_pretrained` returned. It runs in whichever mode it is in at the call.
         study: Has the questions, their steps and their photos.

@@ -43,7 +43,20 @@ def evaluate(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """From models' names to a report: attend, score, correlate and report. Repeat it to resume."""
+    """From models' names to a report: attend, score, correlate and report. Repeat it to resume.
+
+    All models are checked before any weights load. They then run one after another, and each option goes to
+    every model that takes it. Their maps are written to `STUDY/attended/`, which you may delete afterwards.
+
+    A source is named after the last part of its model's name or path. The folder before it is added where
+    that is needed, so `runs/lr3/checkpoint-500` becomes `lr3-checkpoint-500`. --generate adds `-generated`,
+    and a method other than the default adds its own name.
+
+    A model is finished if the study has a source that was made with the same options, model files, questions
+    and photos. Without --name, that source may have another name. A model on the hub is known by its commit,
+    and a folder by its configuration, tokenizer and weights. The device and the batch size are not compared.
+    To run a finished model again, use `air remove` and delete its file in `attended/`.
+    """
     import air_eval
 
     result = air_eval.evaluate(
@@ -87,7 +100,15 @@ def attend(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Write a checkpoint's or a pretrained model's attention and answers, for `air score`."""
+    """Write a checkpoint's or a pretrained model's attention and answers, for `air score`.
+
+    Repeat the command to resume a pretrained model's run. Finished photos wait in `OUT.partial`, and one
+    whose picture, questions or answers have changed is done again. Several methods are written to
+    `OUT-METHOD.npz`.
+
+    Questions with no text or no readable photo are left out and counted. A photo may be a scaled copy of the
+    study's, but one whose shape differs by over 2% gets a warning.
+    """
     from air_eval.attending import attend
     from air_eval.study.study import open_study
     from air_eval.vlm.attend import PretrainedAttention
@@ -117,7 +138,11 @@ def sweep(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Score every head of every layer of a pretrained model, per operation."""
+    """Score every head of every layer of a pretrained model, per operation.
+
+    --out gets the heat map `sweep.png`, every head's mean and interval in `sweep.csv`, and each operation's
+    best head in `sweep-best.md`, `.csv` and `.tex`.
+    """
     from air_eval.study.study import open_study
     from air_eval.vlm.sweep import sweep_heads
 
@@ -150,7 +175,11 @@ def causal(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Hide each step's regions, and as much area elsewhere: does a pretrained model use them?"""
+    """Hide each step's regions, and as much area elsewhere: does a pretrained model use them?
+
+    --out gets the summary in `causal.md`, `.csv` and `.tex`, and every step in `causal-steps.csv`. Each
+    distinct set of regions costs two more encodings of the photo.
+    """
     from air_eval.study.study import open_study
     from air_eval.vlm.causal import causal_check
     from air_eval.vlm.outputs import count_steps

@@ -31,7 +31,12 @@ def erf(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite the figure if it exists.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Measure how much of a photo one feature of a ResNet layer really sees."""
+    """Measure how much of a photo one feature of a ResNet layer really sees.
+
+    This is Eq. 19 of Zhu et al. (2017). The squared gradient of one feature position with respect to each
+    pixel is summed over channels. Its L2 norm over red, green and blue is averaged over the photos, and
+    smoothed. On an even grid, the centre is the cell below and right of the middle.
+    """
     from air_eval.models.structured.erf import LAYERS, effective_receptive_field
 
     fields = effective_receptive_field(

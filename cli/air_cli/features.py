@@ -40,7 +40,18 @@ def features(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite the store if it exists.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Make the store of image features that the bundled models read."""
+    """Make the store of image features that the bundled models read.
+
+    A bottom-up TSV file has LXMERT's ten columns or the original's six. It may be gzipped, in a zip, or in
+    parts (`.tsv.0`). Of GQA's HDF5 features, give the unpacked folder `objects/` or `spatial/`.
+
+    In a folder of photos, each file's stem is its image id. Where stems repeat, the id starts with the
+    subfolders, as in `val/17`. An unreadable photo or a repeated id is left out and counted.
+
+    Photos are stretched to --size, which is a multiple of 32. `layer4` gives size / 32 cells a side, and
+    `layer3` size / 16. With --proposals, the detector's most confident boxes are kept, and those that overlap
+    a better one at an IoU over 0.7 come last. A box's features are the mean of the ResNet's grid over it.
+    """
     from air_eval.models.features.make import make_features
     from air_eval.models.features.settings import Extractor
 

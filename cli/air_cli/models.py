@@ -18,7 +18,9 @@ Changes = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; `air models NAME` lists them."),
 ]
 Cooccurrence = Annotated[Path | None, typer.Option(help="Scene graphs for co-occurrence, as in decompose.")]
-Glove = Annotated[Path | None, typer.Option(help="A GloVe text file that the word vectors start from.")]
+Glove = Annotated[
+    Path | None, typer.Option(help="GloVe vectors to start from, such as glove.6B.zip/glove.6B.300d.txt.")
+]
 Workers = Annotated[int, typer.Option(min=0, help="Processes that read batches ahead. Use a few with a GPU.")]
 
 
@@ -31,7 +33,26 @@ def models(
     name: Annotated[str | None, typer.Argument(help="A model whose settings to list.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the models that can be trained, or one model's settings."""
+    """List the models that can be trained, or one model's settings.
+
+    `air train --set` changes a setting. Every model has those below, in which lengths of time are in epochs.
+
+    `batch_size` is that of all processes together. `optimizer` is adam, adamw, adamax or muon, `clip` bounds
+    the gradient's norm, and `max_answers` is the size of the answer vocabulary.
+
+    The learning `rate` rises for the length of `warmup`, and then follows the `schedule`. With `exponential`
+    it is multiplied by `decay` over each `decay_every`. With `steps` it is multiplied by `decay` at
+    `decay_after` and then after each `decay_every`, at most `decays` times. With `cosine` it falls to 0 at
+    the end.
+
+    `questions_per_image` shuffles an image's questions in groups of that many, which is faster; 1 is the
+    papers' plain shuffle. `log_every` is the number of updates between rows of the log, and between saved
+    states. `keep` says whether the `best` or the `last` epoch becomes the checkpoint when there is validation
+    data.
+
+    `precision=auto` trains in bfloat16 on a CUDA GPU that has it and otherwise in float32, and always
+    evaluates in float32. `precision=bfloat16` does both in bfloat16.
+    """
     from air_eval.models.registry import list_models, list_settings
 
     rows = (list_settings(name) if name else list_models()).to_dict("records")
@@ -66,7 +87,23 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, if any.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Train a bundled model. Start it with torchrun for several GPUs."""
+    """Train a bundled model. Start it with torchrun for several GPUs.
+
+    --out gets the checkpoint `model.safetensors`, the losses and accuracies in `log.csv`, and
+    `state.safetensors`, which only --resume needs. The checkpoint holds the weights, settings and
+    vocabularies, and where the features were. On a CPU, with the same numbers of processes and threads, a
+    resumed run ends with the weights of an unbroken one. On a GPU it sees the same batches, but some kernels
+    are not deterministic.
+
+    A question whose image has no features is left out. An answer outside the vocabulary adds no answer loss,
+    and a step that no proposal overlaps adds no attention loss. All three are counted.
+
+    For VQA, give the answers with --annotations. A file may be gzipped or in its zip, as in
+    `Questions_Val_mscoco.zip/OpenEnded_mscoco_val2014_questions.json`. The store's ids may have the form
+    `COCO_val2014_000000000042`, `000000000042` or `42`, but must have the first if Visual Genome's photos are
+    in it too. For CLEVR, an image's id is the stem of its file. For SHAPES, give a split such as
+    `train.large`, and no --features.
+    """
     from air_eval.errors import AirError
     from air_eval.models.data.loading import load_dataset
     from air_eval.models.registry import find_model
@@ -131,7 +168,16 @@ def predict(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite --out.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Answer a file of questions, and print the accuracy where the answers are known."""
+    """Answer a file of questions, and print the accuracy where the answers are known.
+
+    It needs no study and no scene graphs, so it also takes the test splits. --out has the data set's own
+    format for submissions. Several checkpoints may be of different models, with different answer
+    vocabularies.
+
+    Answers are graded by the data set's own rule, and a right answer outside the vocabulary counts as wrong.
+    If a VQA file has `multiple_choices`, the prediction is the likeliest choice. A CLEVR question's type
+    comes from its program's last function, and a SHAPES question's type is its length.
+    """
     from air_eval.models.predict import predict as answer
 
     result = answer(
@@ -187,7 +233,16 @@ def reproduce(
     workers: Workers = 0,
     as_json: Json = False,
 ) -> None:
-    """Remake the supplement's Tables 5 and 6 and Figure 2, on a synthetic world or on GQA."""
+    """Remake the supplement's Tables 5 and 6 and Figure 2, on a synthetic world or on GQA.
+
+    Repeat the command to resume it. To train one run again, delete its folder in `WORK/runs/`. If you start
+    it several times on one folder, such as once for each GPU, the processes share the runs. Do not use
+    torchrun.
+
+    On GQA, Table 5's accuracy is on test-dev and Table 6's on val, as in the paper. AiR-E is always on val,
+    since test-dev has no scene graphs. AiR-D's questions are from val too, so the tables say how many of them
+    HAN's teacher has seen.
+    """
     from air_eval.errors import AirError
     from air_eval.models.experiments.plan import Inputs
     from air_eval.models.experiments.reproduce import reproduce as remake

@@ -21,13 +21,15 @@ def tune(
     study: StudyFolder,
     out: Annotated[Path, typer.Option(help="The folder for the adapter, for `air evaluate`.")],
     weight: Annotated[
-        float, typer.Option(min=0, help="Of the attention loss at the start. 0 trains the answers alone.")
+        float, typer.Option(min=0, help="The attention loss's first weight. 0 trains the answers alone.")
     ] = 10.0,
     method: Annotated[str, typer.Option(help="The maps to train: mean, contrast or relative.")] = "mean",
     epochs: Annotated[int, typer.Option(min=1, help="Passes over the questions.")] = 3,
     batch_size: Annotated[int, typer.Option(min=1, help="Questions for each update.")] = 4,
-    learning_rate: Annotated[float, typer.Option(help="Adam's, at its highest.")] = 1e-3,
-    rank: Annotated[int, typer.Option(min=1, help="Of the LoRA.")] = 8,
+    learning_rate: Annotated[
+        float, typer.Option(help="Adam's highest rate. Large models usually need a lower one.")
+    ] = 1e-3,
+    rank: Annotated[int, typer.Option(min=1, help="The rank of the LoRA.")] = 8,
     seed: Annotated[int, typer.Option(min=0, help="For the adapter's start and the photos' order.")] = 0,
     cache: Annotated[
         int, typer.Option(min=0, metavar="MB", help="Main memory for the photos' features.")
@@ -37,7 +39,12 @@ def tune(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Fine-tune a pretrained model on answers, and to look at each step's regions. Repeat it to resume."""
+    """Fine-tune a pretrained model on answers, and to look at each step's regions. Repeat it to resume.
+
+    The adapter keeps the resolution and the instruction that it was trained with. Its `history.csv` has each
+    update's losses. The state is saved every minute, and on a CPU a resumed run ends with the weights of an
+    unbroken one. In float16, an update that overflows is skipped with a warning.
+    """
     import air_eval
     from air_eval.sources.source import list_reasons
 
