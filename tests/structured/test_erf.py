@@ -1,3 +1,4 @@
+import copy
 import json
 
 import numpy as np
@@ -10,7 +11,7 @@ from typer.testing import CliRunner
 from air_cli.main import app
 from air_eval.errors import AirError
 from air_eval.models.features.resnet import ResNetTrunk
-from air_eval.models.structured import erf
+from air_eval.models.structured import erf, patches
 
 
 @pytest.fixture
@@ -32,6 +33,35 @@ def test_influence_is_equation_19_of_the_dense_jacobian():
     for image, influence in zip(pixels, erf.pixel_influence(network, pixels, channels=3)):
         jacobian = torch.autograd.functional.jacobian(network, image)[[0, 2, 4], 1, 2]
         torch.testing.assert_close(influence, jacobian.square().sum(0).square().sum(0).sqrt())
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {},
+        {"layer_type": "basic", "downsample_in_first_stage": True},
+        {"downsample_in_bottleneck": True, "hidden_act": "gelu"},
+    ],
+    ids=["bottleneck", "basic", "early stride and GELU"],
+)
+def test_patches_give_what_plain_autograd_does(design, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    monkeypatch.setitem(patches._MOST_VALUES, "cpu", 2000)
+    torch.manual_seed(0)
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 24], depths=[2, 1, 2], **design)
+    model = transformers.ResNetModel(config).double().requires_grad_(False)
+    for name, values in model.state_dict().items():
+        if "normalization" in name and values.ndim:
+            values += torch.rand_like(values) - 0.5
+    plain = ResNetTrunk([model.embedder, *model.encoder.stages], [0] * 3, [1] * 3).eval()
+    patches.fold_normalisation(folded := copy.deepcopy(plain))
+    pixels = torch.randn(1, 3, 131, 170).double()
+    last = [side - 1 for side in plain(pixels).shape[2:]]
+    for position in (None, (0, 0), last, (1, last[1])):
+        (expected,) = erf.pixel_influence(plain, pixels, 7, position)
+        found = erf._resnet_influence(folded, pixels, 7, position)
+        assert expected.any()
+        torch.testing.assert_close(found, expected, rtol=1e-7, atol=1e-12 * expected.max())
 
 
 def test_the_field_of_one_convolution_is_its_kernel(photos):

@@ -13,13 +13,13 @@ from torch import Tensor
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike, require_free, suffix, write_whole
 from air_eval.formats.photos import Photos, read_photo
-from air_eval.models.features.resnet import load_resnet
+from air_eval.models.features.resnet import ResNetTrunk, load_resnet
+from air_eval.models.structured.patches import Patch, fold_normalisation, to_pixels, trace
 from air_eval.progress import track
 from air_eval.runtime.devices import computing, pick_device
 
 LAYERS = ("layer3", "layer4")
 SHARES = (0.5, 0.95)
-_BATCH = 4
 _FIGURE_TYPES = (".png", ".pdf", ".svg")
 
 
@@ -54,19 +54,41 @@ def pixel_influence(
     with torch.enable_grad():
         pixels = pixels.detach().requires_grad_()
         features = network(pixels)
-        _, count, height, width = features.shape
-        row, column = position or (height // 2, width // 2)
-        if row not in range(height) or column not in range(width):
-            raise AirError(
-                f"The layer has {height}×{width} positions, counted from 0, and so no {row},{column}."
-            )
-        used = min(channels, count)
+        chosen, row, column = _units(features, channels, position)
         total = torch.zeros_like(pixels)
-        for channel in range(used):
-            response = features[:, channel * count // used, row, column].sum()
+        for channel in chosen:
+            response = features[:, channel, row, column].sum()
             total += torch.autograd.grad(response, pixels, retain_graph=True)[0].square()
+    return _norm(total)
+
+
+@torch.no_grad()
+def _resnet_influence(
+    trunk: ResNetTrunk, pixels: Tensor, channels: int, position: tuple[int, int] | None
+) -> Tensor:
+    """`pixel_influence` for one image, with a fraction of the work."""
+    features, steps = trace(trunk, pixels)
+    chosen, row, column = _units(features, channels, position)
+    units = torch.eye(features.shape[1], dtype=features.dtype, device=features.device)[chosen, :, None, None]
+    total = torch.zeros_like(pixels)
+    for patch in to_pixels(steps, Patch(units, row, column)):
+        patch.of(total).add_(patch.values.square().sum(0))
+    return _norm(total)[0]
+
+
+def _units(features: Tensor, channels: int, position: tuple[int, int] | None) -> tuple[list[int], int, int]:
+    """The channels, the row and the column."""
+    _, count, height, width = features.shape
+    row, column = position or (height // 2, width // 2)
+    if row not in range(height) or column not in range(width):
+        raise AirError(f"The layer has {height}×{width} positions, counted from 0, and so no {row},{column}.")
+    used = min(channels, count)
+    return [channel * count // used for channel in range(used)], row, column
+
+
+def _norm(squares: Tensor) -> Tensor:
     # In float32 the norm's fourth powers of small gradients would underflow.
-    return total.cpu().double().norm(dim=1)
+    return squares.cpu().double().norm(dim=1)
 
 
 def area_holding(field: np.ndarray, share: float) -> float:
@@ -118,11 +140,12 @@ def effective_receptive_field(
     }
     maps = {}
     for layer, trunk in trunks.items():
+        fold_normalisation(trunk)
         trunk.to(target, memory_format=torch.channels_last)  # type: ignore[call-overload]
         total = np.zeros((size, size))
-        for start in track(range(0, count, _BATCH), layer):
-            pixels = torch.stack([trunk.prepare(read_photo(p), size) for p in chosen[start : start + _BATCH]])
-            total += pixel_influence(trunk, pixels.to(target), channels, position).sum(0).numpy()
+        for path in track(chosen, layer):
+            pixels = trunk.prepare(read_photo(path), size)[None].to(target, memory_format=torch.channels_last)
+            total += _resnet_influence(trunk, pixels, channels, position).numpy()
         if not total.any():
             raise AirError(
                 f"{layer}: no chosen channel responds to these photos. Give more `channels=` or photos."
