@@ -1,4 +1,4 @@
-"""Which words of a text name each step. docs/steps.md gives the rules."""
+"""Which words of a text name each step. reports/step-words/README.md gives the rules."""
 
 from collections.abc import Sequence
 

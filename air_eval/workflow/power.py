@@ -13,7 +13,7 @@ from air_eval.workflow.compare import load_pair, names_of
 from air_eval.workflow.loading import load_index
 
 _SMALL_PILOT = 100
-"""On fewer images, the interval of real scores' spread is too narrow: see docs/statistics.md."""
+"""On fewer images, the interval of real scores' spread is too narrow: see reports/statistics/README.md."""
 
 
 def power(
