@@ -23,7 +23,7 @@ from tests.pretrained.test_reading import EXTRAS, PHOTO, assert_same_maps
 from tests.pretrained.test_words import in_bytes
 
 ARCHITECTURE = "VipLlavaForConditionalGeneration"
-PAGE = (Path(__file__).parents[2] / "docs" / "pretrained.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/architecture.md").read_text(encoding="utf-8")
 (EXAMPLE,) = [code for code in re.findall(r"(?s)```python\n(.*?)```", PAGE) if "register_family" in code]
 
 

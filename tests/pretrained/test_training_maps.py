@@ -159,14 +159,14 @@ def test_the_docs_example_runs_as_it_is_written(study, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("TRAIN", "VALIDATION"):
         Path(name).symlink_to(study.path)
-    page = (Path(__file__).parents[2] / "docs" / "tune.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/train-attention.md").read_text()
     names = dict(zip(("model", "processor"), with_lora("idefics3-thumbnail")))
-    exec(page.split("```python")[1].split("```")[0], names)
+    exec(page.split("```python")[-1].split("```")[0], names)
     assert len(logged(names["trainer"], "eval_own_step")) == 3
 
 
 def trainer_for(study, folder, eval_dataset=None, **arguments):
-    """A trainer as docs/tune.md makes one."""
+    """A trainer as docs/how-to/train-attention.md makes one."""
     model, processor = with_lora("idefics3-thumbnail", lora_dropout=0.3)
     maps, air_loss = AttentionMaps(adapt(model, processor), study), air_eval.AirLoss(study)
 
