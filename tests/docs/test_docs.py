@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -80,3 +81,21 @@ def test_the_index_lists_every_page():
     index = DOCS / "index.md"
     listed = {index} | {target for target, _ in links(index)}
     assert [name(page) for page in MANUAL if page not in listed] == []
+
+
+def test_the_written_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in WRITTEN) <= 20_000
+
+
+def test_the_generated_pages_are_current():
+    pages = runpy.run_path(DOCS / "generate.py")["pages"]()
+    assert sorted(pages) == GENERATED
+    stale = [name(page) for page, text in pages.items() if page.read_text() != text]
+    assert not stale, "Run `python docs/generate.py`."
+
+
+def test_every_picture_is_shown_and_can_be_remade():
+    kept = runpy.run_path(DOCS / "pictures.py")["KEPT"]
+    remade = {(DOCS / path).resolve() for files in kept.values() for path in files.values()}
+    shown = {target for page in [README, *MANUAL] for target, _ in links(page)}
+    assert set((DOCS / "images").iterdir()) <= remade & shown
