@@ -23,6 +23,7 @@ from air_eval.grading.rules import GRADINGS
 from air_eval.limits import MAX_IMAGE_SIDE
 from air_eval.parallel import in_parallel
 from air_eval.steps.decomposed import Decomposed
+from air_eval.steps.plan import GroundedSteps
 from air_eval.steps.question import Conventions, Question
 
 _AT_ONCE = 1024
@@ -115,7 +116,7 @@ class FromQuestions(Producer):
             texts=[question.question for question in questions],
             answers=[question.answer for question in questions],
             types=[question.tags.pop("type", None) for question in questions],
-            programs=programs,
+            steps=GroundedSteps.of(programs),
             shapes=shapes,
             left_out=left_out,
             left_out_ids=named,

@@ -1,6 +1,7 @@
 """A large JSON object of records, decoded a few megabytes at a time."""
 
 import codecs
+import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -38,12 +39,14 @@ class _Piece(NamedTuple):
 class Key:
     """A key that equals no other, so that decoding keeps both of two that are alike."""
 
+    __slots__ = ("text",)
+
     def __init__(self, text: str) -> None:
         self.text = text
 
 
 def decode_with_repeats(text: bytes | bytearray, schema: Any = dict[Key, msgspec.Raw]) -> Any:
-    return msgspec.json.decode(text, type=schema, dec_hook=lambda _, key: Key(key))
+    return msgspec.json.decode(text, type=schema, dec_hook=operator.call)
 
 
 def map_records(
@@ -55,13 +58,13 @@ def map_records(
     between two records closes as a whole object only if it also ends between two. After a wrong
     guess the cuts are found by counting brackets, which is slower.
     """
-    decoder = msgspec.json.Decoder(dict[str, record], strict=False)  # type: ignore[valid-type]
+    decoder = msgspec.json.Decoder(dict[Key, record], strict=False, dec_hook=operator.call)  # type: ignore[valid-type]
 
     def process(piece: _Piece) -> R:
         text = piece.load()
         try:
             try:
-                records = decoder.decode(text)
+                decoded = decoder.decode(text)
             except msgspec.ValidationError as error:
                 content = None if text.lstrip().startswith(b"[") else msgspec.json.decode(text)
                 raise _name_the_record(content, record, path, kind) from error
@@ -69,9 +72,11 @@ def map_records(
             if piece.is_guess:
                 raise _WrongCut(piece.start) from None
             raise
-        # Only if each record opens as the first does is it plain that none was dropped.
-        if not opening or text.count(opening) != len(records):
-            _refuse_repeats(text, path)
+        records = {key.text: value for key, value in decoded.items()}
+        if len(records) < len(decoded):
+            counts = Counter(key.text for key in decoded)
+            key = next(key for key, count in counts.items() if count > 1)
+            raise AirError(f"{path}: id {key!r} is given {counts[key]} times. Keep one.")
         return function(records)
 
     with reading(path, kind), open_binary(path) as file:
@@ -158,13 +163,6 @@ def convert_records(records: Any, record: type[T], origin: object, kind: str) ->
         return msgspec.convert(records, dict[str, record], strict=False)  # type: ignore[valid-type]
     except msgspec.ValidationError as error:
         raise _name_the_record(records, record, origin, kind) from error
-
-
-def _refuse_repeats(text: bytearray, path: Path) -> None:
-    """The decoder keeps the last of two equal keys."""
-    for key, count in Counter(key.text for key in decode_with_repeats(text)).items():
-        if count > 1:
-            raise AirError(f"{path}: id {key!r} is given {count} times. Keep one.")
 
 
 def _name_the_record(records: Any, record: type, origin: object, kind: str) -> AirError:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from air_eval.attention.shapes import Shapes
-from air_eval.steps.plan import Grounded
+from air_eval.steps.plan import GroundedSteps
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Decomposed:
     answers: Sequence[str | list[str] | None]
     """A list holds two or more."""
     types: list[str | None]
-    programs: Sequence[Sequence[Grounded]]
+    steps: GroundedSteps
     shapes: Shapes
     left_out: Counter[str]
     tags: Sequence[Mapping[str, str]] = ()

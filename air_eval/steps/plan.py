@@ -71,6 +71,65 @@ class Grounded(msgspec.Struct, gc=False):
 
 
 @dataclass(frozen=True)
+class GroundedSteps:
+    """The `Grounded` steps of some questions as columns, which are named as a `Plan`'s.
+
+    `members` and `regions` are positions among the shapes that a plan is built from.
+    """
+
+    step_counts: np.ndarray
+    operation_names: tuple[str, ...]
+    operations: np.ndarray
+    takes_max: np.ndarray
+    terms_per_step: np.ndarray
+    term_kinds: np.ndarray
+    term_values: np.ndarray
+    members_per_term: np.ndarray
+    members: np.ndarray
+    regions_per_step: np.ndarray
+    regions: np.ndarray
+    depths: np.ndarray
+    after_counts: np.ndarray
+    after: np.ndarray
+    attributes: Sequence[str]
+    words: Sequence[str]
+    labels: Sequence[str]
+    stand_in: np.ndarray
+    gaps: Sequence[str | None]
+
+    @classmethod
+    def of(cls, programs: Sequence[Sequence[Grounded]]) -> Self:
+        steps = list(chain.from_iterable(programs))
+        terms, described = [term for step in steps for term in step.terms], [step.step for step in steps]
+        members = [term.objects if term.kind <= MEAN else () for term in terms]
+        regions, after = [step.regions for step in steps], [step.after for step in described]
+        operations = [step.operation for step in described]
+        code_of = {name: code for code, name in enumerate(dict.fromkeys(operations))}
+        require_few_operations(list(code_of))
+        return cls(
+            step_counts=lengths(programs),
+            operation_names=tuple(code_of),
+            operations=np.fromiter(map(code_of.__getitem__, operations), np.int8, len(steps)),
+            takes_max=np.array([step.combine == "max" for step in described], bool),
+            terms_per_step=lengths([step.terms for step in steps]),
+            term_kinds=np.array([term.kind for term in terms], np.int8),
+            term_values=np.array([term.value for term in terms], np.float32),
+            members_per_term=lengths(members),
+            members=np.fromiter(chain.from_iterable(members), np.int64),
+            regions_per_step=lengths(regions),
+            regions=np.fromiter(chain.from_iterable(regions), np.int64),
+            depths=np.array([step.depth for step in described], np.int16),
+            after_counts=lengths(after),
+            after=np.fromiter(chain.from_iterable(after), np.int16),
+            attributes=[step.attribute for step in described],
+            words=[step.words for step in described],
+            labels=[step.label for step in steps],
+            stand_in=np.array([step.stand_in for step in steps], bool),
+            gaps=[step.gap for step in steps],
+        )
+
+
+@dataclass(frozen=True)
 class Plan:
     """Each question has some boxes and some steps; a step has terms, whose members are boxes.
 
@@ -102,49 +161,42 @@ class Plan:
 
     @classmethod
     def build(cls, programs: Sequence[Sequence[Grounded]], shapes: Shapes) -> Self:
-        steps = list(chain.from_iterable(programs))
-        terms = [term for step in steps for term in step.terms]
-        members = [term.objects if term.kind <= MEAN else () for term in terms]
-        regions = [step.regions for step in steps]
-        step_counts, members_per_term, regions_per_step = map(lengths, (programs, members, regions))
-        terms_per_step = lengths([step.terms for step in steps])
+        return cls.of_steps(GroundedSteps.of(programs), shapes)
 
-        step_owners = owners_of(step_counts)
-        term_owners = np.repeat(step_owners, terms_per_step)
-        member_owners = np.repeat(term_owners, members_per_term)
-        region_owners = np.repeat(step_owners, regions_per_step)
+    @classmethod
+    def of_steps(cls, steps: GroundedSteps, shapes: Shapes) -> Self:
+        step_owners = owners_of(steps.step_counts)
+        term_owners = np.repeat(step_owners, steps.terms_per_step)
+        member_owners = np.repeat(term_owners, steps.members_per_term)
+        region_owners = np.repeat(step_owners, steps.regions_per_step)
 
         # A question's boxes are the distinct objects among its regions.
         stride = max(len(shapes), 1)
-        region_keys = region_owners * stride + np.fromiter(chain.from_iterable(regions), np.int64)
-        member_keys = member_owners * stride + np.fromiter(chain.from_iterable(members), np.int64)
-        keys, region_boxes = np.unique(region_keys, return_inverse=True)
+        member_keys = member_owners * stride + steps.members
+        keys, region_boxes = np.unique(region_owners * stride + steps.regions, return_inverse=True)
 
         def per_question(owners: np.ndarray) -> np.ndarray:
-            return np.bincount(owners, minlength=len(programs)).astype(np.int32)
+            return np.bincount(owners, minlength=len(steps.step_counts)).astype(np.int32)
 
         box_counts, used = per_question(keys // stride), shapes.take(keys % stride)
         first_box = offsets_of(box_counts)
-        operations = [step.step.operation for step in steps]
-        code_of = {name: code for code, name in enumerate(dict.fromkeys(operations))}
-        require_few_operations(list(code_of))
         return cls(
-            step_counts=step_counts,
+            step_counts=steps.step_counts,
             term_counts=per_question(term_owners),
             member_counts=per_question(member_owners),
             region_counts=per_question(region_owners),
             box_counts=box_counts,
-            operations=np.fromiter(map(code_of.__getitem__, operations), np.int8, len(steps)),
-            takes_max=np.array([step.step.combine == "max" for step in steps], bool).view(np.int8),
-            terms_per_step=terms_per_step,
-            regions_per_step=regions_per_step,
-            term_kinds=np.array([term.kind for term in terms], np.int8),
-            term_values=np.array([term.value for term in terms], np.float32),
-            members_per_term=members_per_term,
+            operations=steps.operations,
+            takes_max=steps.takes_max.view(np.int8),
+            terms_per_step=steps.terms_per_step.astype(np.int32),
+            regions_per_step=steps.regions_per_step.astype(np.int32),
+            term_kinds=steps.term_kinds.astype(np.int8),
+            term_values=steps.term_values.astype(np.float32),
+            members_per_term=steps.members_per_term.astype(np.int32),
             members=(np.searchsorted(keys, member_keys) - first_box[member_owners]).astype(np.int32),
             regions=(region_boxes - first_box[region_owners]).astype(np.int32),
             bounds=used.bounds,
-            operation_names=tuple(code_of),
+            operation_names=steps.operation_names,
             mask_numbers=used.mask_numbers.astype(np.int32) if used.is_mask.any() else None,
             masks=shapes.masks,
         )

@@ -15,7 +15,7 @@ from air_eval.attention.shapes import NO_MASK
 from air_eval.columns import as_table, labels, lists, texts, to_arrow, to_numpy
 from air_eval.ragged import owners_of, ranges, reduce_rows
 from air_eval.steps.decomposed import Decomposed
-from air_eval.steps.plan import LEVELS, Grounded, Plan, lengths
+from air_eval.steps.plan import LEVELS, GroundedSteps, Plan, lengths
 from air_eval.study import migration
 from air_eval.study.left_out_files import OF_STUDY, ids_table
 
@@ -39,7 +39,7 @@ class Chunk:
     image_files: Sequence[str]
     mask_keys: Sequence[bytes]
     left_out: Counter[str]
-    gaps: Counter[str | None]
+    gaps: Counter[str]
     stand_in: np.ndarray
     id_hashes: np.ndarray
     joined: dict[str, bytes]
@@ -47,7 +47,8 @@ class Chunk:
 
 
 def tabulate(given: Decomposed) -> Chunk:
-    plan, count = Plan.build(given.programs, given.shapes), len(given.ids)
+    steps, count = given.steps, len(given.ids)
+    plan = Plan.of_steps(steps, given.shapes)
     several = [answer if isinstance(answer, list) else () for answer in given.answers]
     names, values = (
         list(chain.from_iterable(part)) for part in (given.tags, (t.values() for t in given.tags))
@@ -62,26 +63,17 @@ def tabulate(given: Decomposed) -> Chunk:
         "accepted": lists(lengths(several), labels(list(chain.from_iterable(several)))),
         "tags": lists(lengths(given.tags) if given.tags else np.zeros(count, int), tags),
     }
-    steps = list(chain.from_iterable(given.programs))
-    stand_in, gaps = np.array([step.stand_in for step in steps], bool), [step.gap for step in steps]
-    after = [step.step.after for step in steps]
-    stepped = _step_columns(plan, steps, questions, given.sizes) | {
-        "stand_in": to_arrow(stand_in),
-        "no_region": labels(gaps),
-        "words": labels([step.step.words for step in steps]),
-        "after": lists(lengths(after), to_arrow(np.fromiter(chain.from_iterable(after), np.int16))),
-    }
     return Chunk(
         questions,
-        as_table(stepped),
+        as_table(_step_columns(plan, steps, questions, given.sizes)),
         plan,
         given.images,
         given.sizes,
         given.image_files,
         given.mask_keys,
         given.left_out,
-        Counter(gaps),
-        stand_in,
+        Counter(filter(None, steps.gaps)),
+        steps.stand_in,
         np.fromiter(map(hash, given.ids), np.int64, count),
         joined_texts(given.ids, given.image_ids, given.answers),
         ids_table(given.left_out_ids),
@@ -97,7 +89,7 @@ def joined_texts(
 
 
 def _step_columns(
-    plan: Plan, steps: list[Grounded], questions: dict[str, pa.Array], sizes: np.ndarray
+    plan: Plan, steps: GroundedSteps, questions: dict[str, pa.Array], sizes: np.ndarray
 ) -> dict[str, pa.Array]:
     owners, shapes = owners_of(plan.step_counts), plan.step_shapes()
     regions = pa.StructArray.from_arrays(list(map(to_arrow, shapes.bounds.T)), ["x0", "y0", "x1", "y1"])
@@ -106,12 +98,16 @@ def _step_columns(
         "question_id": questions["question_id"].take(to_arrow(owners)),
         "image_id": questions["image_id"].take(to_arrow(owners)),
         "step": to_arrow(ranges(0, plan.step_counts).astype(np.int16)),
-        "depth": to_arrow(np.array([step.step.depth for step in steps], np.int16)),
+        "depth": to_arrow(steps.depths),
         "operation": texts(plan.operation_names).take(to_arrow(plan.operations)),
-        "attribute": labels([step.step.attribute for step in steps]),
-        "category": labels([step.label for step in steps]),
+        "attribute": labels(steps.attributes),
+        "category": labels(steps.labels),
         "regions": lists(plan.regions_per_step, regions),
         "region_area": to_arrow((largest / sizes.prod(axis=1)[owners]).astype(np.float32)),
+        "stand_in": to_arrow(steps.stand_in),
+        "no_region": labels(steps.gaps),
+        "words": labels(steps.words),
+        "after": lists(steps.after_counts, to_arrow(steps.after)),
     }
 
 

@@ -77,7 +77,7 @@ class DecompositionWriter(ExitStack):
         }
         self._masks: dict[bytes, int] = {}
         self._counts = np.zeros((3, MAX_OPERATIONS), np.int64)
-        self._gaps: Counter[str | None] = Counter()
+        self._gaps: Counter[str] = Counter()
         self._id_hashes: list[np.ndarray] = []
         self.digest = Digest()
         self.left_out: Counter[str] = Counter()
@@ -172,5 +172,5 @@ class DecompositionWriter(ExitStack):
         operations = {
             name: OperationCounts(*own) for name, own in zip(self._operations, self._counts.T.tolist())
         }
-        gaps = {gap: count for gap, count in self._gaps.most_common() if gap}
+        gaps = dict(self._gaps.most_common())
         return Summary(self.questions, dict(self.left_out), operations, gaps, lost)

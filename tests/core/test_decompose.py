@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import air_eval
 from air_eval import AirError
 from air_eval.datasets.gqa.cooccurrence import Cooccurrence, NameCounts
-from air_eval.datasets.gqa.programs import OPERATIONS, Instruction, interpret, parse
+from air_eval.datasets.gqa.programs import OPERATIONS, GqaQuestion, Instruction, Programs
 from air_eval.formats import json_stream
 from tests.core import dense
 from tests.core.samples import QUESTIONS, SCENES, question, random_world, thing, write_json
@@ -23,14 +23,19 @@ words = st.from_regex(r"[a-z_]([a-z \-']{0,10}[a-z])?", fullmatch=True)
 spaces = st.sampled_from(["", " ", "  "])
 
 
+def parse(*lines):
+    return Programs.of({"id": GqaQuestion("image", semantic=tuple(Instruction(*line) for line in lines))})
+
+
 @seeded
 @given(words, words, st.lists(st.from_regex(r"[0-9]{1,8}", fullmatch=True), max_size=3), spaces, spaces)
 def test_an_argument_gives_back_its_parts(name, relation, ids, gap, tail):
     ending = f"{gap}({','.join(ids) or '-'}){tail}"
-    selected = interpret(Instruction("select", name + ending, ()), (), 1)
-    related = interpret(Instruction("verify rel", f"{name},{gap}{relation},{gap}s{ending}", (0,)), (0,), 2)
-    assert (selected.name, selected.object_ids) == (related.name, related.object_ids) == (name, tuple(ids))
-    assert (related.operation, related.attribute) == ("relate", relation)
+    steps = parse(
+        ("select", name + ending, ()), ("verify rel", f"{name},{gap}{relation},{gap}s{ending}", (0,))
+    )
+    assert (steps.names, steps.object_ids) == ([name] * 2, [tuple(ids)] * 2)
+    assert (OPERATIONS[steps.operations[1]], steps.attributes[1]) == ("relate", relation)
 
 
 verbs = st.sampled_from([*OPERATIONS, "exist", "choose rel", "same color", "choose", "common", ""])
@@ -41,11 +46,11 @@ noise = st.text("ab (),-|_1not") | st.text()
 @given(st.lists(st.tuples(verbs, noise, st.lists(st.integers(-1, 3), max_size=2).map(tuple)), max_size=5))
 def test_any_program_gives_steps_or_a_message(lines):
     try:
-        steps = parse((Instruction("select", "cat (11)", ()), *(Instruction(*line) for line in lines)))
+        steps = parse(("select", "cat (11)", ()), *lines)
     except AirError:
         return
-    assert all(step.operation in OPERATIONS for step in steps)
-    assert all(0 <= earlier < number for number, step in enumerate(steps) for earlier in step.after)
+    numbers = np.repeat(np.arange(len(steps.operations)), steps.after_counts)
+    assert ((steps.after >= 0) & (steps.after < numbers)).all()
 
 
 def test_triplets_and_regions():

@@ -6,7 +6,7 @@ from PIL import Image
 
 import air_eval
 from air_eval.datasets.gqa.files import read_questions
-from air_eval.datasets.gqa.programs import OPERATIONS, parse
+from air_eval.datasets.gqa.programs import OPERATIONS, Programs
 from tests.core import dense
 from tests.core.samples import dense_scores
 
@@ -91,14 +91,13 @@ def test_time_bins_are_frames(scored, gqa, data):
 
 
 def test_every_testdev_program_parses(data):
-    questions = [
-        q for chunk in read_questions(data / "gqa/testdev_questions.json.gz") for q in chunk.values()
-    ]
-    steps = [step for question in questions for step in parse(question.semantic)]
-    assert len(questions) == 12_579
-    assert {step.operation for step in steps} == set(OPERATIONS)
-    assert all(step.name for step in steps if step.operation in ("select", "relate"))
-    assert all(step.attribute for step in steps if step.operation in ("filter", "query", "verify", "relate"))
+    chunks = read_questions(data / "gqa/testdev_questions.json.gz")
+    steps = Programs.of({key: question for chunk in chunks for key, question in chunk.items()})
+    assert len(steps.step_counts) == 12_579
+    operations = np.array(OPERATIONS)[steps.operations]
+    assert set(operations) == set(OPERATIONS)
+    assert all(np.array(steps.names)[np.isin(operations, ("select", "relate"))])
+    assert all(np.array(steps.attributes)[np.isin(operations, ("filter", "query", "verify", "relate"))])
 
 
 def test_testdev_cannot_be_scored_and_says_why(data, tmp_path):

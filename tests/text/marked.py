@@ -1,8 +1,9 @@
 """Short ways to write steps and their expected words."""
 
 import re
+from itertools import islice
 
-from air_eval.datasets.gqa.programs import Instruction, parse
+from air_eval.datasets.gqa.programs import OPERATIONS, GqaQuestion, Instruction, Programs
 from air_eval.text.alignment import StepName
 from air_eval.text.words import word_spans
 
@@ -26,9 +27,13 @@ def gqa_steps(lines):
         operation, argument, inputs = re.fullmatch(r"(.*?):([^<]*)<?(.*)", line).groups()
         after = tuple(map(int, inputs.split(","))) if inputs else (number - 1,) * (operation != "select")
         program.append(Instruction(operation, argument, after))
-    return names_of(parse(tuple(program)))
+    return names_of(GqaQuestion("image", semantic=tuple(program)))
 
 
-def names_of(steps):
+def names_of(question):
     """As in a scene whose objects have the question's own names."""
-    return [StepName(s.operation, s.words, s.attribute, s.name.strip("_"), s.after) for s in steps]
+    steps = Programs.of({"id": question})
+    links = iter(steps.after.tolist())
+    after = [tuple(islice(links, count)) for count in steps.after_counts.tolist()]
+    operations, names = [OPERATIONS[code] for code in steps.operations], [n.strip("_") for n in steps.names]
+    return list(map(StepName, operations, steps.words, steps.attributes, names, after))

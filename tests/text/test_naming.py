@@ -9,7 +9,7 @@ from math import inf
 import msgspec
 import pytest
 
-from air_eval.datasets.gqa.programs import GqaQuestion, parse
+from air_eval.datasets.gqa.programs import GqaQuestion
 from air_eval.text.alignment import StepName, mentioning_words, naming_words
 from air_eval.text.assignment import Place, cheapest
 from air_eval.text.words import word_spans
@@ -157,7 +157,7 @@ def test_every_object_and_attribute_of_real_questions_is_named(data):
     named = [
         bool(rows)
         for one in questions
-        for steps in [names_of(parse(one.semantic))]
+        for steps in [names_of(one)]
         for step, rows in zip(steps, naming_words(one.question, steps))
         if step.operation != "query" and step.words != "scene"
     ]

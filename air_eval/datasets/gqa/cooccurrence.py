@@ -1,13 +1,14 @@
 """Which categories appear together in training scenes: the stand-ins for an absent object."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, count
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from air_eval.datasets.gqa.lookup import numbered, renumbered
 from air_eval.ragged import offsets_of, owners_of, ranges
+from air_eval.steps.plan import lengths
 
 TOP = 20
 
@@ -15,20 +16,18 @@ TOP = 20
 class NameCounts(NamedTuple):
     """For some scenes, an entry for each name in each scene, in the order in which they first show."""
 
-    names: list[str]
+    names: dict[str, int]
     codes: np.ndarray
     amounts: np.ndarray
     entries_per_scene: np.ndarray
 
     @classmethod
     def of(cls, scenes: Sequence[Sequence[str]]) -> "NameCounts":
-        code_of: defaultdict[str, int] = defaultdict(count().__next__)
-        codes = np.fromiter(map(code_of.__getitem__, chain.from_iterable(scenes)), np.int32)
-        owners = owners_of(np.fromiter(map(len, scenes), np.int64))
-        _, first, amounts = np.unique(owners * len(code_of) + codes, return_index=True, return_counts=True)
-        order = np.argsort(first)
+        (names, codes), owners = numbered(chain.from_iterable(scenes)), owners_of(lengths(scenes))
+        _, first, amounts = np.unique(owners * len(names) + codes, return_index=True, return_counts=True)
+        order = np.argsort(first, kind="stable")
         entries = np.bincount(owners[first], minlength=len(scenes))
-        return cls(list(code_of), codes[first[order]], amounts[order].astype(np.int32), entries)
+        return cls(names, codes[first[order]], amounts[order].astype(np.int32), entries)
 
 
 class Cooccurrence:
@@ -36,17 +35,14 @@ class Cooccurrence:
 
     def __init__(self, parts: Iterable[NameCounts]) -> None:
         """Take the scenes in the file's order."""
-        parts = list(parts)
-        self._names = sorted({name for part in parts for name in part.names})
-        self._code_of = {name: code for code, name in enumerate(self._names)}
-        self._entry_name = np.concatenate(
-            [np.array([self._code_of[name] for name in part.names], np.int32)[part.codes] for part in parts]
-        )
-        self._entry_amount = np.concatenate([part.amounts for part in parts])
-        entries_per_scene = np.concatenate([part.entries_per_scene for part in parts])
-        self._entry_scene = owners_of(entries_per_scene).astype(np.int32)
-        self._scene_starts = offsets_of(entries_per_scene)
-        self.scene_count = len(entries_per_scene)
+        names, codes, amounts, entries_per_scene = zip(*parts)
+        self._code_of, entry_name = renumbered(list(zip(names, codes)))
+        self._names = list(self._code_of)
+        self._alphabetical = np.argsort(np.argsort(np.array(self._names, object)))
+        self._entry_name = entry_name.astype(np.min_scalar_type(len(self._names)))
+        self._entry_amount = np.concatenate(amounts)
+        self._scene_starts = offsets_of(np.concatenate(entries_per_scene))
+        self.scene_count = len(self._scene_starts) - 1
 
     def __contains__(self, name: str) -> bool:
         return name in self._code_of
@@ -55,13 +51,15 @@ class Cooccurrence:
         """The `TOP` names seen most with `name`. Ties rank by name, or by how late they were first met."""
         code = self._code_of[name]
         entries = np.flatnonzero(self._entry_name == code)
-        scenes = self._entry_scene[entries]
-        lengths = self._scene_starts[scenes + 1] - self._scene_starts[scenes]
-        partners = self._entry_name[ranges(self._scene_starts[scenes], lengths)]
-        counts = np.bincount(partners, np.repeat(self._entry_amount[entries], lengths), len(self._names))
+        scenes = self._scene_starts.searchsorted(entries, "right") - 1
+        sizes = self._scene_starts[scenes + 1] - self._scene_starts[scenes]
+        partners = self._entry_name[ranges(self._scene_starts[scenes], sizes)]
+        counts = np.bincount(partners, np.repeat(self._entry_amount[entries], sizes), len(self._names))
         counts[code] = 0
-        ties = np.arange(len(self._names))
+        met = np.flatnonzero(counts)
         if latest_first:
-            met, first = np.unique(partners, return_index=True)
-            ties[met] = -first
-        return [self._names[b] for b in np.lexsort((ties, -counts))[:TOP] if counts[b]]
+            seen, first = np.unique(partners, return_index=True)
+            ties = -first[seen != code]
+        else:
+            ties = self._alphabetical[met]
+        return [self._names[b] for b in met[np.lexsort((ties, -counts[met]))[:TOP]].tolist()]

@@ -8,7 +8,7 @@ import msgspec
 
 from air_eval.datasets.gqa.cooccurrence import Cooccurrence, NameCounts
 from air_eval.datasets.gqa.programs import GqaQuestion
-from air_eval.datasets.gqa.scenes import SceneGraph
+from air_eval.datasets.gqa.scenes import SceneColumns, SceneGraph
 from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
@@ -49,6 +49,10 @@ def map_questions(
 
 def read_scene_graphs(source: Records | Located) -> Iterator[dict[str, SceneGraph]]:
     return _map(source, SceneGraph, "GQA's scene graphs", SCENE_GRAPHS, dict, map)
+
+
+def read_scene_columns(source: Records | Located) -> Iterator[SceneColumns]:
+    return _map(source, SceneGraph, "GQA's scene graphs", SCENE_GRAPHS, SceneColumns.of, in_parallel)
 
 
 def read_cooccurrence(source: Records | Located) -> Cooccurrence:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from air_eval.attention.shapes import Shapes
 from air_eval.datasets.gqa import files as gqa
+from air_eval.datasets.gqa.lookup import MISSING, numbers_in
 from air_eval.datasets.gqa.programs import OPERATIONS, GqaQuestion
 from air_eval.datasets.gqa.regions import NO_STAND_IN, UNKNOWN_CATEGORY, Corrected
 from air_eval.datasets.gqa.released import Released
@@ -19,6 +21,7 @@ from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.steps.decomposed import Decomposed
 from air_eval.steps.ids import few
+from air_eval.steps.plan import GroundedSteps
 from air_eval.steps.question import Conventions
 
 Protocol = Literal["corrected", "released"]
@@ -49,11 +52,20 @@ class Gqa(Producer):
         training = graphs if cooccurrence is None else _locate(cooccurrence, gqa.TRAINING_SCENE_GRAPHS)
 
         with files.reading(self._graphs, "GQA's scene graphs"):
-            self._scenes = Scenes(gqa.read_scene_graphs(graphs), wraps=protocol == "released")
+            self._scenes = scenes = Scenes(gqa.read_scene_columns(graphs), wraps=protocol == "released")
         counts = gqa.read_cooccurrence(training)
-        self._rules = (Released if protocol == "released" else Corrected)(self._scenes, counts)
-        self._shapes = Shapes.of(self._scenes.boxes)
-        self._asked_about: set[int] = set()
+        self._rules = rules = Released if protocol == "released" else Corrected
+
+        @cache
+        def partners(name: str) -> list[int] | None:
+            if name not in counts:
+                return None
+            top = counts.top(name, latest_first=rules.latest_partners_first)
+            return numbers_in(scenes.name_number, top).tolist()
+
+        self._partners, self._rejections = partners, rules.rejections(scenes) | {MISSING: NO_SCENE}
+        self._shapes = Shapes.of(scenes.boxes)
+        self._is_asked_about = np.zeros(len(scenes.sizes), bool)
         self._about_absent = 0
         origin = Path(_describe(training)).name + ("" if self._has_training else " itself")
         inputs = {"questions": self._questions, "scene_graphs": graphs, "cooccurrence": training}
@@ -63,42 +75,39 @@ class Gqa(Producer):
             inputs={role: [] if isinstance(paths, Mapping) else paths for role, paths in inputs.items()},
             settings={"protocol": protocol, "co-occurrence": f"{origin} ({counts.scene_count} scenes)"},
             operations=OPERATIONS,
-            images={name: (scene.width, scene.height) for name, scene in self._scenes.by_image.items()},
+            images=dict(zip(scenes.number_of, zip(*scenes.sizes.T.tolist()))),
         )
 
     def run(self, then: Callable[[Decomposed], R], subset: Subset) -> Iterator[R]:
-        def work(questions: dict[str, GqaQuestion]) -> tuple[R, set[str], set[int], int]:
+        def work(questions: dict[str, GqaQuestion]) -> tuple[R, set[str], np.ndarray, int]:
             left_out: Counter[str] = Counter()
             dropped, met = subset.sift(questions, left_out)
             for question_id in dropped:
                 del questions[question_id]
-            decomposed, scenes = self._ground(questions, left_out), self._scenes.by_image
-            images = {question.image_id for question in questions.values()} & scenes.keys()
-            about_absent = 0 if self._has_training else _count_about_absent(decomposed)
-            return then(decomposed), met, {scenes[image].number for image in images}, about_absent
+            scenes = numbers_in(self._scenes.number_of, [one.image_id for one in questions.values()])
+            decomposed = self._ground(questions, scenes, left_out)
+            about_absent = 0 if self._has_training else _count_about_absent(decomposed.steps)
+            return then(decomposed), met, scenes[scenes != MISSING], about_absent
 
         for result, met, scenes, about_absent in gqa.map_questions(self._questions, work):
             subset.met |= met
-            self._asked_about |= scenes
+            self._is_asked_about[scenes] = True
             self._about_absent += about_absent
             yield result
 
-    def _ground(self, questions: dict[str, GqaQuestion], left_out: Counter[str]) -> Decomposed:
-        kept, programs, numbers, rules = {}, [], [], self._rules
+    def _ground(
+        self, questions: dict[str, GqaQuestion], scenes: np.ndarray, left_out: Counter[str]
+    ) -> Decomposed:
+        kept, numbers = {}, []
         dropped: defaultdict[str, list[str]] = defaultdict(list)
-        for question_id, question in questions.items():
-            scene = self._scenes.by_image.get(question.image_id)
-            if scene is None or not question.semantic:
-                dropped[NO_PROGRAM if scene else NO_SCENE].append(question_id)
-            elif reason := rules.rejects(scene):
-                dropped[reason].append(question_id)
+        for (question_id, question), scene in zip(questions.items(), scenes.tolist()):
+            if not question.semantic and scene != MISSING:
+                dropped[NO_PROGRAM].append(question_id)
+            elif scene in self._rejections:
+                dropped[self._rejections[scene]].append(question_id)
             else:
-                try:
-                    programs.append(rules.ground(question, scene))
-                except AirError as error:
-                    raise AirError(f"question {question_id!r}: {error}. Mend or remove it.") from error
                 kept[question_id] = question
-                numbers.append(scene.number)
+                numbers.append(scene)
         records, images = kept.values(), np.array(numbers, np.int32)
         return Decomposed(
             ids=list(kept),
@@ -107,7 +116,7 @@ class Gqa(Producer):
             texts=[question.question for question in records],
             answers=[question.answer for question in records],
             types=[question.types.structural if question.types else None for question in records],
-            programs=programs,
+            steps=self._rules(kept, images, self._scenes, self._partners).ground(),
             shapes=self._shapes,
             left_out=left_out + Counter({reason: len(ids) for reason, ids in dropped.items()}),
             left_out_ids=dropped,
@@ -116,8 +125,8 @@ class Gqa(Producer):
 
     def conclude(self) -> dict[str, int]:
         with files.naming(self._graphs):
-            lost = self._scenes.count_lost(self._asked_about)
-        if self._asked_about and not self._has_training:
+            lost = self._scenes.count_lost(self._is_asked_about)
+        if self._is_asked_about.any() and not self._has_training:
             log.warning(
                 "No training scene graphs were found, so co-occurrence comes from the scenes themselves. "
                 f"This affects {self._about_absent:,} steps about absent objects. "
@@ -136,9 +145,9 @@ class Gqa(Producer):
         )
 
 
-def _count_about_absent(decomposed: Decomposed) -> int:
-    gaps = (UNKNOWN_CATEGORY, NO_STAND_IN)
-    return sum(step.stand_in or step.gap in gaps for steps in decomposed.programs for step in steps)
+def _count_about_absent(steps: GroundedSteps) -> int:
+    has_none = np.array([gap in (UNKNOWN_CATEGORY, NO_STAND_IN) for gap in steps.gaps], bool)
+    return int((steps.stand_in | has_none).sum())
 
 
 def _locate(source: gqa.Records, usual: str) -> gqa.Located:
