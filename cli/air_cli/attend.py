@@ -45,8 +45,9 @@ def evaluate(
 ) -> None:
     """From models' names to a report: attend, score, correlate and report. Repeat it to resume.
 
-    All models are checked before any weights load. They then run one after another, and each option goes to
-    every model that takes it. Their maps are written to `STUDY/attended/`, which you may delete afterwards.
+    All models are checked before any weights load. They then run one after another. The options for
+    pretrained models go to all of those, and the options for checkpoints to all checkpoints. Their maps are
+    written to `STUDY/attended/`, which you may delete afterwards.
 
     A source is named after the last part of its model's name or path. The folder before it is added where
     that is needed, so `runs/lr3/checkpoint-500` becomes `lr3-checkpoint-500`. --generate adds `-generated`,
