@@ -34,6 +34,7 @@ from .models.structured.erf import effective_receptive_field as effective_recept
 from .models.structured.potentials import PairwisePotentials as PairwisePotentials
 from .models.structured.potentials import UnaryPotentials as UnaryPotentials
 from .models.train import train as train
+from .runtime.spreading import alone as alone
 from .sources.boxes import BoxFile as BoxFile
 from .steps.question import Conventions as Conventions
 from .steps.question import Question as Question

@@ -22,6 +22,7 @@ from air_eval.formats.files import PathLike
 from air_eval.models.attend import attend_checkpoint
 from air_eval.progress import in_words
 from air_eval.runtime.devices import free_memory
+from air_eval.runtime.spreading import spread, this_crew
 from air_eval.study.folder import is_writable
 from air_eval.study.source_files import check_group
 from air_eval.study.study import Study, StudyLike, open_study
@@ -54,6 +55,7 @@ class Evaluation:
     """The report's findings."""
 
 
+@spread
 def evaluate(
     study: StudyLike,
     models: Model | Sequence[Model],
@@ -66,6 +68,7 @@ def evaluate(
     """Run each model on the study's questions, score its attention, correlate, and write the report.
 
     All models are checked before the first runs. Called again, it does only what is not done yet.
+    Under torchrun, the processes share each model's questions, and the first scores and reports.
 
     Args:
         study: Has the questions, and keeps the results.
@@ -80,13 +83,22 @@ def evaluate(
     given = [models] if isinstance(models, Adapter | str | os.PathLike) else list(models)
     if not given:
         raise AirError("Name at least one model.")
-    if not is_writable(study.folder):
+    crew = this_crew()
+    if crew.leads and not is_writable(study.folder):
         raise AirError(f"{study.folder}: is read-only. Copy it, and evaluate the copy.")
     options = {name: value for name, value in options.items() if value is not None}
     check_group(group)
-    works = _checked(study, given, [names] if isinstance(names, str) else names, options, replace)
-    for number, work in enumerate(works, start=1):
-        _do(study, work, work.name + f" ({number} of {len(works)})" * (len(works) > 1), replace)
+    checked = _checked(study, given, [names] if isinstance(names, str) else names, options, replace)
+    works = [work for _, work in checked]
+    for number, (entrant, work) in enumerate(checked, start=1):
+        _do(study, entrant, work, work.name + f" ({number} of {len(works)})" * (len(works) > 1), replace)
+    concluded = crew.lead(_conclude, study, works, group)
+    return Evaluation(open_study(study), *concluded)
+
+
+def _conclude(
+    study: Study, works: list[Work], group: str | None
+) -> tuple[Path | None, pd.DataFrame, list[str], list[str]]:
     sources = [name for work in works for name in work.sources]
     if moved := [name for name in sources if group is not None or not study.sources[name].info.group]:
         grouping.group(study, "models" if group is None else group, *moved)
@@ -94,12 +106,12 @@ def evaluate(
     if any(record.performance for record in study.sources.values()):
         correlate(study)
     made = report(study)
-    return Evaluation(study, made.path, _summary(study, works), made.notes, made.findings)
+    return made.path, _summary(study, works), made.notes, made.findings
 
 
 def _checked(
     study: Study, models: list[Model], names: Sequence[str] | None, options: dict[str, Any], replace: bool
-) -> list[Work]:
+) -> list[tuple[Entrant, Work]]:
     """Each model's work, or else the faults of all of them."""
     if names is not None and len(names) != len(models):
         raise AirError(f"Give `names=` for each of the {len(models)} models, or for none; not {len(names)}.")
@@ -123,9 +135,22 @@ def _checked(
             entrants.append((label, name, entrant))
         except AirError as error:
             faults.append(_fault(label, error))
+    if not (crew := this_crew()).leads and faults:
+        raise AirError("\n".join(faults))
+    # Only the leader's study says what is done: another machine may have a copy.
+    works = crew.lead(_planned, study, entrants, faults, bool(names), replace)
+    crew.agree(lambda: {"the number of models": len(entrants)})
+    return [(entrant, work) for (_, _, entrant), work in zip(entrants, works)]
+
+
+def _planned(
+    study: Study, entrants: list[tuple[str, str, Entrant]], faults: list[str], named: bool, replace: bool
+) -> list[Work]:
+    """`faults` are those of the models that are not among the `entrants`."""
+    count = len(entrants) + len(faults)
     # No model takes a source that another may write or has taken, and a name that the user chose stays.
     own = {name + ending for _, name, entrant in entrants for ending in entrant.wanted}
-    works, free = [], set() if names else study.sources.keys() - own
+    works, free = [], set() if named else study.sources.keys() - own
     for label, name, entrant in entrants:
         try:
             works.append(work := find_work(study, name, entrant, free, replace=replace))
@@ -133,7 +158,7 @@ def _checked(
         except AirError as error:
             faults.append(_fault(label, error))
     if faults:
-        raise AirError("\n".join(faults + ["No model was run."] * (len(models) > 1)))
+        raise AirError("\n".join(faults + ["No model was run."] * (count > 1)))
     claimed = Counter(source.casefold() for work in works for source in work.sources)
     if twice := [source for source, count in claimed.items() if count > 1]:
         raise AirError(f"Two sources would be called {twice[0]!r}. Give other `names=`.")
@@ -158,17 +183,21 @@ def _shared_out(options: dict[str, Any], is_trained: list[bool]) -> tuple[dict[s
     }
 
 
-def _do(study: Study, work: Work, label: str, replace: bool) -> None:
+def _do(study: Study, entrant: Entrant, work: Work, label: str, replace: bool) -> None:
     if not work.to_score:
         log.info("%s: done earlier.", label)
         return
     started = monotonic()
     if work.to_attend:
         log.info("%s: running.", label)
-        work.entrant.attend(work.to_attend, label, replace)
+        entrant.attend(work.to_attend, label, replace)
         free_memory()
-    for name, file in work.to_score.items():
-        score(study, file, name=name, info=work.entrant.info(file), replace=replace)
+
+    def score_all() -> None:
+        for name, file in work.to_score.items():
+            score(study, file, name=name, info=entrant.info(file), replace=replace)
+
+    this_crew().lead(score_all)
     log.info("%s: done in %s.", label, in_words(monotonic() - started))
 
 

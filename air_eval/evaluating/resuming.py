@@ -16,7 +16,6 @@ FOLDER = "attended"
 @dataclass
 class Work:
     name: str
-    entrant: Entrant
     sources: list[str] = field(default_factory=list)
     to_attend: dict[str, Path] = field(default_factory=dict)
     """By the ending of the source's name."""
@@ -26,7 +25,7 @@ class Work:
 
 def find_work(study: Study, name: str, entrant: Entrant, free: Collection[str], *, replace: bool) -> Work:
     """`name` gives way to one of the sources `free`, if the same run is stored there already."""
-    work = Work(name, entrant)
+    work = Work(name)
     for ending, wanted in entrant.wanted.items():
         check_name(source := name + ending)
         same = [one for one, record in study.sources.items() if not _change(record.info.settings, wanted)]

@@ -1,8 +1,7 @@
 """A checkpoint's attention on a study's questions, as one file for `score`."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace as with_fields
 from functools import cache
 
@@ -19,13 +18,15 @@ from air_eval.models.batch import Output
 from air_eval.models.checkpoint import Checkpoint, load_checkpoint
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.studies import pixel_dataset, study_dataset
-from air_eval.models.inference import BATCH_SIZE, Inferred, infer, probabilities
+from air_eval.models.inference import BATCH_SIZE, Inferred, prepare, probabilities
 from air_eval.progress import track
 from air_eval.runtime.outputs import bundle_path
+from air_eval.runtime.spreading import spread, this_crew
 from air_eval.study.step_keys import steps_keys
 from air_eval.study.study import Study, StudyLike, open_study
 
 
+@spread
 def attend_checkpoint(
     checkpoint: PathLike,
     study: StudyLike,
@@ -44,11 +45,12 @@ def attend_checkpoint(
     time. `features` defaults to the store that the model was trained on, if the study is of the same data
     set. A model of SHAPES reads the study's pictures instead. `limit` takes the first questions only.
     `replace` overwrites `out`, and `quiet` hides the progress bar. `device` is `auto`, `cpu`, `cuda`,
-    `cuda:N` or `mps`.
+    `cuda:N` or `mps`. Under torchrun, the processes share the batches.
 
     AiR-M's frames are also step maps, for each question whose operations it predicts as the study has them.
     """
-    out = bundle_path(out, replace)
+    crew = this_crew()
+    out = crew.lead(bundle_path, out, replace)
     if limit is not None and limit < 1:
         raise AirError(f"The limit must be at least 1, not {limit}.")
     with gathering_doubts() as doubts:
@@ -56,22 +58,31 @@ def attend_checkpoint(
     card = loaded.card
     with gathering_doubts() as misfits:
         data = _dataset(loaded, study, features, None if limit is None else study.catalog.ids[:limit])
-        batches = infer(loaded, data, batch_size)
+        batches, answer = prepare(loaded, data, batch_size)
+    crew.agree(lambda: {"the study": study.manifest.digest})
     beyond = 0 if limit is None else max(0, len(study.catalog.ids) - limit)
     left_out = data.left_out | ({"beyond the limit": beyond} if beyond else {})
     codes, predictions = data.right_codes(card.answers), [""] * len(data)
     follows: Counter[bool] = Counter()
     keys = cache(lambda: steps_keys(study, data.question_ids))
 
-    def records() -> Iterator[Attended]:
-        for result in batches if quiet else track(batches, "Attending", math.ceil(len(data) / batch_size)):
+    def attend(own: Sequence[np.ndarray]) -> Iterator[tuple[list[Attended], list[bool]]]:
+        for result in answer(own):
             if result[2].attention is None:
                 raise AirError(
                     f"{loaded.path}: {card.model} has no attention. `air_eval.predict()` gives its answers."
                 )
             agree = _follows_the_study(result[2], study, [data.question_ids[row] for row in result[0]])
+            yield list(_records(result, data, card.answers, codes)), agree
+
+    parts = crew.share(batches, attend)
+    if not crew.leads:
+        return crew.told()
+
+    def records() -> Iterator[Attended]:
+        for (part, agree), rows in zip(parts if quiet else track(parts, "Attending", len(batches)), batches):
             follows.update(agree)
-            for at, (row, record) in enumerate(zip(result[0], _records(result, data, card.answers, codes))):
+            for at, (row, record) in enumerate(zip(rows, part)):
                 predictions[row] = record.answer or ""
                 if agree and agree[at] and record.frames is not None:
                     yield with_fields(record, steps=list(record.frames), steps_key=keys()[row])
@@ -91,7 +102,7 @@ def attend_checkpoint(
             f"{loaded.path}: predicts other operations than the study has for {follows[False]:,} of "
             f"{follows.total():,} questions. Those have frames, but no step maps."
         )
-    return WrittenBundle(out, len(data), mean_credit(data.credit(predictions)), left_out)
+    return crew.tell(WrittenBundle(out, len(data), mean_credit(data.credit(predictions)), left_out))
 
 
 def _dataset(loaded: Checkpoint, study: Study, features: PathLike | None, ids: list[str] | None) -> Dataset:

@@ -1,12 +1,15 @@
 """Running trained models over a dataset."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from air_eval.errors import AirError, doubt, log
+from air_eval.formats.files import read_bytes
 from air_eval.models.batch import Batch, Output
 from air_eval.models.checkpoint import Checkpoint
 from air_eval.models.data.batching import Batcher, Order
@@ -14,6 +17,7 @@ from air_eval.models.data.dataset import Dataset, Images
 from air_eval.models.data.vocabulary import Vocabulary
 from air_eval.models.model import Model
 from air_eval.runtime.devices import autocast, computing
+from air_eval.runtime.spreading import this_crew
 
 BATCH_SIZE = 256
 _MANY_UNKNOWN = 0.05
@@ -21,10 +25,17 @@ _NETWORK = ("resnet", "layer", "detector")
 """The settings of a store that decide what its channels mean."""
 Inferred = tuple[np.ndarray, Batch, Output]
 """Rows of the dataset, their batch, and the model's output."""
+Answerer = Callable[[Sequence[np.ndarray]], Iterator[Inferred]]
 
 
 def infer(checkpoint: Checkpoint, dataset: Dataset, batch_size: int = BATCH_SIZE) -> Iterator[Inferred]:
     """A checkpoint's output for every question, an image's questions together."""
+    batches, answer = prepare(checkpoint, dataset, batch_size)
+    return answer(batches)
+
+
+def prepare(checkpoint: Checkpoint, dataset: Dataset, batch_size: int) -> tuple[list[np.ndarray], Answerer]:
+    """The rows of each of `infer`'s batches, and what runs any of them."""
     card = checkpoint.card
     check_features(
         dataset.images, card.feature_kind, card.shape.channels, card.feature_settings, checkpoint.path
@@ -39,9 +50,17 @@ def infer(checkpoint: Checkpoint, dataset: Dataset, batch_size: int = BATCH_SIZE
             f"{checkpoint.path}: cannot give the right answer to {beyond:,} of {len(dataset):,} questions,"
             " as it is not in its vocabulary. They count as wrong, with a probability of 0."
         )
-    return run(
-        checkpoint.model, batcher, batcher.by_image(batch_size), checkpoint.device, card.recipe.precision
+    this_crew().agree(
+        lambda: {
+            "the checkpoint": hashlib.sha256(read_bytes(checkpoint.path)).hexdigest()[:12],
+            "the data": dataset.fingerprint(),
+            "the batch size": batch_size,
+        }
     )
+    answer = partial(
+        run, checkpoint.model, batcher, device=checkpoint.device, precision=card.recipe.precision
+    )
+    return batcher.by_image(batch_size), answer
 
 
 def run(

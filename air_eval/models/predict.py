@@ -1,6 +1,5 @@
 """Answering a file of questions with a checkpoint, or with several together."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +16,9 @@ from air_eval.models.checkpoint import Checkpoint, load_checkpoint
 from air_eval.models.data.dataset import Dataset
 from air_eval.models.data.loading import Files, as_paths, load_dataset
 from air_eval.models.data.vocabulary import Vocabulary
-from air_eval.models.inference import BATCH_SIZE, decide, infer, probabilities
+from air_eval.models.inference import BATCH_SIZE, Inferred, decide, prepare, probabilities
 from air_eval.progress import track
+from air_eval.runtime.spreading import spread, this_crew
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Predictions:
         return known.groupby("type")["credit"].agg(questions="size", accuracy="mean").reset_index()
 
 
+@spread
 def predict(
     checkpoints: Files,
     questions: Files | Mapping[str, Any] | Dataset,
@@ -55,10 +56,12 @@ def predict(
 
     The store `features` and the format `dataset` default to those of training. `annotations` are VQA's
     files of answers. `out` gets the submission JSON, and `replace` overwrites it. `device` is `auto`,
-    `cpu`, `cuda`, `cuda:N` or `mps`.
+    `cpu`, `cuda`, `cuda:N` or `mps`. Under torchrun, the processes share the batches.
     """
-    if out is not None:
+    crew = this_crew()
+    if crew.leads and out is not None:
         require_free(Path(out), replace)
+    crew.agree(lambda: {"the number of checkpoints": len(as_paths(checkpoints))})
     members = [load_checkpoint(path, device) for path in as_paths(checkpoints)]
     if not members:
         raise AirError("No checkpoint was given.")
@@ -79,8 +82,16 @@ def predict(
         )
 
     answers = Vocabulary(list(dict.fromkeys(answer for member in members for answer in member.card.answers)))
-    batches = _averaged(members, datasets, answers, batch_size)
-    decided = decide(data, answers, track(batches, "Answering", math.ceil(len(data) / batch_size)))
+    batches, answerers = zip(*(prepare(member, own, batch_size) for member, own in zip(members, datasets)))
+
+    def answer(own: Sequence[np.ndarray]) -> Iterator[dict[int, tuple[str, float]]]:
+        for batch in _averaged(members, [one(own) for one in answerers], answers):
+            yield decide(data, answers, [batch])
+
+    parts = crew.share(batches[0], answer)
+    if not crew.leads:
+        return crew.told()
+    decided = {row: one for part in track(parts, "Answering", len(batches[0])) for row, one in part.items()}
     predictions = [decided[row][0] for row in range(len(data))]
     if out is not None:
         write_whole(Path(out), msgspec.json.encode(data.submission(predictions)))
@@ -92,15 +103,15 @@ def predict(
         "answer": data.answers,
         "credit": data.credit(predictions),
     }
-    return Predictions(pd.DataFrame(columns), data.left_out)
+    return crew.tell(Predictions(pd.DataFrame(columns), data.left_out))
 
 
 def _averaged(
-    members: Sequence[Checkpoint], datasets: Sequence[Dataset], answers: Vocabulary, batch_size: int
+    members: Sequence[Checkpoint], outputs: Sequence[Iterator[Inferred]], answers: Vocabulary
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows and their mean probabilities. Members' answers are matched by text, as their orders may differ."""
     columns = [answers.look_up(member.card.answers) for member in members]
-    for results in zip(*(infer(member, data, batch_size) for member, data in zip(members, datasets))):
+    for results in zip(*outputs):
         rows = results[0][0]
         mean = np.zeros((len(rows), len(answers)), np.float32)
         for own, (_, _, output) in zip(columns, results):

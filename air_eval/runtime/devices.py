@@ -15,6 +15,7 @@ import torch
 from torch import distributed, nn
 
 from air_eval.errors import AirError
+from air_eval.runtime.spreading import under_torchrun
 
 T = TypeVar("T")
 _NO_MEMORY = re.compile("out of memory|[Cc]an(?:'t|not) allocate memory|_ALLOC_FAILED")
@@ -27,10 +28,17 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     kind, _, number = (available[0] if name == "auto" else str(name)).partition(":")
     if kind == "cuda" and not number:
         number = os.environ.get("LOCAL_RANK", "0")
+        if int(number) >= counts[kind] > 0:
+            raise AirError(
+                f"This machine has more processes than GPUs ({counts[kind]}). Start fewer, or let them share "
+                'one with `device="cuda:0"`.'
+            )
     if kind not in available or (number and not (number.isdecimal() and int(number) < counts[kind])):
         found = ", ".join(f"{counts[kind]} {kind}" for kind in available)
         wanted = f"{kind}:{number}" if number else kind
         raise AirError(f'There is no device {wanted!r}. This machine has {found}; or give `device="auto"`.')
+    if kind == "cuda" and under_torchrun():
+        torch.cuda.set_device(int(number))  # or pinned memory would take room on the first GPU
     return torch.device(kind, int(number)) if kind == "cuda" else torch.device(kind)
 
 
@@ -107,11 +115,6 @@ class Team:
             return module
         self.replicas.append(nn.parallel.DistributedDataParallel(module, find_unused_parameters=True))
         return cast(nn.Module, weakref.proxy(self.replicas[-1]))
-
-
-def under_torchrun() -> bool:
-    """Whether this is one of several processes. Slurm scripts often export WORLD_SIZE without RANK."""
-    return "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
 @contextmanager

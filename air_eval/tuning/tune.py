@@ -25,9 +25,10 @@ from air_eval.loss.air_loss import AirLoss
 from air_eval.progress import track_questions
 from air_eval.reporting.escape import without_folders
 from air_eval.reporting.text import frame_to_csv
-from air_eval.runtime.devices import computing, under_torchrun
+from air_eval.runtime.devices import computing
 from air_eval.runtime.outputs import refuse_existing
 from air_eval.runtime.precision import in_float32
+from air_eval.runtime.spreading import under_torchrun
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import StudyLike, open_study
 from air_eval.tuning.features import CACHE_MB, checked_megabytes

@@ -54,6 +54,7 @@ def features(
     """
     from air_eval.models.features.make import make_features
     from air_eval.models.features.settings import Extractor
+    from air_eval.runtime.spreading import this_crew
 
     options = {"resnet": resnet, "layer": layer, "size": size, "proposals": proposals, "detector": detector}
     chosen: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
@@ -66,6 +67,8 @@ def features(
         device=device,
         replace=replace,
     )
+    if not this_crew().leads:
+        return
     store = made.store
     row = {"images": len(store), "kind": store.kind, "regions": store.regions, "channels": store.channels}
     if as_json:

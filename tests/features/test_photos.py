@@ -22,7 +22,10 @@ MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.3, 0.4]
 
 @pytest.fixture(scope="module")
 def resnet(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("resnet")
+    return write_resnet(tmp_path_factory.mktemp("resnet"))
+
+
+def write_resnet(folder):
     torch.manual_seed(0)
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 24, 32], depths=[1, 1, 3, 1])
     transformers.ResNetForImageClassification(config).save_pretrained(folder)

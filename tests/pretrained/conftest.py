@@ -15,6 +15,10 @@ def step(operation, argument, *dependencies):
 
 @pytest.fixture
 def study(tmp_path):
+    return write_study(tmp_path)
+
+
+def write_study(tmp_path):
     """Six scenes of 200 × 120 with a red cup each; their photos are half that size.
 
     Each has a question on the cup and one on the table. Beside them: a question without regions, one

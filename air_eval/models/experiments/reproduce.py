@@ -28,7 +28,7 @@ from air_eval.models.registry import find_model
 from air_eval.reporting.style import figure_files
 from air_eval.reporting.table import Table
 from air_eval.reporting.text import frame_to_csv, table_files, to_markdown
-from air_eval.runtime.devices import under_torchrun
+from air_eval.runtime.spreading import under_torchrun
 from air_eval.study.study import open_study
 from air_eval.synthetic.world import WorldSize
 from air_eval.workflow.decompose import decompose

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from air_eval.formats.files import PathLike, list_folder, require_free
 from air_eval.formats.photos import PHOTO_SUFFIXES, Photos
 from air_eval.models.features.settings import Extractor
 from air_eval.progress import track
+from air_eval.runtime.spreading import spread, this_crew
 from air_eval.study.manifest import MANIFEST
 from air_eval.study.study import Study, open_study
 
@@ -25,11 +27,17 @@ _UNASKED = "in none of the questions"
 
 @dataclass(frozen=True)
 class MadeFeatures:
-    store: FeatureStore
+    path: Path
     left_out: dict[str, int]
     """Counts of images, by reason."""
 
+    @cached_property
+    def store(self) -> FeatureStore:
+        """Opened when it is asked for, as under torchrun the file may be on another machine."""
+        return FeatureStore(self.path)
 
+
+@spread
 def make_features(
     inputs: PathLike | Sequence[PathLike],
     out: PathLike,
@@ -45,11 +53,12 @@ def make_features(
     A study stands for its photos, under its image ids and turned as its regions are. A plain folder's
     photos are read as stored. With `questions`, files of GQA's questions, only their images are kept.
     `dtype` is `float16` or `float32`, and `replace` overwrites `out`. `device` is `auto`, `cpu`, `cuda`,
-    `cuda:N` or `mps`.
+    `cuda:N` or `mps`. Under torchrun, the processes share the photos.
     """
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     paths = [found for path in given for found in _locate(Path(path))]
-    _check_target(Path(out), [*paths, *map(Path, questions)], replace)
+    crew = this_crew()
+    crew.lead(_check_target, Path(out), [*paths, *map(Path, questions)], replace)
     wanted = {q.image_id for path in questions for chunk in read_questions(path) for q in chunk.values()}
     left_out: Counter[str] = Counter()
     settings, total = {"source": ", ".join(path.resolve().name for path in paths)[:1000]}, None
@@ -57,6 +66,7 @@ def make_features(
         from air_eval.models.features.extract import extract
 
         (photos, turn), extractor = _photos(paths, wanted, left_out), extractor or Extractor()
+        crew.agree(extractor.describe)
         images: Iterable[ImageFeatures] = extract(photos, extractor, device, left_out)
         settings, total = settings | extractor.describe() | {TURNED: "yes" if turn else "no"}, len(photos)
     elif extractor or any(path.is_dir() for path in paths):
@@ -65,13 +75,15 @@ def make_features(
     else:
         images = chain.from_iterable(map(read_published, paths))
         settings["format"] = "GQA's HDF5" if paths[0].name.endswith(INDEX_ENDING) else "bottom-up TSV"
+    if not crew.leads:
+        return crew.told()
     kept = _select(track(images, "Storing features", total), wanted, left_out)
     store = write_features(out, kept, settings=settings, dtype=dtype)
     if extractor and extractor.proposals and store.regions < extractor.proposals:
         log.warning(f"{extractor.detector} proposes only {store.regions} boxes, not {extractor.proposals}.")
     if missing := sorted(wanted.difference(store.image_ids)):
         log.warning(f"The input lacks {len(missing):,} images of the questions, such as {missing[0]!r}.")
-    return MadeFeatures(store, dict(left_out))
+    return crew.tell(MadeFeatures(Path(out).absolute(), dict(left_out)))
 
 
 def _locate(path: Path) -> list[Path]:

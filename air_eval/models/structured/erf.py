@@ -1,7 +1,8 @@
 """The effective receptive field: which pixels one feature position responds to (Zhu et al. 2017, §4.3)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from air_eval.models.features.resnet import ResNetTrunk, load_resnet
 from air_eval.models.structured.patches import Patch, fold_normalisation, to_pixels, trace
 from air_eval.progress import track
 from air_eval.runtime.devices import computing, pick_device
+from air_eval.runtime.spreading import listing, spread, this_crew
 
 LAYERS = ("layer3", "layer4")
 SHARES = (0.5, 0.95)
@@ -97,6 +99,7 @@ def area_holding(field: np.ndarray, share: float) -> float:
     return float((np.searchsorted(held, share * held[-1]) + 1) / field.size)
 
 
+@spread
 @computing("Give a smaller `size=`.")
 def effective_receptive_field(
     images: PathLike,
@@ -117,7 +120,7 @@ def effective_receptive_field(
     `resnet` is a name on the Hugging Face hub, or a folder. Photos are resized to `size` pixels a side. The
     field is that of `channels` evenly spaced channels at `position`, a (row, column) that is by default the
     centre, smoothed by a Gaussian of `sigma` pixels. `out` gets the figure, and `replace` overwrites it.
-    `device` is `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+    `device` is `auto`, `cpu`, `cuda`, `cuda:N` or `mps`. Under torchrun, the processes share the photos.
     """
     if min(size, channels, limit) < 1 or not 0 <= sigma <= size:
         raise AirError(
@@ -125,7 +128,8 @@ def effective_receptive_field(
         )
     if out is not None and Path(out).suffix.lower() not in _FIGURE_TYPES:
         raise AirError(f"{out}: the figure's name must end in {', '.join(_FIGURE_TYPES)}.")
-    if out is not None:
+    crew = this_crew()
+    if crew.leads and out is not None:
         require_free(Path(out), replace)
     if not (paths := Photos(images).paths()):
         raise AirError(f"{images}: found no photos (.jpg, .png, ...). Name the folder that they lie in.")
@@ -138,21 +142,31 @@ def effective_receptive_field(
     trunks = {
         layer: load_resnet(resnet, layer) for layer in ([layers] if isinstance(layers, str) else layers)
     }
-    maps = {}
-    for layer, trunk in trunks.items():
+    crew.agree(
+        lambda: {
+            "the photos": listing({str(number): path for number, path in enumerate(chosen)}),
+            "the options": (resnet, list(trunks), size, channels, position),
+        }
+    )
+
+    def influences(trunk: ResNetTrunk, own: Sequence[Path]) -> Iterator[np.ndarray]:
         fold_normalisation(trunk)
         trunk.to(target, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        total = np.zeros((size, size))
-        for path in track(chosen, layer):
+        for path in own:
             pixels = trunk.prepare(read_photo(path), size)[None].to(target, memory_format=torch.channels_last)
-            total += _resnet_influence(trunk, pixels, channels, position).numpy()
+            yield _resnet_influence(trunk, pixels, channels, position).numpy()
+
+    maps = {}
+    for layer, trunk in trunks.items():
+        by_photo = crew.share(chosen, partial(influences, trunk))
+        total = crew.lead(sum, track(by_photo, layer, count), np.zeros((size, size)))
         if not total.any():
             raise AirError(
                 f"{layer}: no chosen channel responds to these photos. Give more `channels=` or photos."
             )
         maps[layer] = gaussian_filter(total / total.sum(), sigma)
     fields = ReceptiveFields(maps, count, len(paths))
-    if out is not None:
+    if crew.leads and out is not None:
         from air_eval.reporting.receptive_fields import receptive_field_figure
         from air_eval.reporting.style import figure_bytes
 
