@@ -83,7 +83,7 @@ class AttentionMaps:
         losses: dict[str, Tensor] = {}
         for photo in lessons.by_photo(ids):
             own, said = adapter.follow(
-                self._cache.features(photo),
+                next(adapter.encode_all([adapter.prepare(photo.picture())]))[0],
                 photo.questions,
                 list(map(lessons.parts, photo.question_ids)),
                 self._method,

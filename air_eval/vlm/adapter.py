@@ -3,10 +3,11 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, TypeVar
+from copy import copy, deepcopy
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from air_eval.runtime.devices import computing
 from air_eval.runtime.precision import in_float32
 from air_eval.vlm.geometry import Layout
 from air_eval.vlm.methods import Method
+from air_eval.vlm.packing import spans
 from air_eval.vlm.reading import Looks, Reading, every_head, finite_array
 from air_eval.vlm.recorder import Extra, Parts, Recorder
 from air_eval.vlm.replies import MAX_ANSWER_TOKENS, THINKING, Reply, parse_reply, wordings
@@ -28,13 +30,19 @@ from air_eval.vlm.weights import describe_weights, input_device, keep_differenti
 
 GENERIC_PROMPT = "Write a general description of the image."
 LESS_MEMORY = '`precision="bfloat16"`, `quantise="4bit"`, `device_map="auto"` or a smaller model'
+SMALLER_PHOTOS = f"a lower `resolution=` where the model takes one, {LESS_MEMORY}"
 TOKENS_AT_ONCE = 1024
 """Each token of the answers that are scored together takes a row as long as the vocabulary."""
 
+T = TypeVar("T")
 Seen = TypeVar("Seen")
 """What a family keeps of an image for all of its questions."""
 Asked = TypeVar("Asked")
 """What it keeps of a batch of questions in order to answer them."""
+Features = dict[str, Any]
+"""A vision tower's inputs or outputs: tensors, lists with a tensor for each image, and lists of those."""
+Keeper = Callable[[Features, Callable[[], Features]], Features]
+"""Gives a tower's outputs for these inputs, by the function unless it has them."""
 
 
 @dataclass
@@ -42,6 +50,25 @@ class Encoded(Generic[Seen]):
     layout: Layout
     seen: Seen
     generic: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Posed:
+    """The questions about one image. The other sequences are empty, or have an entry for each."""
+
+    image: Encoded[Any]
+    questions: Sequence[str]
+    right_answers: Sequence[Right] = ()
+    parts: Sequence[Parts] = ()
+    keep: Callable[[Looks], Tensor] = every_head
+    """Of the looks of the `parts`, only what this makes of them leaves the device."""
+
+    @property
+    def part_counts(self) -> list[int]:
+        return list(map(len, self.parts)) or [0] * len(self.questions)
+
+    def take(self, rows: slice) -> "Posed":
+        return Posed(self.image, self.questions[rows], self.right_answers[rows], self.parts[rows], self.keep)
 
 
 class Adapter(ABC, Generic[Seen, Asked]):
@@ -119,17 +146,36 @@ class Adapter(ABC, Generic[Seen, Asked]):
     @torch.no_grad()
     def encode(self, photo: Image) -> Encoded[Seen]:
         """Do all the work that does not depend on the question."""
-        with self._computing(f"a lower `resolution=` where the model takes one, {LESS_MEMORY}"):
+        with self._computing(SMALLER_PHOTOS):
             return self._encode(photo)
 
-    def features(self, photo: Image) -> Encoded[Any]:
-        """The vision tower's share of `encode`, with gradients where they are on."""
-        with self._computing(f"a lower `resolution=` where the model takes one, {LESS_MEMORY}"):
-            return self._features(photo)
+    def prepare(self, photo: Image) -> Any:
+        """The share of `encode` that needs neither the weights nor their device."""
+        return photo
+
+    def for_another_thread(self) -> Self:
+        """A tokenizer keeps the options of its last call, so two threads cannot share one."""
+        other = copy(self)
+        other.processor = deepcopy(self.processor)
+        other.tokenizer = other.processor.tokenizer
+        return other
+
+    def encode_all(
+        self,
+        prepared: Iterable[Any],
+        batch_size: int = 1,
+        extras: Collection[Extra] = (),
+        keeper: Keeper | None = None,
+    ) -> Iterator[list[Encoded[Seen]]]:
+        """The rest of `encode`, with gradients where they are on. Each list can be asked in one pass."""
+        for photo in prepared:
+            with self._computing(SMALLER_PHOTOS):
+                image = self._encode(photo)
+            yield [image]
 
     def follow(
         self,
-        features: Encoded[Any],
+        image: Encoded[Seen],
         questions: Sequence[str],
         parts: Sequence[Parts],
         method: Method,
@@ -141,11 +187,11 @@ class Adapter(ABC, Generic[Seen, Asked]):
         That is of saying the likeliest of what is `taught` and then stopping, and NaN where that is nothing.
         """
         maps, said = [], torch.full((len(questions),), torch.nan, device=self.device)
-        with self._computing(f"a lower `resolution=` where the model takes one, {LESS_MEMORY}"):
-            image = self._from_features(features)
+        with self._computing(SMALLER_PHOTOS):
             for rows in self._batches(len(questions)):
                 asked, recorder, _ = self._ask(image.seen, questions[rows], method.extras, parts[rows])
-                groups = image.layout.to_photo(method.of_all_layers(self._looks(image, recorder)))
+                (looks,) = self._looks([Posed(image, questions[rows])], recorder)
+                groups = image.layout.to_photo(method.of_all_layers(looks))
                 maps += [one[: 1 + len(own)] for one, own in zip(groups, parts[rows])]
                 checked, taught = groups.sum(), [self.taught(right, rule) for right in right_answers[rows]]
                 if known := [row for row, ways in enumerate(taught) if ways]:
@@ -168,12 +214,6 @@ class Adapter(ABC, Generic[Seen, Asked]):
         chances = self._of_spellings(asked, ways).cpu().split(list(map(len, spellings)))
         return [own[int(of_own.argmax())] for own, of_own in zip(spellings, chances) if own]
 
-    def _features(self, photo: Image) -> Encoded[Any]:
-        return self._encode(photo)
-
-    def _from_features(self, features: Encoded[Any]) -> Encoded[Seen]:
-        return replace(features)
-
     def read(
         self,
         image: Encoded[Seen],
@@ -184,53 +224,49 @@ class Adapter(ABC, Generic[Seen, Asked]):
         parts: Sequence[Parts] = (),
         keep: Callable[[Looks], Tensor] = every_head,
     ) -> list[Reading]:
-        """Answer a batch of questions about one image, and record where the model looks.
+        """Answer a batch of questions about one image, and record where the model looks. See `Posed`."""
+        return self.read_all([Posed(image, questions, right_answers, parts, keep)], extras, rule)[0]
 
-        Of the looks of each question's `parts`, only what `keep` makes of them leaves the device.
-        """
+    def read_all(
+        self,
+        posed: Sequence[Posed],
+        extras: Collection[Extra] = (),
+        rule: Rule = EXACT,
+        batch_size: int | None = None,
+    ) -> list[list[Reading]]:
+        """The same for each image of one list from `encode_all`."""
         self._check_extras(extras)
-        readings = []
-        for rows in self._batches(len(questions)):
-            with self._computing(f"a lower `batch_size=`, {LESS_MEMORY}"):
-                replies, probabilities, looks = self._read(
-                    image, questions[rows], right_answers[rows], extras, rule, parts[rows]
-                )
-                kept = finite_array(keep(looks.take(slice(None), slice(1, None))))
-            whole = looks.take(slice(None), 0)
-            arrays = {name: finite_array(getattr(whole, name)) for name in {"heads", *extras} - {"generic"}}
-            generic = finite_array(looks.generic) if "generic" in extras else None
-            readings += [
-                Reading(
-                    image.layout,
-                    reply.answer,
-                    probabilities[row],
-                    generic=generic,
-                    no_answer=reply.no_answer,
-                    tokens=tuple(reply.tokens),
-                    parts=kept[row, : len(parts[rows][row]) if parts else 0],
-                    **{name: array[row] for name, array in arrays.items()},
-                )
-                for row, reply in enumerate(replies)
-            ]
-        return readings
+        with self._computing(f"a lower `batch_size=`, {LESS_MEMORY}"):
+            return self._in_passes(posed, lambda some: self._read(some, extras, rule), batch_size)
 
-    def _batches(self, count: int) -> list[slice]:
-        """Which of so many questions can run together."""
-        return [slice(count)]
+    def _in_passes(
+        self, posed: Sequence[Posed], run: Callable[[Sequence[Posed]], list[list[T]]], batch_size: int | None
+    ) -> list[list[T]]:
+        if len(posed) > 1:
+            return run(posed)
+        batches = self._batches(len(posed[0].questions), batch_size)
+        return [[one for rows in batches for one in run([posed[0].take(rows)])[0]]]
+
+    def _batches(self, count: int, size: int | None = None) -> list[slice]:
+        """Which of so many questions about one image run together."""
+        size = size or count or 1
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+    def probability(self, image: Encoded[Seen], question: str, right: Right, rule: Rule = EXACT) -> float:
+        """`Reading.probability` alone."""
+        return self.probabilities([Posed(image, [question], [right])], [()], rule)[0]
 
     @torch.no_grad()
-    def probability(
-        self,
-        image: Encoded[Seen],
-        question: str,
-        right: Right,
-        earlier: Sequence[int] = (),
-        rule: Rule = EXACT,
-    ) -> float:
-        """`Reading.probability` alone. The tokens of an `earlier` reply count as the model's own do."""
-        with self._computing(LESS_MEMORY):
-            asked = self._ask(image.seen, [question], (), ())[0]
-            return self._probabilities(asked, self._replies(asked), [right], rule, earlier)[0]
+    def probabilities(
+        self, posed: Sequence[Posed], earlier: Sequence[Sequence[int]], rule: Rule = EXACT
+    ) -> list[float]:
+        """The same for one question about each image of a list from `encode_all`.
+
+        The tokens of each one's `earlier` reply count as the model's own do.
+        """
+        with self._computing(f"a lower `batch_size=`, {LESS_MEMORY}"):
+            asked, rights = self._pose(posed, ())[0], [one.right_answers[0] for one in posed]
+            return self._probabilities(asked, self._replies(asked), rights, rule, earlier)
 
     def is_too_long(self, right: Right, rule: Rule) -> bool:
         """Whether there are right answers, but a reply would be cut off before the end of each."""
@@ -245,21 +281,13 @@ class Adapter(ABC, Generic[Seen, Asked]):
         with computing(f"Try {advice}."), in_float32(self.device):
             yield
 
-    def _read(
-        self,
-        image: Encoded[Seen],
-        questions: Sequence[str],
-        right_answers: Sequence[Right],
-        extras: Collection[Extra],
-        rule: Rule,
-        parts: Sequence[Parts],
-    ) -> tuple[list[Reply], list[float], Looks]:
+    def _read(self, posed: Sequence[Posed], extras: Collection[Extra], rule: Rule) -> list[list[Reading]]:
         with torch.set_grad_enabled("gradient" in extras):
-            asked, recorder, embeddings = self._ask(image.seen, questions, extras, parts)
+            asked, recorder, embeddings = self._pose(posed, extras)
         with torch.no_grad():
             replies = self._replies(asked)
-            probabilities = self._probabilities(asked, replies, right_answers, rule)
-            looks = self._looks(image, recorder)
+            rights = [right for one in posed for right in one.right_answers]
+            probabilities = self._probabilities(asked, replies, rights, rule)
         if "gradient" in extras:
             with torch.enable_grad():
                 # The model's own answer, so that no map depends on the right one.
@@ -267,21 +295,66 @@ class Adapter(ABC, Generic[Seen, Asked]):
                 said, stopped = self._log_probabilities(asked, list(range(len(own))), own)
                 ended = [row for row, tokens in enumerate(own) if len(tokens) <= MAX_ANSWER_TOKENS]
                 torch.autograd.grad(said.sum() + stopped[ended].sum(), embeddings)
-            looks = replace(looks, gradient=_by_layer([one for _, one in sorted(recorder.gradients.items())]))
-        return replies, probabilities, looks
+        with torch.no_grad():
+            return [
+                _readings(one, looks, extras, replies[rows], probabilities[rows])
+                for one, looks, rows in zip(posed, self._looks(posed, recorder), rows_of(posed))
+            ]
 
-    def _looks(self, image: Encoded[Seen], recorder: Recorder) -> Looks:
-        """(batch, groups, …): all but the gradient."""
-        looks = Looks(image.layout, _by_layer(recorder.heads))
-        if "generic" in recorder.extras:
-            if image.generic is None:
-                with torch.no_grad():  # Training must not raise a score by spoiling the reference.
-                    generic = self._ask(image.seen, [GENERIC_PROMPT], (), ())[1]
-                image.generic = _by_layer(generic.heads)[0, 0]
-            looks = replace(looks, generic=image.generic)
+    def _pose(self, posed: Sequence[Posed], extras: Collection[Extra]) -> tuple[Asked, Recorder, Tensor]:
+        """`_ask` all questions. Where it can, the generic prompt rides along, in rows after theirs."""
+        owners = [number for number, one in enumerate(posed) for _ in one.questions]
+        questions = [question for one in posed for question in one.questions]
+        parts = [own for one in posed for own in one.parts or [[]] * len(one.questions)]
+        seens = [one.image.seen for one in posed]
+        if "generic" not in extras or posed[0].image.generic is not None or not self._joins_photos(()):
+            return self._ask_together(seens, owners, questions, extras, parts)
+        asked, recorder, embeddings = self._ask_together(
+            seens, [*owners, *range(len(posed))], questions + [GENERIC_PROMPT] * len(posed), extras, parts
+        )
+        for one, generic in zip(posed, _by_layer([layer[len(owners) :, :1] for layer in recorder.heads])):
+            one.image.generic = generic[0, ..., : one.image.layout.n_tokens]
+        return self._first_rows(asked, len(owners)), recorder, embeddings
+
+    def _looks(self, posed: Sequence[Posed], recorder: Recorder) -> list[Looks]:
+        """For each image, (questions, groups, …)."""
+        recorded = {"heads": _by_layer(recorder.heads)}
+        if "gradient" in recorder.extras:
+            recorded["gradient"] = _by_layer([one for _, one in sorted(recorder.gradients.items())])
         if "rollout" in recorder.extras:
-            looks = replace(looks, rollout=self._rollout(image.seen, recorder))
+            recorded["rollout"] = self._rollout(posed[0].image.seen, recorder)
+        looks = []
+        for one, rows in zip(posed, rows_of(posed)):
+            layout = one.image.layout
+            own = {name: values[rows, ..., : layout.n_tokens] for name, values in recorded.items()}
+            if "generic" in recorder.extras:
+                own["generic"] = self._generic(one.image)
+            looks.append(Looks(layout, **own))
         return looks
+
+    @torch.no_grad()  # Training must not raise a score by spoiling the reference.
+    def _generic(self, image: Encoded[Seen]) -> Tensor:
+        if image.generic is None:
+            image.generic = _by_layer(self._ask(image.seen, [GENERIC_PROMPT], (), ())[1].heads)[0, 0]
+        return image.generic
+
+    def _joins_photos(self, extras: Collection[Extra]) -> bool:
+        """Whether one pass can hold questions about several images. If so, define the next two."""
+        return False
+
+    def _ask_together(
+        self,
+        seens: Sequence[Seen],
+        owners: list[int],
+        questions: Sequence[str],
+        extras: Collection[Extra],
+        parts: Sequence[Parts],
+    ) -> tuple[Asked, Recorder, Tensor]:
+        """`_ask`, with the number of each question's image. A smaller image's tokens are padded."""
+        return self._ask(seens[0], questions, extras, parts)
+
+    def _first_rows(self, asked: Asked, count: int) -> Asked:
+        raise NotImplementedError
 
     def _instructed(self, question: str, gap: str) -> str:
         """The instruction follows the question, unless it says where the question goes."""
@@ -301,15 +374,15 @@ class Adapter(ABC, Generic[Seen, Asked]):
         replies: list[Reply],
         rights: Sequence[Right],
         rule: Rule,
-        earlier: Sequence[int] = (),
+        earlier: Sequence[Sequence[int]] = (),
     ) -> list[float]:
         """The probability of saying a right answer and then stopping, each way weighted by its credit."""
         spelled, credits, totals = [], [], np.full(len(replies), np.nan)
         for row, (reply, right) in enumerate(zip(replies, rights, strict=True)):
             if accepted(right) and reply.no_answer != THINKING:
                 ways = self._ways_to_say(right, rule, reply)
-                if earlier:
-                    ways |= self._ways_to_say(right, rule, self._parse(list(earlier)))
+                if earlier and earlier[row]:
+                    ways |= self._ways_to_say(right, rule, self._parse(list(earlier[row])))
                 spelled += [(row, list(tokens)) for tokens in sorted(ways)]
                 credits += [ways[tokens] for tokens in sorted(ways)]
                 totals[row] = 0
@@ -397,6 +470,35 @@ class Adapter(ABC, Generic[Seen, Asked]):
     @abstractmethod
     def _rollout(self, seen: Seen, recorder: Recorder) -> Tensor:
         """(batch, groups, layers, image tokens)."""
+
+
+def rows_of(posed: Sequence[Posed]) -> list[slice]:
+    """Where each image's questions lie in their batch."""
+    return spans(len(one.questions) for one in posed)
+
+
+def _readings(
+    posed: Posed, looks: Looks, extras: Collection[Extra], replies: list[Reply], probabilities: list[float]
+) -> list[Reading]:
+    kept, whole = (
+        finite_array(posed.keep(looks.take(slice(None), slice(1, None)))),
+        looks.take(slice(None), 0),
+    )
+    arrays = {name: finite_array(getattr(whole, name)) for name in {"heads", *extras} - {"generic"}}
+    generic = finite_array(looks.generic) if "generic" in extras else None
+    return [
+        Reading(
+            looks.layout,
+            reply.answer,
+            probabilities[row],
+            generic=generic,
+            no_answer=reply.no_answer,
+            tokens=tuple(reply.tokens),
+            parts=kept[row, :parts],
+            **{name: array[row] for name, array in arrays.items()},
+        )
+        for row, (reply, parts) in enumerate(zip(replies, posed.part_counts))
+    ]
 
 
 def _by_layer(layers: list[Tensor]) -> Tensor:

@@ -16,17 +16,17 @@ from air_eval.formats.files import PathLike, replacing
 from air_eval.formats.journal import Journal, check_journal, open_journal
 from air_eval.grading.performance import mean_credit
 from air_eval.grading.rules import credit
-from air_eval.progress import track_questions
 from air_eval.runtime.outputs import bundle_path
 from air_eval.study.step_names import searchable, steps_key, stored_names
 from air_eval.study.study import Study, StudyLike, open_study
-from air_eval.vlm.adapter import Adapter
+from air_eval.vlm.adapter import Adapter, Encoded
 from air_eval.vlm.asking import SUPERVISED, Asking
 from air_eval.vlm.doubts import warn_for_each, warn_of_overlap
+from air_eval.vlm.feed import Feed, stored_result
 from air_eval.vlm.heads import HeadRanking
 from air_eval.vlm.loading import Blueprint, DeviceMap, as_blueprint
 from air_eval.vlm.mapping import Kept, Mapper
-from air_eval.vlm.methods import DEFAULT_METHOD
+from air_eval.vlm.methods import DEFAULT_METHOD, Method, extras_of
 from air_eval.vlm.photos import Photo, gather_photos, with_regions
 from air_eval.vlm.reading import Reading
 from air_eval.vlm.replies import count_unanswered
@@ -51,67 +51,62 @@ class PretrainedAttention(WrittenBundle):
 
 
 class _Run:
-    """Maps photo by photo, from the journal or else from the model, which all methods share."""
+    """Maps each photo into the journal. All methods share the model's pass."""
 
-    def __init__(self, mapper: Mapper, journal: Journal, asking: Asking) -> None:
-        self._mapper, self._journal, self._asking = mapper, journal, asking
-        self._blind = asking.blind_methods
-        self._sampled: set[str] = set()
+    def __init__(self, mapper: Mapper, feed: Feed, journal: Journal, asking: Asking) -> None:
+        self._mapper, self._feed, self._journal, self._asking = mapper, feed, journal, asking
+        self._blind = list(asking.blind_methods.values())
+        self._names = [*asking.blind_methods, SUPERVISED]
+        self._read_already: set[str] = set()
         self.ranking: HeadRanking | None = None
 
     def choose_heads(self, study: Study, photos: list[Photo], label: str) -> None:
-        sample, done = _choosing_sample(study, photos), self._journal.stored_keys()
-        left = [photo for photo in sample if self._every_head_key(photo) not in done]
-        for photo in track_questions(left, _sizes(left), f"{label}, choosing heads", sum(_sizes(sample))):
-            self._every_head(photo)
+        sample, methods = _choosing_sample(study, photos), [] if self._asking.generates else self._blind
+
+        def read(some: list[Photo], images: list[Encoded]) -> list[list[Reading]]:
+            return self._mapper.read(some, images, [methods] * len(some), every_head=True)
+
+        label = f"{label}, choosing heads"
+        self._feed.finish(self._journal, sample, self._every_head_key, read, label, extras_of(methods))
         self.ranking = HeadRanking(
             study, ((one, self._every_head(one)) for one in sample), self._asking.heads
         )
-        self._sampled = {photo.image_id for photo in sample}
+        if not self._asking.generates:
+            self._read_already = {photo.image_id for photo in sample}
 
     def finish(self, photos: list[Photo], label: str) -> None:
-        done = self._journal.stored_keys()
-        left = [photo for photo in photos if self._key(photo) not in done]
-        if not self._asking.generates:  # The model has seen these, and their speed would mislead.
-            left = [photo for photo in left if photo.image_id not in self._sampled]
-        for photo in track_questions(left, _sizes(left), label, sum(_sizes(photos))):
-            self.maps(photo)
+        left = [photo for photo in photos if photo.image_id not in self._read_already]
+        self._feed.finish(self._journal, left, self._key, self._compute, label, extras_of(self._blind))
 
     def maps(self, photo: Photo) -> dict[str, Kept]:
-        return self._journal.remember(self._key(photo), dict[str, Kept], lambda: self._compute(photo))
+        return self._journal.remember(self._key(photo), dict[str, Kept], lambda: self._from_every_head(photo))
 
     def _key(self, photo: Photo) -> str:
         ranking, image_id = self.ranking, photo.image_id
         heads = ranking and (ranking.best(image_id), ranking.best_of_each_layer(image_id))
         return f"{self._mapper.key(photo)} {heads}"
 
-    def _compute(self, photo: Photo) -> dict[str, Kept]:
-        mapper, blind = self._mapper, list(self._blind.values())
-        supervised = [self.ranking.method(photo.image_id)] if self.ranking else []
+    def _methods(self, photo: Photo) -> list[Method]:
+        return self._blind + ([self.ranking.method(photo.image_id)] if self.ranking else [])
+
+    def _compute(self, photos: list[Photo], images: list[Encoded]) -> list[dict[str, Kept]]:
+        mapper, methods = self._mapper, list(map(self._methods, photos))
         if self._asking.max_tokens is not None:
-            kept = mapper.written(photo, blind + supervised, self._asking.max_tokens)
-        elif photo.image_id in self._sampled:
-            readings = self._every_head(photo)
-            kept = [
-                *mapper.answered(photo, blind, readings),
-                mapper.from_heads(photo, supervised[0], readings),
-            ]
+            kept = mapper.written(photos, images, methods, self._asking.max_tokens)
         else:
-            kept = mapper.answered(photo, blind + supervised, mapper.read(photo, blind + supervised))
-        return dict(zip([*self._blind, SUPERVISED], kept))
+            kept = list(map(mapper.answered, photos, methods, mapper.read(photos, images, methods)))
+        return [dict(zip(self._names, own)) for own in kept]
+
+    def _from_every_head(self, photo: Photo) -> dict[str, Kept]:
+        readings = self._every_head(photo)
+        supervised = self._mapper.from_heads(photo, self._methods(photo)[-1], readings)
+        return dict(zip(self._names, [*self._mapper.answered(photo, self._blind, readings), supervised]))
 
     def _every_head_key(self, photo: Photo) -> str:
         return f"{self._mapper.key(photo)} every head"
 
     def _every_head(self, photo: Photo) -> list[Reading]:
-        methods = [] if self._asking.generates else list(self._blind.values())
-        return self._journal.remember(
-            self._every_head_key(photo), list[Reading], lambda: self._mapper.read(photo, methods, True)
-        )
-
-
-def _sizes(photos: list[Photo]) -> list[int]:
-    return [len(photo.questions) for photo in photos]
+        return stored_result(self._journal, self._every_head_key(photo), list[Reading])
 
 
 def _choosing_sample(study: Study, photos: list[Photo]) -> list[Photo]:
@@ -163,7 +158,7 @@ def attend_pretrained(
             A step then gets the map of the words that mention it.
         max_tokens: The most that it may write with `generate`; by default 512.
         resolution, instruction, precision, quantise, device, device_map: See `load_pretrained`.
-        batch_size: How many questions about one photo are asked at a time.
+        batch_size: How many questions are asked at a time, about one photo or several.
         limit: Take only the first so many questions.
         replace: Overwrite `out`, and drop an unfinished run that had other options.
     """
@@ -225,11 +220,12 @@ def attend_photos(
     of_model = adapter.settings
     of_run = of_model | _run_settings(asking, noted or {})
     with open_journal(min(paths.values()), of_run, replace) as journal, ExitStack() as together:
-        run = _Run(Mapper(adapter, names, asking.layers, asking.batch_size), journal, asking)
-        if SUPERVISED in asking.methods:
-            run.choose_heads(study, photos, label)
-        # A file's description needs every reply, so the maps wait in the journal until then.
-        run.finish(photos, label)
+        with Feed(adapter, asking.batch_size) as feed:
+            run = _Run(Mapper(adapter, names, asking.layers, asking.batch_size), feed, journal, asking)
+            if SUPERVISED in asking.methods:
+                run.choose_heads(study, photos, label)
+            # A file's description needs every reply, so the maps wait in the journal until then.
+            run.finish(photos, label)
         said, reasons, mapped = zip(
             *(
                 (record.answer, why, sum(one is not None for one in record.steps or ()))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,11 +13,13 @@ from PIL.Image import Image
 from torch import Tensor
 
 from air_eval.errors import AirError
-from air_eval.vlm.adapter import Adapter, Encoded
+from air_eval.vlm.adapter import Features
 from air_eval.vlm.geometry import Layout, View, token_grid
+from air_eval.vlm.packing import Slots
 from air_eval.vlm.precision import float32_projections
 from air_eval.vlm.recorder import Extra, Parts, Recorder, token_groups
 from air_eval.vlm.replies import MAX_REPLY_TOKENS, Reply
+from air_eval.vlm.tower import Staged, TowerAdapter
 
 _SPLIT_MARK = re.compile(r" ([-']) |(?<=\d) ?([:.,/]) (?=\d)")
 """The tokenizer gives "t-shirt" back as "t - shirt" and "5:35" as "5 : 35", which would count as wrong."""
@@ -28,7 +30,7 @@ class Questions(NamedTuple):
     is_token: Tensor
 
 
-class Blip(Adapter[Tensor, Questions]):
+class Blip(TowerAdapter[Tensor, Questions]):
     processor_class = "BlipProcessor"
     attention_implementation = "eager"  # the only one that BLIP has
 
@@ -40,17 +42,39 @@ class Blip(Adapter[Tensor, Questions]):
     def _stop_tokens(self) -> list[int]:
         return [self.model.config.text_config.sep_token_id]
 
-    def _encode(self, photo: Image) -> Encoded[Tensor]:
+    def for_another_thread(self) -> Self:
+        return self  # `prepare` needs no tokenizer.
+
+    def prepare(self, photo: Image) -> Staged:
         pixels = self.processor.image_processor(photo, return_tensors="pt")["pixel_values"]
-        with self._vision_precision():
-            patches = self.model.vision_model(pixels.to(self.device, self.model.dtype)).last_hidden_state
         rows, columns = (side // self.model.config.vision_config.patch_size for side in pixels.shape[-2:])
         after_class_token = View(token_grid(rows, columns, first=1))
-        return Encoded(Layout((after_class_token,), patches.shape[1]), patches.to(self.model.dtype))
+        return Staged(Layout((after_class_token,), 1 + rows * columns), {"pixel_values": pixels})
 
-    def _ask(
-        self, seen: Tensor, questions: Sequence[str], extras: Collection[Extra], parts: Sequence[Parts]
+    def _tower(self, inputs: Features) -> Features:
+        return {"patches": self.model.vision_model(**inputs).last_hidden_state.to(self.model.dtype)}
+
+    def _see(self, photos: list[Staged]) -> list[Tensor]:
+        return [photo.of_tower["patches"] for photo in photos]
+
+    def _bytes_held(self, photo: Staged) -> int:
+        return photo.of_tower["patches"].nbytes
+
+    def _joins_photos(self, extras: Collection[Extra]) -> bool:
+        return True
+
+    def _first_rows(self, asked: Questions, count: int) -> Questions:
+        return Questions(asked.states[:count], asked.is_token[:count])
+
+    def _ask_together(
+        self,
+        seens: Sequence[Tensor],
+        owners: list[int],
+        questions: Sequence[str],
+        extras: Collection[Extra],
+        parts: Sequence[Parts],
     ) -> tuple[Questions, Recorder, Tensor]:
+        seen, slots = torch.cat(list(seens)), Slots(owners, len(seens), self.device)
         prompts = [self._instructed(question, " ") for question in questions]
         encoding = self.tokenizer(prompts, split_special_tokens=True, return_offsets_mapping=True)
         tokens, is_token = self._pad(encoding["input_ids"])
@@ -61,16 +85,24 @@ class Blip(Adapter[Tensor, Questions]):
         groups = token_groups(is_token, [np.array(own) - start for own in encoding["offset_mapping"]], parts)
         recorder = Recorder(groups, torch.arange(seen.shape[1], device=self.device), extras)
         embeddings = recorder.end_of_backward(encoder.get_input_embeddings()(tokens))
+
+        # Each token looks at the image by itself, so a photo's questions can pass for one long text.
+        # The photo's keys and values are then projected once.
+        def by_photo(_: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return slots.by_photo(args[0][:, None])[:, 0], *args[1:]
+
+        def by_row(_: Any, __: Any, out: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            recorder.add_layer(out[1], slots.by_row)
+            return slots.by_row(out[0][:, None])[:, 0], *out[1:]
+
         with ExitStack() as hooks:
             for layer in encoder.encoder.layer:
                 own, cross = layer.attention.self, layer.crossattention.self
                 hooks.enter_context(own.register_forward_hook(lambda _, __, out: recorder.add_flow(out[1])))
-                hooks.enter_context(
-                    cross.register_forward_hook(lambda _, __, out: recorder.add_layer(out[1]))
-                )
+                hooks.enter_context(cross.register_forward_pre_hook(by_photo))
+                hooks.enter_context(cross.register_forward_hook(by_row))
                 hooks.enter_context(self._in_float32(own))
                 hooks.enter_context(self._in_float32(cross))
-            # The image stays a batch of one, so that its keys and values are projected once.
             output = encoder(
                 inputs_embeds=embeddings.clone(),  # changed in place
                 attention_mask=is_token,

@@ -4,33 +4,34 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import pandas as pd
+from PIL.Image import Image
 
 from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.analysis.statistics import correlations, mean_intervals, paired_differences
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike
 from air_eval.formats.journal import open_journal
-from air_eval.grading.rules import rule_of
-from air_eval.progress import track
+from air_eval.grading.rules import Right, rule_of
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
 from air_eval.runtime.outputs import refuse_existing
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study, StudyLike, open_study
-from air_eval.vlm.adapter import Adapter
+from air_eval.vlm.adapter import Adapter, Encoded, Posed
 from air_eval.vlm.doubts import warn_of_misfits, warn_of_overlap
+from air_eval.vlm.feed import Feed, stored_result
 from air_eval.vlm.hiding import elsewhere, hidden
 from air_eval.vlm.loading import as_adapter
 from air_eval.vlm.methods import DEFAULT_METHOD, METHODS, Method
 from air_eval.vlm.outputs import count_steps, describe, write_into
-from air_eval.vlm.photos import Photo, gather_photos, step_scores
+from air_eval.vlm.packing import packed
+from air_eval.vlm.photos import Photo, gather_photos, read_photos, step_scores
 from air_eval.vlm.reading import Reading
 from air_eval.vlm.replies import CUT_OFF, THINKING, count_unanswered
 
@@ -145,12 +146,13 @@ def causal_check(
     adapter.check_method(METHODS[method])
     settings = adapter.settings | {"method": method, "seed": str(seed)}
     misfits = warn_of_overlap(adapter, photos).warnings + warn_of_misfits(adapter, photos, method)
-    trials = _Trials(adapter, study, METHODS[method], seed, batch_size)
     with open_journal(folder and folder / "causal", settings, replace) as journal:
-        tried = [
-            journal.remember(trials.key(photo), Tried, partial(trials.on_photo, photo))
-            for photo in track(photos, "Hiding regions")
-        ]
+        with Feed(adapter, batch_size) as feed:
+            trials = _Trials(feed, study, METHODS[method], seed)
+            feed.finish(
+                journal, photos, trials.key, trials.on_photos, "Hiding regions", METHODS[method].extras
+            )
+        tried = [stored_result(journal, trials.key(photo), Tried) for photo in photos]
         _, warnings = count_unanswered([reason for one in tried for reason in one.no_answers])
         outcomes = [outcome for one in tried for outcome in one.outcomes]
         skipped = dict(Counter(outcome for outcome in outcomes if isinstance(outcome, str)))
@@ -176,12 +178,25 @@ def causal_check(
     return check
 
 
+class _Version(NamedTuple):
+    """A photo with a part hidden, and a question about it."""
+
+    intact: Image
+    mask: np.ndarray
+    question: str
+    right: Right
+    reply: tuple[int, ...]
+    """On the intact photo. Its spelling must still count where another answer has overtaken it."""
+    fills: list[tuple[Trial, str]]
+    """The fields that take its probability."""
+
+    def picture(self) -> Image:
+        return hidden(self.intact, self.mask)
+
+
 class _Trials:
-    def __init__(
-        self, adapter: Adapter, study: Study, method: Method, seed: int, batch_size: int | None
-    ) -> None:
-        self.adapter, self.study, self.method, self.seed = adapter, study, method, seed
-        self.batch_size = batch_size
+    def __init__(self, feed: Feed, study: Study, method: Method, seed: int) -> None:
+        self.feed, self.study, self.method, self.seed = feed, study, method, seed
         self.steps = study.steps.groupby("question_id")
         # One kind for the whole study, as a table that mixed the two would mean nothing.
         self.followed = RIGHT_ANSWER if any(study.catalog.accepted) else OWN_ANSWER
@@ -190,16 +205,39 @@ class _Trials:
         stand_ins = [self.steps.get_group(one)["stand_in"].tolist() for one in photo.question_ids]
         return f"{photo.key_with_regions} {stand_ins} {self.followed}"
 
-    def on_photo(self, photo: Photo) -> Tried:
-        readings = photo.read(self.adapter, self.method.extras, self.batch_size)
-        outcomes = [outcome for pair in enumerate(readings) for outcome in self._on_question(photo, *pair)]
-        followed = [
-            one for one, right in zip(readings, photo.answers) if right or self.followed == OWN_ANSWER
-        ]
-        return Tried(outcomes, [reading.no_answer for reading in followed])
+    def on_photos(self, photos: list[Photo], images: list[Encoded]) -> list[Tried]:
+        feed, tried = self.feed, [Tried([], []) for _ in photos]
+        readings = read_photos(feed.adapter, photos, images, self.method.extras, feed.batch_size)
+        images.clear()  # The versions need their memory.
+        versions = (version for own in zip(photos, readings, tried) for version in self._on_photo(*own))
+        for fills, probability in feed.run(packed(versions, lambda _: 1, feed.batch_size), self._ask):
+            for trial, name in fills:
+                setattr(trial, name, probability)
+        for one in tried:
+            one.outcomes = [THINKING if _is_unknown(outcome) else outcome for outcome in one.outcomes]
+        return tried
 
-    def _on_question(self, photo: Photo, index: int, intact: Reading) -> Iterator[Trial | str]:
-        question_id, picture, right = photo.question_ids[index], photo.picture(), photo.answers[index]
+    def _ask(
+        self, versions: list[_Version], images: list[Encoded]
+    ) -> list[tuple[list[tuple[Trial, str]], float]]:
+        posed = [Posed(image, [one.question], [one.right]) for one, image in zip(versions, images)]
+        replies, rule = [one.reply for one in versions], rule_of(self.study.catalog)
+        return list(
+            zip((one.fills for one in versions), self.feed.adapter.probabilities(posed, replies, rule))
+        )
+
+    def _on_photo(self, photo: Photo, readings: list[Reading], tried: Tried) -> Iterator[_Version]:
+        """Adds the photo's outcomes to `tried`. The versions' probabilities will complete its trials."""
+        picture = photo.picture()
+        for index, reading in enumerate(readings):
+            yield from self._on_question(photo, picture, index, reading, tried.outcomes)
+            if photo.answers[index] or self.followed == OWN_ANSWER:
+                tried.no_answers.append(reading.no_answer)
+
+    def _on_question(
+        self, photo: Photo, picture: Image, index: int, intact: Reading, outcomes: list[Trial | str]
+    ) -> list[_Version]:
+        question_id, right = photo.question_ids[index], photo.answers[index]
         if self.followed == OWN_ANSWER and intact.answer:
             right = (intact.answer,)
         # Only what the model sees counts, or a centre crop would hide the control for free.
@@ -212,37 +250,42 @@ class _Trials:
         rng = np.random.default_rng([self.seed, zlib.crc32(question_id.encode())])
         scores = step_scores(self.study, question_id, self.method.maps(intact)[0])
 
-        def probability(mask: np.ndarray) -> float:
-            image = self.adapter.encode(hidden(picture, mask))
-            # The intact reply's spelling must still count where another answer has overtaken it.
-            return self.adapter.probability(
-                image, photo.questions[index], right, intact.tokens, rule_of(self.study.catalog)
-            )
+        def version(mask: np.ndarray) -> _Version:
+            return _Version(picture, mask, photo.questions[index], right, intact.tokens, [])
 
-        before = intact.probability
-        if self.followed == OWN_ANSWER and right:
-            before = probability(np.zeros_like(visible))
-
-        tried: dict[bytes, tuple[float, float]] = {}
+        # The probability of the model's own answer is not known yet.
+        unhidden = {"intact": version(np.zeros_like(visible))} if self.followed == OWN_ANSWER else {}
+        by_mask: dict[bytes, dict[str, _Version]] = {}
         for step, mask, score in zip(steps, masks, scores.tolist()):
             area = int(mask.sum())
             if not right:
-                yield (
-                    "no right answer" if self.followed == RIGHT_ANSWER else intact.no_answer or "empty reply"
-                )
+                own = self.followed == OWN_ANSWER
+                outcomes.append((intact.no_answer or "empty reply") if own else "no right answer")
             elif intact.no_answer == THINKING:
-                yield THINKING
+                outcomes.append(THINKING)
             elif step.stand_in:
-                yield "absent object"
+                outcomes.append("absent object")
             elif area == 0:
-                yield "no region in view"
+                outcomes.append("no region in view")
             elif area > free.sum():
-                yield "too little room elsewhere"
+                outcomes.append("too little room elsewhere")
             else:
-                if (key := mask.tobytes()) not in tried:
-                    tried[key] = probability(mask), probability(elsewhere(area, free, rng))
-                trial = Trial(question_id, step.step, score, area / mask.size, before, *tried[key])
-                yield THINKING if np.isnan(tried[key]).any() else trial
+                if (key := mask.tobytes()) not in by_mask:
+                    control = version(elsewhere(area, free, rng))
+                    by_mask[key] = {"regions_hidden": version(mask), "elsewhere_hidden": control}
+                trial = Trial(
+                    question_id, step.step, score, area / mask.size, intact.probability, np.nan, np.nan
+                )
+                outcomes.append(trial)
+                for name, one in (unhidden | by_mask[key]).items():
+                    one.fills.append((trial, name))
+        return [one for own in (unhidden, *by_mask.values()) for one in own.values() if one.fills]
+
+
+def _is_unknown(outcome: Trial | str) -> bool:
+    return isinstance(outcome, Trial) and bool(
+        np.isnan([outcome.regions_hidden, outcome.elsewhere_hidden]).any()
+    )
 
 
 def _summarise(steps: pd.DataFrame) -> pd.DataFrame:

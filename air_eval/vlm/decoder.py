@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from copy import copy
 from datetime import date
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -15,24 +15,34 @@ from PIL.Image import Image
 from torch import Tensor
 
 from air_eval.errors import AirError
-from air_eval.vlm.adapter import GENERIC_PROMPT, LESS_MEMORY, Adapter, Encoded
+from air_eval.vlm.adapter import GENERIC_PROMPT, LESS_MEMORY, Encoded, Features, Posed, rows_of
 from air_eval.vlm.attention import attention_modules, taken_over
 from air_eval.vlm.geometry import Layout
 from air_eval.vlm.greedy import Greedy
 from air_eval.vlm.methods import Method
-from air_eval.vlm.prompts import TOKEN_INPUTS, ImagePrompt, Observer, Prompts, first_tokens
+from air_eval.vlm.prompts import (
+    TOKEN_INPUTS,
+    ImagePrompt,
+    Observer,
+    Preface,
+    Prompts,
+    first_tokens,
+    with_features,
+)
 from air_eval.vlm.reading import Writing
 from air_eval.vlm.recorder import Extra, Parts, Recorder, token_groups
 from air_eval.vlm.replies import MAX_ANSWER_TOKENS, Reply, opens_thought, parse_reasoning, parse_reply
-from air_eval.vlm.shared_prefix import LANGUAGE_MODELS, SharedPrefix
+from air_eval.vlm.shared_prefix import LANGUAGE_MODELS, Branches, Prefix, Prefixes, SharedPrefix
+from air_eval.vlm.tower import Staged, TowerAdapter
 from air_eval.vlm.trace import Trace
+from air_eval.vlm.weights import is_8bit
 from air_eval.vlm.whole_prompt import WholePrompt
 
 DESCRIBE = "Write a short caption for this image."
 _TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 
 
-class Decoder(Adapter[ImagePrompt, Prompts]):
+class Decoder(TowerAdapter[ImagePrompt, Prompts]):
     """A family supplies only `_layout`."""
 
     default_instruction = "Answer the question using a single word or phrase."
@@ -94,8 +104,9 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
     def _layout(self, size: tuple[int, int], inputs: Any) -> Layout:
         """Place the image tokens, given the photo's width and height and what the processor made of it."""
 
-    def _next_position(self, prefix_length: int) -> int:
-        return prefix_length
+    def _position_offsets(self, count: int) -> list[int]:
+        """For each of so many prefixes that have just run, the next token's position less its place."""
+        return [0] * count
 
     @cached_property
     def _stop_tokens(self) -> list[int]:
@@ -121,7 +132,6 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         writer.instruction = self.instruction if self.has_own_instruction else instruction
         return writer
 
-    @torch.no_grad()
     def write(
         self,
         image: Encoded[ImagePrompt],
@@ -131,32 +141,45 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
         parts: Sequence[Parts] = (),
     ) -> list[Writing]:
         """Reply to a batch of questions about one image. Each token's attention is reduced as it is made."""
-        self.check_method(method)
+        return self.write_all([Posed(image, questions, parts=parts)], [method], max_tokens)[0]
+
+    @torch.no_grad()
+    def write_all(
+        self,
+        posed: Sequence[Posed],
+        methods: Sequence[Method],
+        max_tokens: int,
+        batch_size: int | None = None,
+    ) -> list[list[Writing]]:
+        """The same for each image of one list from `encode_all`. Their methods have the same extras."""
+        self.check_method(methods[0])
         with self._computing(f"a lower `batch_size=` or `max_tokens=`, {LESS_MEMORY}"):
-            return [
-                writing
-                for rows in self._batches(len(questions))
-                for writing in self._write(image, questions[rows], method, max_tokens, parts[rows])
-            ]
+            return self._in_passes(posed, lambda some: self._write(some, methods, max_tokens), batch_size)
 
     def _write(
-        self,
-        image: Encoded[ImagePrompt],
-        questions: Sequence[str],
-        method: Method,
-        max_tokens: int,
-        parts: Sequence[Parts],
-    ) -> list[Writing]:
-        asked, recorder, _ = self._ask(image.seen, questions, method.extras, parts)
-        trace = Trace(self._looks(image, recorder), method)
-        trace.add(list(range(len(questions))), asked.last_looks)
-        replies = self._generate(asked, max_tokens, trace.add)
-        return [trace.writing(row, own, len(parts[row]) if parts else 0) for row, own in enumerate(replies)]
+        self, posed: Sequence[Posed], methods: Sequence[Method], max_tokens: int
+    ) -> list[list[Writing]]:
+        asked, recorder, _ = self._pose(posed, methods[0].extras)
+        traces = list(map(Trace, self._looks(posed, recorder), methods, rows_of(posed)))
 
-    def _batches(self, count: int) -> list[slice]:
-        return (
-            super()._batches(count) if self.shares_prefix else [slice(row, row + 1) for row in range(count)]
-        )
+        def observe(replies: list[int], heads: Tensor) -> None:
+            for trace in traces:
+                trace.add(replies, heads)
+
+        observe(list(range(len(asked.tokens))), asked.last_looks)
+        replies = self._generate(asked, max_tokens, observe)
+        return [trace.writings(replies, one.part_counts) for trace, one in zip(traces, posed)]
+
+    def _batches(self, count: int, size: int | None = None) -> list[slice]:
+        return super()._batches(count, size if self.shares_prefix else 1)
+
+    def _joins_photos(self, extras: Collection[Extra]) -> bool:
+        # An 8-bit layer rounds each row by the outliers of all.
+        return self.shares_prefix and "rollout" not in extras and not is_8bit(self.model)
+
+    def _first_rows(self, asked: Prompts, count: int) -> Prompts:
+        assert isinstance(asked, Branches)
+        return asked.keep_first(count)
 
     @contextmanager
     def _computing(self, advice: str) -> Iterator[None]:
@@ -171,6 +194,9 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
 
     def process(self, photo: Image, question: str) -> Any:
         """The model's usual inputs for one question."""
+        return self._processed(photo, question).to(self.device, self.model.dtype)
+
+    def _processed(self, photo: Image, question: str) -> Any:
         prompt = self._prompt(question)
         has_start = self.tokenizer.bos_token is not None and prompt.startswith(self.tokenizer.bos_token)
         return self.processor(
@@ -179,7 +205,7 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
             add_special_tokens=not has_start,
             return_tensors="pt",
             **self.image_options,
-        ).to(self.device, self.model.dtype)
+        )
 
     def _prompt(self, question: str) -> str:
         text = self._instructed(question, "\n")
@@ -222,18 +248,15 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
             raise AirError("The model's chat template must put the question after the image.")
         return tokens[first:], np.array(spans[first:]) - start
 
-    def _encode(self, photo: Image) -> Encoded[ImagePrompt]:
-        return self._from_features(self._features(photo))
-
-    def _features(self, photo: Image) -> Encoded[Any]:
+    def prepare(self, photo: Image) -> Staged:
         text, _ = self._after_image(GENERIC_PROMPT)
-        inputs = self.process(photo, GENERIC_PROMPT)
+        inputs = self._processed(photo, GENERIC_PROMPT)
         inputs.pop("labels", None)
         layout, tokens = self._layout(photo.size, inputs), inputs["input_ids"][0]
         length = len(tokens) - len(text)
         columns = (tokens == self.model.config.image_token_id).nonzero()[:, 0]
         if self._cross_layers:
-            columns = torch.arange(layout.n_tokens, device=self.device)
+            columns = torch.arange(layout.n_tokens)
         if layout.n_tokens != len(columns):
             raise AirError(
                 f"The processor made {len(columns)} image tokens where {layout.n_tokens} were expected, "
@@ -241,31 +264,54 @@ class Decoder(Adapter[ImagePrompt, Prompts]):
             )
         if tokens[length:].tolist() != text:
             raise AirError("The model's processor changes the text after the image, which is not supported.")
-        with self._vision_precision():
-            return Encoded(layout, (self._with_features(dict(inputs)), length, columns))
+        of_image = {name: one for name, one in inputs.items() if name not in TOKEN_INPUTS}
+        others = {name: one for name, one in inputs.items() if not name.startswith("pixel_")}
+        return Staged(layout, of_image, Preface(others, length, columns))
 
-    def _from_features(self, features: Encoded[Any]) -> Encoded[ImagePrompt]:
-        layout, (inputs, length, columns) = features.layout, features.seen
-        if self.shares_prefix:
-            prefix = first_tokens(inputs, length)
-            return Encoded(layout, SharedPrefix(self.model, prefix, columns, self._next_position))
-        is_cross = bool(self._cross_layers)
-        return Encoded(
-            layout, WholePrompt(self.model, inputs, length, columns, self.layers, is_cross, self.reply_marks)
+    def _tower(self, inputs: Features) -> Features:
+        features = self.model.model.get_image_features(**inputs, return_dict=True)
+        # The tower's own states would take fifty times the memory of what is used.
+        return {name: one for name, one in features.items() if "hidden_state" not in name}
+
+    def _see(self, photos: list[Staged]) -> Sequence[ImagePrompt]:
+        if not self.shares_prefix:
+            return list(map(self._whole_prompt, photos))
+        prefixes = Prefixes(self.model, list(map(self._prefix, photos)), self._position_offsets)
+        return [SharedPrefix(prefixes, [place]) for place in prefixes.places]
+
+    def _prefix(self, photo: Staged) -> Prefix:
+        inputs, length, columns = photo.prompt
+        inputs = first_tokens(inputs, length)
+        tokens = inputs["input_ids"][0].tolist()
+        return Prefix(tokens, self._on_device(inputs), photo.of_tower, columns.to(self.device))
+
+    def _whole_prompt(self, photo: Staged) -> WholePrompt:
+        inputs, length, columns = photo.prompt
+        inputs, is_cross = with_features(self._on_device(inputs), photo.of_tower), bool(self._cross_layers)
+        return WholePrompt(
+            self.model, inputs, length, columns.to(self.device), self.layers, is_cross, self.reply_marks
         )
 
-    def _with_features(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """Run the vision tower. Its output takes the place of the pixels."""
-        of_image = {name: one for name, one in inputs.items() if name not in TOKEN_INPUTS}
-        features = self.model.model.get_image_features(**of_image, return_dict=True)
-        # The tower's own states and the pixels' mask would take fifty times the memory of what is used.
-        used = {name: one for name, one in features.items() if "hidden_state" not in name}
-        inputs = {name: one for name, one in inputs.items() if not name.startswith("pixel_")}
-        return inputs | {"mm_encoder_outputs": {"image": type(features)(**used)}}
+    def _bytes_held(self, photo: Staged) -> int:
+        config = self.language_model.config
+        heads = config.num_attention_heads
+        width = getattr(config, "head_dim", None) or config.hidden_size // heads
+        keys = len(self.layers) * (getattr(config, "num_key_value_heads", None) or heads) * width
+        return photo.prompt.length * 2 * (keys + config.hidden_size) * torch.float32.itemsize
 
-    def _ask(
-        self, seen: ImagePrompt, questions: Sequence[str], extras: Collection[Extra], parts: Sequence[Parts]
+    def _ask_together(
+        self,
+        seens: Sequence[ImagePrompt],
+        owners: list[int],
+        questions: Sequence[str],
+        extras: Collection[Extra],
+        parts: Sequence[Parts],
     ) -> tuple[Prompts, Recorder, Tensor]:
+        seen = seens[0]
+        if isinstance(seen, SharedPrefix):
+            shared = cast(Sequence[SharedPrefix], seens)
+            assert all(one.prefixes is seen.prefixes for one in shared)
+            seen = SharedPrefix(seen.prefixes, [shared[owner].places[0] for owner in owners])
         token_rows, spans = zip(*map(self._after_image, questions))
         is_question = self._pad([(own[:, 1] > 0).tolist() for own in spans])[0]
         recorder = Recorder(token_groups(is_question, spans, parts), seen.image_columns, extras)

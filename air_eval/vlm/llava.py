@@ -68,12 +68,12 @@ class LlavaNext(Decoder):
     def _resolution_options(self, resolution: int) -> dict[str, Any]:
         return {}
 
-    def process(self, photo: Image, question: str) -> Any:
+    def _processed(self, photo: Image, question: str) -> Any:
         # The model chooses its tiles by the photo's size, and takes no limit on them.
         if self.resolution:
             photo = photo.copy()
             photo.thumbnail((self.resolution, self.resolution), reducing_gap=None)
-        return super().process(photo, question)
+        return super()._processed(photo, question)
 
     def _layout(self, size: tuple[int, int], inputs: Any) -> Layout:
         from transformers.image_processing_utils import get_patch_output_size, select_best_resolution

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from air_eval.formats.bundle import Attended
+from air_eval.grading.rules import rule_of
 from air_eval.text.alignment import StepName, mentioning_words, naming_words
 from air_eval.text.passage import Passage
 from air_eval.text.words import word_spans
-from air_eval.vlm.adapter import Adapter
+from air_eval.vlm.adapter import Adapter, Encoded, Posed
 from air_eval.vlm.decoder import Decoder
 from air_eval.vlm.methods import Method, extras_of, side_by_side
 from air_eval.vlm.passages import as_passage, placing
@@ -40,14 +42,28 @@ class Mapper:
             for one, text in zip(photo.question_ids, photo.questions)
         ]
 
-    def read(self, photo: Photo, methods: Sequence[Method], every_head: bool = False) -> list[Reading]:
-        """One pass. The `parts` are (parts, maps, tokens): each method's map, and then every head's."""
+    def read(
+        self,
+        photos: list[Photo],
+        images: list[Encoded],
+        methods: Sequence[Sequence[Method]],
+        every_head: bool = False,
+    ) -> list[list[Reading]]:
+        """One pass, with each photo's methods.
 
-        def keep(looks: Looks) -> Tensor:
-            maps = [method.of_all_layers(looks)[..., None, :] for method in methods]
+        The `parts` are (parts, maps, tokens): each method's map, and then every head's.
+        """
+
+        def keep(own: Sequence[Method], looks: Looks) -> Tensor:
+            maps = [method.of_all_layers(looks)[..., None, :] for method in own]
             return torch.cat(maps + [looks.heads.flatten(-3, -2)] * every_head, dim=-2)
 
-        return photo.read(self.adapter, extras_of(methods), self.batch_size, self.parts(photo), keep)
+        posed = [
+            Posed(image, photo.questions, photo.answers, self.parts(photo), partial(keep, own))
+            for photo, image, own in zip(photos, images, methods)
+        ]
+        rule = rule_of(photos[0].study.catalog)
+        return self.adapter.read_all(posed, extras_of(methods[0]), rule, self.batch_size)
 
     def answered(self, photo: Photo, methods: Sequence[Method], readings: list[Reading]) -> list[Kept]:
         """For each method, from what `read` gave for them."""
@@ -66,18 +82,27 @@ class Mapper:
 
         return self._of_readings(photo, method, [replace(one, parts=parts(one)) for one in readings])
 
-    def written(self, photo: Photo, methods: Sequence[Method], max_tokens: int) -> list[Kept]:
-        """For each method, from one reply to each question."""
+    def written(
+        self, photos: list[Photo], images: list[Encoded], methods: Sequence[Sequence[Method]], max_tokens: int
+    ) -> list[list[Kept]]:
+        """For each photo and each of its methods, from one reply to each question."""
         assert isinstance(self.adapter, Decoder)
-        batches, image = photo.batches(self.batch_size), self.adapter.encode(photo.picture())
+        posed = [Posed(image, photo.questions) for photo, image in zip(photos, images)]
+        writings = self.adapter.write_all(
+            posed, list(map(side_by_side, methods)), max_tokens, self.batch_size
+        )
+        return list(map(self._of_writings, photos, images, methods, writings))
+
+    def _of_writings(
+        self, photo: Photo, image: Encoded, methods: Sequence[Method], writings: list[Writing]
+    ) -> list[Kept]:
+        assert isinstance(self.adapter, Decoder)
         kept: list[Kept] = [[] for _ in methods]
-        for rows in batches:
-            writings = self.adapter.write(image, photo.questions[rows], side_by_side(methods), max_tokens)
-            for question_id, joint in zip(photo.question_ids[rows], writings):
-                said = self.adapter.conclusion(joint)
-                for method, writing, own in zip(methods, _apart(joint, len(methods)), kept):
-                    reply = as_passage(writing, self.adapter.tokenizer, placing(self.adapter, image, method))
-                    own.append((self._of_writing(question_id, writing, reply, said.answer), said.no_answer))
+        for question_id, joint in zip(photo.question_ids, writings):
+            said = self.adapter.conclusion(joint)
+            for method, writing, own in zip(methods, _apart(joint, len(methods)), kept):
+                reply = as_passage(writing, self.adapter.tokenizer, placing(self.adapter, image, method))
+                own.append((self._of_writing(question_id, writing, reply, said.answer), said.no_answer))
         return kept
 
     def _of_readings(self, photo: Photo, method: Method, readings: list[Reading]) -> Kept:

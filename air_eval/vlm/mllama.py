@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from air_eval.vlm.adapter import Features
 from air_eval.vlm.decoder import Decoder
 from air_eval.vlm.geometry import Layout, View, token_grid
-from air_eval.vlm.prompts import TOKEN_INPUTS
 
 
 class Mllama(Decoder):
@@ -23,8 +23,8 @@ class Mllama(Decoder):
         # Tiles that the photo does not need are there too, but hidden from the text.
         return Layout((View(np.block(mosaic), (0, 0, right, bottom)),), images.max_image_tiles * in_tile)
 
-    def _with_features(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        text = {name: inputs[name] for name in inputs.keys() & TOKEN_INPUTS}
-        patches = self.model.model.vision_model(**{name: inputs[name] for name in inputs.keys() - text})
-        states = self.model.model.multi_modal_projector(patches.last_hidden_state)
-        return text | {"cross_attention_states": states.flatten(0, 2).to(self.model.dtype)}
+    def _tower(self, inputs: Features) -> Features:
+        states = self.model.model.multi_modal_projector(
+            self.model.model.vision_model(**inputs).last_hidden_state
+        )
+        return {"cross_attention_states": states.flatten(0, 2).to(self.model.dtype)}

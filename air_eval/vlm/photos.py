@@ -2,23 +2,22 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
 from PIL.Image import Image
-from torch import Tensor
 
 from air_eval.errors import AirError, log
 from air_eval.formats.files import read_bytes
 from air_eval.grading.rules import rule_of
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study
-from air_eval.vlm.adapter import Adapter
-from air_eval.vlm.reading import Looks, Reading, every_head
-from air_eval.vlm.recorder import Extra, Parts
+from air_eval.vlm.adapter import Adapter, Encoded, Posed
+from air_eval.vlm.reading import Reading
+from air_eval.vlm.recorder import Extra
 from air_eval.workflow.score import score_maps
 
 BATCH_SIZE = 16
@@ -57,27 +56,20 @@ class Photo:
         assert picture is not None
         return picture
 
-    def read(
-        self,
-        adapter: Adapter,
-        extras: Collection[Extra],
-        batch_size: int | None = None,
-        parts: Sequence[Parts] = (),
-        keep: Callable[[Looks], Tensor] = every_head,
-    ) -> list[Reading]:
-        batches, rule = self.batches(batch_size), rule_of(self.study.catalog)
-        image = adapter.encode(self.picture())
-        return [
-            reading
-            for rows in batches
-            for reading in adapter.read(
-                image, self.questions[rows], self.answers[rows], extras, rule, parts[rows], keep
-            )
-        ]
+    def read(self, adapter: Adapter, extras: Collection[Extra]) -> list[Reading]:
+        """By itself. A `Feed` takes many."""
+        return read_photos(adapter, [self], [adapter.encode(self.picture())], extras, BATCH_SIZE)[0]
 
     def batches(self, size: int | None) -> list[slice]:
         size = checked_batch_size(size)
         return [slice(start, start + size) for start in range(0, len(self.questions), size)]
+
+
+def read_photos(
+    adapter: Adapter, photos: list[Photo], images: list[Encoded], extras: Collection[Extra], batch_size: int
+) -> list[list[Reading]]:
+    posed = [Posed(image, photo.questions, photo.answers) for photo, image in zip(photos, images)]
+    return adapter.read_all(posed, extras, rule_of(photos[0].study.catalog), batch_size)
 
 
 def checked_batch_size(size: int | None) -> int:

@@ -9,6 +9,7 @@ from air_eval.vlm.geometry import Layout, View, token_grid
 
 class Pixtral(Decoder):
     processor_class = "air_eval.vlm.pixtral_processor:PixtralProcessor"
+    tower_takes_several = False  # It would hold the attention between all their patches.
 
     def _resolution_options(self, resolution: int) -> dict[str, Any]:
         if resolution > (most := self.model.config.vision_config.image_size):

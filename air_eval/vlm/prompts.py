@@ -1,7 +1,7 @@
 """What a decoder needs of each way of running its prompts: `shared_prefix` and `whole_prompt`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -10,6 +10,16 @@ from air_eval.vlm.recorder import Recorder
 
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids", "cross_attention_mask")
 """A processor's outputs that have an entry for each token."""
+
+
+class Preface(NamedTuple):
+    """What a decoder's processor makes of a photo and the generic prompt, without the pixels."""
+
+    inputs: dict[str, Tensor]
+    length: int
+    """Of the prompt up to the end of the image."""
+    image_columns: Tensor
+
 
 Observer = Callable[[list[int], Tensor], None]
 """Is shown which replies read a token, and their (replies, layers, heads, image tokens)."""
@@ -33,8 +43,9 @@ class Prompts(Protocol):
 class ImagePrompt(Protocol):
     """The prompt up to the end of the image."""
 
-    image_columns: Tensor
-    """The image's tokens among the keys of a recorded layer."""
+    @property
+    def image_columns(self) -> Tensor:
+        """The image's tokens among the keys of a recorded layer."""
 
     @property
     def image_states(self) -> Tensor:
@@ -42,6 +53,18 @@ class ImagePrompt(Protocol):
 
     def ask(self, tokens: Tensor, is_token: Tensor, recorder: Recorder) -> Prompts:
         """Run the (batch, tokens) that follow the image."""
+
+
+def with_features(inputs: Mapping[str, Any], features: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's inputs, with its vision tower's outputs in place of the pixels."""
+    from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+    if "cross_attention_states" in features:
+        return {name: inputs[name] for name in inputs.keys() & TOKEN_INPUTS} | dict(features)
+    outputs = BaseModelOutputWithPooling()
+    for name, one in features.items():
+        outputs[name] = one
+    return {**inputs, "mm_encoder_outputs": {"image": outputs}}
 
 
 def first_tokens(inputs: Mapping[str, Any], count: int) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from air_eval.vlm.adapter import Features
 from air_eval.vlm.decoder import Decoder
 from air_eval.vlm.geometry import Layout, View, token_grid
 
@@ -19,9 +20,12 @@ class Qwen2(Decoder):
         tokens = token_grid(*merged.tolist())
         return Layout((View(tokens),), tokens.size)
 
-    def _next_position(self, prefix_length: int) -> int:
+    def _position_offsets(self, count: int) -> list[int]:
         # The image takes as many positions as its longer side has tokens.
-        return prefix_length + int(self.model.model.rope_deltas)
+        return self.model.model.rope_deltas.view(count).tolist()
+
+    def _tower_kind(self, inputs: Features) -> object:
+        return None  # The tower strings together the patches of photos of any size.
 
 
 class Qwen25(Qwen2):

@@ -1,6 +1,6 @@
 """Reducing attention as the model computes it, one layer at a time."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Literal
 
@@ -14,6 +14,11 @@ Extra = Literal["gradient", "rollout", "generic"]
 """What a method needs beyond each head's attention."""
 Parts = Sequence[np.ndarray]
 """Parts of a question that get maps of their own. Each is the (words, 2) spans of its words."""
+ByRow = Callable[[Tensor], Tensor]
+
+
+def _as_it_is(attention: Tensor) -> Tensor:
+    return attention
 
 
 class Recorder:
@@ -26,6 +31,7 @@ class Recorder:
         self.weights = groups / groups.sum(dim=-1, keepdim=True).clamp(min=1)
         """(batch, groups, text tokens)."""
         self.image_columns = image_columns
+        """(image tokens,) among the keys, or (batch, image tokens) if the rows have different images."""
         self.extras = extras
         self.heads: list[Tensor] = []
         """Per layer, (batch, groups, heads, image tokens)."""
@@ -37,11 +43,12 @@ class Recorder:
         """Per layer of a decoder, the attention of the tokens before the text, for rollout."""
         self._followed = 0
 
-    def add_layer(self, attention: Tensor) -> None:
-        """Take (batch, heads, text tokens, keys) probabilities whose keys include the image."""
+    def add_layer(self, attention: Tensor, by_row: ByRow = _as_it_is) -> None:
+        """Take probabilities that `by_row` makes (batch, heads, text tokens, keys, with the image's)."""
         if "gradient" in self.extras and attention.requires_grad:
-            self.follow(attention)
+            self.follow(attention, by_row)
             attention = attention.detach()
+        attention = by_row(attention)
         self.heads.append(self._over_groups(attention))
         self.add_flow(attention)
 
@@ -49,9 +56,9 @@ class Recorder:
         if "rollout" in self.extras:
             self.flows.append(attention.detach().float().mean(dim=1).to(self.weights.device))
 
-    def follow(self, attention: Tensor) -> None:
+    def follow(self, attention: Tensor, by_row: ByRow = _as_it_is) -> None:
         """Await the gradient of the next layer's probabilities. Rows after the text's are left out."""
-        attention.register_hook(partial(self._add_gradient, self._followed, attention.detach()))
+        attention.register_hook(partial(self._add_gradient, self._followed, attention.detach(), by_row))
         self._followed += 1
 
     def end_of_backward(self, embeddings: Tensor) -> Tensor:
@@ -60,14 +67,21 @@ class Recorder:
 
     def on_image(self, rows: Tensor) -> Tensor:
         """From (..., keys) on any layer's device to (..., image tokens) on the recorder's."""
-        return rows.to(self.weights.device)[..., self.image_columns]
+        return at_columns(rows.to(self.weights.device), self.image_columns)
 
-    def _add_gradient(self, layer: int, attention: Tensor, gradient: Tensor) -> None:
-        gains = (attention * gradient)[:, :, : self.weights.shape[-1]].clamp(min=0)
+    def _add_gradient(self, layer: int, attention: Tensor, by_row: ByRow, gradient: Tensor) -> None:
+        gains = by_row(attention * gradient)[:, :, : self.weights.shape[-1]].clamp(min=0)
         self.gradients[layer] = self._over_groups(gains).mean(dim=2)
 
     def _over_groups(self, rows: Tensor) -> Tensor:
         return self.on_image((self.weights[:, None].to(rows.device) @ rows.float()).transpose(1, 2))
+
+
+def at_columns(rows: Tensor, columns: Tensor) -> Tensor:
+    """From (batch, …, keys), by a `Recorder.image_columns`."""
+    if columns.ndim == 1:
+        return rows[..., columns]
+    return rows.gather(-1, columns.view(len(rows), *[1] * (rows.ndim - 2), -1).expand(*rows.shape[:-1], -1))
 
 
 def token_groups(is_question: Tensor, token_spans: Sequence[np.ndarray], parts: Sequence[Parts]) -> Tensor:

@@ -12,18 +12,18 @@ import pandas as pd
 from air_eval.analysis.heads import rank_heads
 from air_eval.formats.files import PathLike
 from air_eval.formats.journal import open_journal
-from air_eval.progress import track
 from air_eval.reporting.heads import best_heads_table, heads_figure
 from air_eval.reporting.style import figure_files
 from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
 from air_eval.runtime.outputs import refuse_existing
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study, StudyLike, open_study
-from air_eval.vlm.adapter import Adapter
+from air_eval.vlm.adapter import Adapter, Encoded
 from air_eval.vlm.doubts import warn_of_overlap
+from air_eval.vlm.feed import Feed, stored_result
 from air_eval.vlm.loading import as_adapter
 from air_eval.vlm.outputs import count_steps, describe, write_into
-from air_eval.vlm.photos import Photo, gather_photos, step_scores
+from air_eval.vlm.photos import Photo, gather_photos, read_photos, step_scores
 from air_eval.vlm.reading import Reading
 
 FILES = ("sweep.csv", "sweep.png", "sweep.pdf", "sweep-best.csv", "sweep-best.md", "sweep-best.tex")
@@ -84,14 +84,15 @@ def sweep_heads(
     adapter = as_adapter(model, **loading)
     settings, overlap = adapter.settings, warn_of_overlap(adapter, photos)
 
-    def compute(photo: Photo) -> np.ndarray:
-        return head_scores(study, photo, photo.read(adapter, (), batch_size))
+    def compute(some: list[Photo], images: list[Encoded]) -> list[np.ndarray]:
+        return list(
+            map(partial(head_scores, study), some, read_photos(adapter, some, images, (), feed.batch_size))
+        )
 
     with open_journal(folder and folder / "sweep", settings, replace) as journal:
-        scores = (
-            journal.remember(photo.key_with_regions, np.ndarray, partial(compute, photo))
-            for photo in track(photos, "Sweeping")
-        )
+        with Feed(adapter, batch_size) as feed:
+            feed.finish(journal, photos, lambda photo: photo.key_with_regions, compute, "Sweeping")
+        scores = (stored_result(journal, photo.key_with_regions, np.ndarray) for photo in photos)
         summary = summarise(study, photos, scores, adapter.layers)
         sweep = Sweep(*summary, left_out, settings, study.signature, overlap.warnings)
         if folder:

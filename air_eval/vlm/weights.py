@@ -55,6 +55,10 @@ def describe_quantisation(config: Any) -> str:
     return str(getattr(method, "value", method))
 
 
+def is_8bit(model: Any) -> bool:
+    return describe_quantisation(getattr(model.config, "quantization_config", None)) == "bitsandbytes 8bit"
+
+
 def tensor_digest(tensors: Iterable[Tensor]) -> str:
     """Of every value, in order. Half precision counts as the float32 that it would be loaded as."""
     digest = xxhash.xxh3_128()  # SHA-256 would take longer than loading them.

@@ -50,15 +50,15 @@ def stored_maps(study, path):
 
 def counting(adapter, stop_at=None):
     """Note each photo that is encoded, and be interrupted at one of them."""
-    encoded, encode = [], adapter.encode
+    encoded, tower = [], adapter._tower
 
-    def noting(photo):
+    def noting(inputs):
         if len(encoded) == stop_at:
             raise KeyboardInterrupt
-        encoded.append(photo)
-        return encode(photo)
+        encoded.append(inputs)
+        return tower(inputs)
 
-    adapter.encode = noting
+    adapter._tower = noting
     return encoded
 
 
@@ -124,16 +124,16 @@ def test_an_interrupted_run_resumes_and_no_photo_is_encoded_twice(method, study,
     out, whole = tmp_path / "resumed.npz", tmp_path / "whole.npz"
     counting(adapter := adapt(*tiny.build("idefics3-tiles")), stop_at=4)
     with pytest.raises(KeyboardInterrupt):
-        attend(adapter, study, out, method=method)
+        attend(adapter, study, out, method=method, batch_size=2)
     assert not out.exists()
     with pytest.raises(AirError, match=f"has method '{method}', not 'mean'"):
         attend(adapter, study, out, method="mean")
     with torch.no_grad():
         adapter.model.lm_head.weight += 1
     with pytest.raises(AirError, match="has weights"):
-        attend(adapter, study, out, method=method)
+        attend(adapter, study, out, method=method, batch_size=2)
     encoded = counting(adapter := adapt(*tiny.build("idefics3-tiles")))
-    attend(adapter, study, out, method=method)
+    attend(adapter, study, out, method=method, batch_size=2)
     assert len(encoded) == 2
     assert not list(tmp_path.glob("*.partial"))
     assert attend(adapter, study, whole, method=method, batch_size=1).questions == 13
@@ -146,10 +146,10 @@ def test_an_interrupted_run_resumes_and_no_photo_is_encoded_twice(method, study,
 def test_a_photo_that_changed_is_not_resumed(study, tmp_path):
     counting(adapter := adapt(*tiny.build("blip")), stop_at=5)
     with pytest.raises(KeyboardInterrupt):
-        attend(adapter, study, tmp_path / "maps.npz")
+        attend(adapter, study, tmp_path / "maps.npz", batch_size=2)
     Image.new("RGB", (100, 60)).save(study.photo("i0"))
     encoded = counting(adapter := adapt(*tiny.build("blip")))
-    attend(adapter, study, tmp_path / "maps.npz")
+    attend(adapter, study, tmp_path / "maps.npz", batch_size=2)
     assert len(encoded) == 2
 
 
@@ -157,10 +157,10 @@ def test_work_from_before_the_journal_had_revisions_is_not_resumed(study, tmp_pa
     counting(adapter := adapt(*tiny.build("blip")), stop_at=5)
     with monkeypatch.context() as earlier, pytest.raises(KeyboardInterrupt):
         earlier.delitem(journal.MADE_BY, "revision")
-        attend(adapter, study, tmp_path / "maps.npz")
+        attend(adapter, study, tmp_path / "maps.npz", batch_size=2)
     encoded = counting(adapter := adapt(*tiny.build("blip")))
     with pytest.raises(AirError, match=r"another version.*replace"):
-        attend(adapter, study, tmp_path / "maps.npz")
+        attend(adapter, study, tmp_path / "maps.npz", batch_size=2)
     attend(adapter, study, tmp_path / "maps.npz", replace=True)
     assert len(encoded) == 6
 
@@ -169,13 +169,13 @@ def test_work_from_before_the_journal_had_revisions_is_not_resumed(study, tmp_pa
 def test_a_processor_that_changed_is_not_resumed(edit, study, tmp_path):
     counting(adapter := adapt(*tiny.build("idefics3-tiles")), stop_at=1)
     with pytest.raises(KeyboardInterrupt):
-        attend(adapter, study, tmp_path / "maps.npz")
+        attend(adapter, study, tmp_path / "maps.npz", batch_size=2)
     if edit == "template":
         adapter.processor.chat_template += " dog"
     else:
         adapter.processor.image_processor.size = {"longest_edge": 96}
     with pytest.raises(AirError, match="has configuration"):
-        attend(adapter, study, tmp_path / "maps.npz")
+        attend(adapter, study, tmp_path / "maps.npz", batch_size=2)
 
 
 def test_broken_and_turned_photos_are_counted(study, tmp_path, caplog):

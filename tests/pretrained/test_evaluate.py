@@ -20,9 +20,9 @@ from air_eval.evaluating import evaluate as evaluating
 from air_eval.evaluating.names import model_names
 from air_eval.formats.bundle import read_replies, write_bundle
 from air_eval.formats.features.store import ImageFeatures
-from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.loading import Blueprint, adapt, load_pretrained
 from air_eval.vlm.repository import file_digest
+from air_eval.vlm.tower import TowerAdapter
 from air_eval.vlm.weights import describe_weights
 from air_eval.workflow.report import Report
 from tests.pretrained import tiny
@@ -96,17 +96,17 @@ def test_from_a_model_an_adapter_and_a_checkpoint_to_a_report(study, tmp_path, l
 
 def test_a_repeated_command_does_only_what_is_left(study, tmp_path, loaded, no_report, monkeypatch):
     models = [saved("blip", tmp_path / "a"), saved("llava-crop", tmp_path / "b"), checkpoint(study, tmp_path)]
-    photos, encode = [], Adapter.encode
+    photos, encode = [], TowerAdapter._through_tower
 
-    def stopping(adapter, photo):
+    def stopping(adapter, photo, keeper):
         photos.append(photo)
         if len(photos) == 6 + 3:
             raise KeyboardInterrupt
-        return encode(adapter, photo)
+        return encode(adapter, photo, keeper)
 
-    monkeypatch.setattr(Adapter, "encode", stopping)
+    monkeypatch.setattr(TowerAdapter, "_through_tower", stopping)
     with pytest.raises(KeyboardInterrupt):
-        air_eval.evaluate(study, models)
+        air_eval.evaluate(study, models, batch_size=2)
     gc.collect()
     assert air_eval.evaluate(study, models).sources["reused"].tolist() == [True, False, False]
     assert (loaded, len(photos)) == (["a", "b", "b"], 9 + 4)

@@ -137,15 +137,26 @@ def test_a_description_is_asked_for_as_it_is_and_an_instruction_of_ones_own_stay
 
 def test_generation_from_the_command_line_and_resumed(study, tmp_path):
     model, out = saved("idefics3-tiles", tmp_path / "model"), tmp_path / "resumed.npz"
-    air("attend", model, study.path, "--out", tmp_path / "whole.npz", "--generate", "--max-tokens", 8)
+    air(
+        "attend",
+        model,
+        study.path,
+        "--out",
+        tmp_path / "whole.npz",
+        "--generate",
+        "--max-tokens",
+        8,
+        "--batch-size",
+        4,
+    )
     counting(adapter := air_eval.load_pretrained(model), stop_at=3)
     with pytest.raises(KeyboardInterrupt):
-        air_eval.attend(adapter, study, out, generate=True, max_tokens=8)
+        air_eval.attend(adapter, study, out, generate=True, max_tokens=8, batch_size=4)
     encoded = counting(adapter := air_eval.load_pretrained(model))
     with pytest.raises(AirError, match="max tokens '8', not '9'"):
         air_eval.attend(adapter, study, out, generate=True, max_tokens=9)
-    air_eval.attend(adapter, study, out, generate=True, max_tokens=8)
-    assert len(encoded) == 3
+    air_eval.attend(adapter, study, out, generate=True, max_tokens=8, batch_size=4)
+    assert len(encoded) == 4  # The second batch of two photos was not finished.
     for name in ("whole", "resumed"):
         air_eval.score(study, tmp_path / f"{name}.npz")
     assert len(study.words("whole")) and study.words("whole").equals(study.words("resumed"))

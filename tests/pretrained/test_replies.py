@@ -94,14 +94,14 @@ def test_the_causal_check_counts_them_on_every_version_of_the_photo(study):
 
 def test_the_intact_spelling_still_counts_once_hiding_has_changed_the_answer(study):
     adapter = speaker({":": {"RED": 0.6, "Blue": 0.4}})
-    read = adapter.read
+    read = adapter.read_all
 
     def read_and_change_mind(*arguments):
         readings = read(*arguments)
         adapter.model.lm_head = speaker({":": {"RED": 0.4, "Blue": 0.6}}).model.lm_head
         return readings
 
-    adapter.read = read_and_change_mind
+    adapter.read_all = read_and_change_mind
     step = causal_check(adapter, study, limit=1).steps.iloc[0]
     assert (step["intact"], step["regions_hidden"]) == pytest.approx((0.6, 0.4), abs=1e-4)
 

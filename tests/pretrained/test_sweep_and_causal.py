@@ -61,9 +61,18 @@ def test_a_head_with_one_lucky_step_is_not_the_best(study):
 def watching_the_cup(name):
     """A model whose probability, once something is hidden, is the share of the red cup that is left."""
     adapter, shown = adapt(*tiny.build(name)), []
-    encode = adapter.encode
-    adapter.encode = lambda photo: shown.append(np.array(photo)) or encode(photo)
-    adapter.probability = lambda *_: float((shown[-1][..., 0] == 255).sum() / 300)
+    prepare, left = adapter.prepare, []
+
+    def noting(photo):
+        shown.append(np.array(photo))
+        staged = prepare(photo)
+        left.append((staged.layout, (shown[-1][..., 0] == 255).sum() / 300))
+        return staged
+
+    adapter.prepare = noting
+    adapter.probabilities = lambda posed, *_: [
+        float(share) for one in posed for layout, share in left if layout is one.image.layout
+    ]
     return adapter, shown
 
 
@@ -76,7 +85,7 @@ def test_hiding_what_a_model_uses_has_an_effect_and_hiding_the_rest_has_none(stu
     assert (check.steps["area"] == 0.05).all()
     assert check.summary.set_index("operation")["effect"].to_dict() == {"query": 1, "select": 1, "all": 1}
     assert len(shown) == 6 * 3  # two steps with the same regions are tried once
-    intact, treated, control = shown[:3]
+    intact, treated, control = shown[0], *shown[6:8]
     assert (treated != intact).any(axis=2).sum() == (control != intact).any(axis=2).sum() == 300
 
 
@@ -84,7 +93,7 @@ def test_nothing_is_hidden_where_a_centre_crop_cannot_see(study):
     adapter, shown = watching_the_cup("llava-crop")
     check = causal.causal_check(adapter, study, limit=4)
     assert check.steps["area"].tolist()[::2] == [75 / 6000, 0.05, 0.05, 75 / 6000]
-    for intact, _, control in zip(*[iter(shown)] * 3):
+    for intact, control in zip(shown[:4], shown[5::2], strict=True):
         columns = np.flatnonzero((control != intact).any(axis=(0, 2)))
         assert 20 <= columns[0] < columns[-1] < 80
 
