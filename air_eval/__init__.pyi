@@ -11,6 +11,7 @@ from .errors import AirError as AirError
 from .evaluating.evaluate import evaluate as evaluate
 from .formats.bundle import Attended as Attended
 from .formats.bundle import write_bundle as write_bundle
+from .formats.cache import feature_cache as feature_cache
 from .formats.features.store import ImageFeatures as ImageFeatures
 from .formats.features.store import open_features as open_features
 from .formats.features.writer import write_features as write_features

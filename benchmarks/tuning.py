@@ -14,23 +14,18 @@ The set-up was fixed before any tuned model ran on a photo with an odd id:
 - The causal check runs on those last photos.
 - An arm's value for a step or a question is its mean over seeds. Intervals resample photos, and not seeds.
 
-WORK keeps every finished part, so that the command resumes.
+WORK keeps every finished part, so that the command resumes. All runs share the cache of features.
 """
 
 import argparse
-import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
-from transformers import Idefics3Model
-from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 import air_eval
 from air_eval.analysis.statistics import mean_intervals, paired_differences
-from air_eval.formats.files import replacing
 from air_eval.formats.photos import Photos
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import frame_to_csv
@@ -52,20 +47,6 @@ PILOTS: list[dict[str, Any]] = [
     ]
 ]
 UNTUNED, CONTROL, AIR_M = "untuned", "answers", "answers + steps"
-
-
-def keep_features(folder: Path) -> None:
-    """The vision tower is most of the work, and is the same in every run. Its output is kept by its input."""
-    compute = Idefics3Model.get_image_features
-
-    def kept(model: Any, pixel_values: torch.Tensor, **options: Any) -> BaseModelOutputWithPooling:
-        file = folder / f"{hashlib.sha256(pixel_values.numpy().tobytes()).hexdigest()}.pt"
-        if not file.exists():
-            with replacing(file) as staged:
-                torch.save(compute(model, pixel_values, **options).pooler_output, staged)
-        return BaseModelOutputWithPooling(pooler_output=torch.load(file))
-
-    Idefics3Model.get_image_features = kept
 
 
 def tuned(study: air_eval.Study, folder: Path, **options: Any) -> Path:
@@ -183,7 +164,6 @@ def main() -> None:
     parser.add_argument("--causal-seeds", type=int, default=3, help="how many of them get the causal check")
     parser.set_defaults(even=False)
     arguments = parser.parse_args()
-    keep_features(arguments.work / "features")
     photos = {path.stem for path in Photos(arguments.new / "images").paths()}
     even = {one for one in photos if int(one) % 2 == 0}
     if arguments.pilot:

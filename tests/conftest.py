@@ -7,6 +7,14 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache_of_the_tests(tmp_path_factory):
+    """Never the user's own, also in the commands that tests start."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AIR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real GQA, AiR-D and SHAPES samples."""

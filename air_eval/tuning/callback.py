@@ -9,8 +9,8 @@ import torch
 
 from air_eval.analysis.metrics import STEP_METRICS
 from air_eval.errors import AirError
+from air_eval.formats.cache import CACHE_MB
 from air_eval.study.study import StudyLike, open_study
-from air_eval.tuning.features import CACHE_MB
 from air_eval.tuning.lessons import Lessons
 from air_eval.tuning.maps import AttentionMaps
 from air_eval.vlm.loading import adapt
@@ -32,7 +32,7 @@ class AirCallback:
         method: `contrast`, `relative` or `mean`.
         resolution, instruction: See `load_pretrained`.
         limit: Take only the first so many questions.
-        cache: Megabytes of main memory for the photos' features, while the vision tower is frozen.
+        cache: Megabytes on disk for the photos' features, while the vision tower is frozen.
     """
 
     def __init__(

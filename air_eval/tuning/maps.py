@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from air_eval.errors import AirError
+from air_eval.formats.cache import CACHE_MB
 from air_eval.grading.rules import rule_of
 from air_eval.study.study import StudyLike, open_study
-from air_eval.tuning.features import CACHE_MB, FeatureCache
 from air_eval.tuning.lessons import Lessons
 from air_eval.vlm.adapter import Adapter
+from air_eval.vlm.keeping import FeatureCache, is_frozen
 from air_eval.vlm.methods import DEFAULT_METHOD, METHODS, Method
 from air_eval.vlm.weights import input_device
 
@@ -48,7 +49,7 @@ class AttentionMaps:
         model: What `adapt` or `load_pretrained` returned. It runs in whichever mode it is in at the call.
         study: Has the questions, their steps and their photos.
         method: `contrast`, `relative` or `mean`. No gradient goes through the generic prompt.
-        cache: Megabytes of main memory for the photos' features, while the vision tower is frozen.
+        cache: Megabytes on disk for the photos' features, while the vision tower is frozen.
     """
 
     def __init__(
@@ -81,9 +82,10 @@ class AttentionMaps:
         adapter.device = input_device(adapter.model)  # A Trainer moves the model.
         maps: dict[str, Tensor] = {}
         losses: dict[str, Tensor] = {}
+        keeper = self._cache if is_frozen(adapter) else None
         for photo in lessons.by_photo(ids):
             own, said = adapter.follow(
-                next(adapter.encode_all([adapter.prepare(photo.picture())]))[0],
+                next(adapter.encode_all([adapter.prepare(photo.picture())], keeper=keeper))[0],
                 photo.questions,
                 list(map(lessons.parts, photo.question_ids)),
                 self._method,

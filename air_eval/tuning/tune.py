@@ -18,6 +18,7 @@ import pandas as pd
 import torch
 
 from air_eval.errors import AirError, log
+from air_eval.formats.cache import CACHE_MB, checked_megabytes
 from air_eval.formats.files import PathLike, write_whole
 from air_eval.formats.journal import open_journal
 from air_eval.grading.rules import rule_of
@@ -31,7 +32,6 @@ from air_eval.runtime.precision import in_float32
 from air_eval.runtime.spreading import under_torchrun
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import StudyLike, open_study
-from air_eval.tuning.features import CACHE_MB, checked_megabytes
 from air_eval.tuning.lessons import Lessons
 from air_eval.tuning.loop import Loop, Recipe
 from air_eval.tuning.maps import AttentionMaps
@@ -97,7 +97,7 @@ def tune(
         rank: Of the LoRA.
         seed: Decides the adapter's start and the order of the photos.
         limit: Take only the first so many questions.
-        cache: Megabytes of main memory for the photos' features.
+        cache: Megabytes on disk for the photos' features.
         replace: Overwrite an adapter in `out`, and drop an unfinished run that had other options.
         loading: The options of `load_pretrained`.
     """

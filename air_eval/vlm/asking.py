@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from air_eval.errors import AirError
+from air_eval.formats.cache import checked_megabytes
 from air_eval.study.study import Study
 from air_eval.vlm.adapter import Adapter
 from air_eval.vlm.decoder import Decoder
@@ -29,6 +30,7 @@ class Asking:
     max_tokens: int | None
     """Of a generated reply. None asks for short answers."""
     batch_size: int
+    cache: float
 
     @classmethod
     def checked(
@@ -40,6 +42,7 @@ class Asking:
         generate: bool = False,
         max_tokens: int | None = None,
         batch_size: int | None = None,
+        cache: float | None = None,
     ) -> "Asking":
         """From the options of `attend_pretrained`."""
         methods = tuple(dict.fromkeys([method] if isinstance(method, str) else method)) or (DEFAULT_METHOD,)
@@ -51,7 +54,9 @@ class Asking:
         if heads is not None and SUPERVISED not in methods:
             raise AirError(f'`heads=` belongs to `method="{SUPERVISED}"`, not to {methods[0]}. Leave it out.')
         most, count = most_tokens(max_tokens) if generate else None, TOP_HEADS if heads is None else heads
-        return cls(methods, count, layers, step_maps, most, checked_batch_size(batch_size))
+        return cls(
+            methods, count, layers, step_maps, most, checked_batch_size(batch_size), checked_megabytes(cache)
+        )
 
     @property
     def generates(self) -> bool:

@@ -137,6 +137,7 @@ def attend_pretrained(
     device: str | None = None,
     device_map: DeviceMap | None = None,
     batch_size: int | None = None,
+    cache: float | None = None,
     limit: int | None = None,
     replace: bool = False,
 ) -> PretrainedAttention:
@@ -159,10 +160,12 @@ def attend_pretrained(
         max_tokens: The most that it may write with `generate`; by default 512.
         resolution, instruction, precision, quantise, device, device_map: See `load_pretrained`.
         batch_size: How many questions are asked at a time, about one photo or several.
+        cache: Megabytes on disk for the photos' features, which later runs use again; by default 2048.
+            With 0, none is read or kept. `air_eval.feature_cache()` says where they are.
         limit: Take only the first so many questions.
         replace: Overwrite `out`, and drop an unfinished run that had other options.
     """
-    asking = Asking.checked(method, heads, layers, step_maps, generate, max_tokens, batch_size)
+    asking = Asking.checked(method, heads, layers, step_maps, generate, max_tokens, batch_size, cache)
     out = bundle_path(out, replace or len(asking.methods) > 1)
     paths = {asking.methods[0]: out}
     if len(asking.methods) > 1:
@@ -220,7 +223,7 @@ def attend_photos(
     of_model = adapter.settings
     of_run = of_model | _run_settings(asking, noted or {})
     with open_journal(min(paths.values()), of_run, replace) as journal, ExitStack() as together:
-        with Feed(adapter, asking.batch_size) as feed:
+        with Feed(adapter, asking.batch_size, asking.cache) as feed:
             run = _Run(Mapper(adapter, names, asking.layers, asking.batch_size), feed, journal, asking)
             if SUPERVISED in asking.methods:
                 run.choose_heads(study, photos, label)

@@ -125,6 +125,7 @@ def causal_check(
     method: str | None = None,
     seed: int = 0,
     batch_size: int | None = None,
+    cache: float | None = None,
     limit: int | None = None,
     replace: bool = False,
     **loading: Any,
@@ -134,7 +135,8 @@ def causal_check(
     In a study with no right answers, that of the model's own answer on the intact photo is followed.
     `method` makes the map whose AiR-E is set against that change, and `seed` places the area elsewhere.
     With `out`, the tables are written to that folder, and an interrupted run resumes. `model`, `study`,
-    `batch_size`, `limit` and `replace` are as in `attend_pretrained`; `loading` goes to `load_pretrained`.
+    `batch_size`, `cache`, `limit` and `replace` are as in `attend_pretrained`.
+    `loading` goes to `load_pretrained`.
     """
     method = method or DEFAULT_METHOD
     if method not in METHODS:
@@ -147,7 +149,7 @@ def causal_check(
     settings = adapter.settings | {"method": method, "seed": str(seed)}
     misfits = warn_of_overlap(adapter, photos).warnings + warn_of_misfits(adapter, photos, method)
     with open_journal(folder and folder / "causal", settings, replace) as journal:
-        with Feed(adapter, batch_size) as feed:
+        with Feed(adapter, batch_size, cache) as feed:
             trials = _Trials(feed, study, METHODS[method], seed)
             feed.finish(
                 journal, photos, trials.key, trials.on_photos, "Hiding regions", METHODS[method].extras
@@ -210,7 +212,8 @@ class _Trials:
         readings = read_photos(feed.adapter, photos, images, self.method.extras, feed.batch_size)
         images.clear()  # The versions need their memory.
         versions = (version for own in zip(photos, readings, tried) for version in self._on_photo(*own))
-        for fills, probability in feed.run(packed(versions, lambda _: 1, feed.batch_size), self._ask):
+        batches = packed(versions, lambda _: 1, feed.batch_size)
+        for fills, probability in feed.run(batches, self._ask, displace=False):
             for trial, name in fills:
                 setattr(trial, name, probability)
         for one in tried:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from itertools import chain, islice, tee
 from typing import Any, Protocol, Self, TypeVar
 
@@ -13,7 +14,8 @@ from PIL.Image import Image
 from air_eval.errors import AirError
 from air_eval.formats.journal import Journal
 from air_eval.progress import track_questions
-from air_eval.vlm.adapter import Adapter, Encoded, Keeper
+from air_eval.vlm.adapter import Adapter, Encoded
+from air_eval.vlm.keeping import FeatureCache
 from air_eval.vlm.packing import packed
 from air_eval.vlm.photos import Photo, checked_batch_size
 from air_eval.vlm.recorder import Extra
@@ -36,8 +38,9 @@ Work = Callable[[list[Item], list[Encoded[Any]]], Sequence[Result]]
 class Feed:
     """A thread decodes and preprocesses the next photos while the model runs. It ends with the `with`."""
 
-    def __init__(self, adapter: Adapter, batch_size: int | None = None) -> None:
+    def __init__(self, adapter: Adapter, batch_size: int | None = None, cache: float | None = None) -> None:
         self.adapter, self.batch_size = adapter, checked_batch_size(batch_size)
+        self._cache = FeatureCache(adapter, cache)
         self._thread, self._prepare = ThreadPoolExecutor(1), adapter.for_another_thread().prepare
 
     def __enter__(self) -> Self:
@@ -73,12 +76,16 @@ class Feed:
                     journal.store(key(photo), result)
 
     def run(
-        self, batches: Iterable[Sequence[Item]], work: Work[Item, Result], extras: Collection[Extra] = ()
+        self,
+        batches: Iterable[Sequence[Item]],
+        work: Work[Item, Result],
+        extras: Collection[Extra] = (),
+        displace: bool = True,
     ) -> Generator[Result, None, None]:
-        """The result of each item, in order."""
+        """The result of each item, in order. `displace` lets their features push others from the cache."""
         batches, coming = tee(batches)
         prepared = self._ahead(chain.from_iterable(coming))
-        keeper: Keeper | None = None
+        keeper = partial(self._cache, displace=displace)
         for batch in batches:
             items = iter(batch)
             passes = self.adapter.encode_all(islice(prepared, len(batch)), self.batch_size, extras, keeper)

@@ -69,6 +69,7 @@ def sweep_heads(
     out: PathLike | None = None,
     *,
     batch_size: int | None = None,
+    cache: float | None = None,
     limit: int | None = None,
     replace: bool = False,
     **loading: Any,
@@ -76,7 +77,7 @@ def sweep_heads(
     """Score each head's attention from the question to the image. `loading` goes to `load_pretrained`.
 
     With `out`, the tables and the heat map are written to that folder, and an interrupted run resumes.
-    `model`, `study`, `batch_size`, `limit` and `replace` are as in `attend_pretrained`.
+    `model`, `study`, `batch_size`, `cache`, `limit` and `replace` are as in `attend_pretrained`.
     """
     study, folder = open_study(study), None if out is None else Path(out)
     refuse_existing([folder / name for name in FILES] if folder else [], replace)
@@ -90,7 +91,7 @@ def sweep_heads(
         )
 
     with open_journal(folder and folder / "sweep", settings, replace) as journal:
-        with Feed(adapter, batch_size) as feed:
+        with Feed(adapter, batch_size, cache) as feed:
             feed.finish(journal, photos, lambda photo: photo.key_with_regions, compute, "Sweeping")
         scores = (stored_result(journal, photo.key_with_regions, np.ndarray) for photo in photos)
         summary = summarise(study, photos, scores, adapter.layers)

@@ -107,18 +107,22 @@ def joined(parts: Sequence[Any]) -> Any:
         return torch.cat(list(parts))
     if isinstance(parts[0], dict):
         return {name: joined([one[name] for one in parts]) for name in parts[0]}
-    if isinstance(parts[0][0], Tensor):
-        return [image for one in parts for image in one]
-    return list(map(joined, zip(*parts)))
+    if _is_nested(parts[0]):
+        return list(map(joined, zip(*parts)))
+    return [image for one in parts for image in one]
 
 
 def _share(batch: Any, number: int, count: int) -> Any:
     """One of the `count` parts that were `joined`."""
     if isinstance(batch, dict):
         return {name: _share(one, number, count) for name, one in batch.items()}
-    if not isinstance(batch[0], Tensor):
+    if _is_nested(batch):
         return [_share(one, number, count) for one in batch]
     return batch[number * len(batch) // count : (number + 1) * len(batch) // count]
+
+
+def _is_nested(part: Any) -> bool:
+    return not isinstance(part, Tensor) and not all(isinstance(one, Tensor) for one in part)
 
 
 def _pixels(photo: Staged) -> int:

@@ -1,7 +1,8 @@
 """What a model's weights are and where they lie, also if they are quantised, offloaded or adapted."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from copy import copy
 from itertools import chain
 from typing import Any
 
@@ -36,10 +37,15 @@ def describe_weights(model: Any) -> dict[str, str]:
     described = {
         "model": without_folders(model.name_or_path) or type(model).__name__,
         "adapter": _describe_adapter(model),
-        "weights": tensor_digest(chain(_other_state(model), _parameters(model))),
+        "weights": weights_digest(model, set(model.modules())),
         "quantisation": quantisation,
     }
     return {name: value for name, value in described.items() if value}
+
+
+def weights_digest(model: Any, modules: Collection[Any], unsaved: bool = False) -> str:
+    """Of what these of its modules hold. `unsaved` adds the buffers that a checkpoint leaves out."""
+    return tensor_digest(chain(_other_state(model, modules, unsaved), _parameters(model, modules)))
 
 
 def describe_quantisation(config: Any) -> str:
@@ -71,9 +77,11 @@ def tensor_digest(tensors: Iterable[Tensor]) -> str:
     return digest.hexdigest()[:12]
 
 
-def _parameters(model: Any) -> Iterator[Tensor]:
+def _parameters(model: Any, modules: Collection[Any]) -> Iterator[Tensor]:
     is_offloaded = any(weight.is_meta for weight in model.parameters())
     for name, weight in model.named_parameters():
+        if (module := _owner(model, name)) not in modules:
+            continue
         if is_offloaded and name in model.all_tied_weights_keys:
             continue  # Offloading unties them, and they would count twice.
         if not weight.is_meta:
@@ -81,17 +89,24 @@ def _parameters(model: Any) -> Iterator[Tensor]:
             continue
         from accelerate.utils import align_module_device
 
-        owner, _, own_name = name.rpartition(".")
-        with align_module_device(module := model.get_submodule(owner)):
-            yield getattr(module, own_name)
+        with align_module_device(module):
+            yield getattr(module, name.rpartition(".")[2])
 
 
-def _other_state(model: Any) -> Iterator[Tensor]:
+def _owner(model: Any, name: str) -> Any:
+    return model.get_submodule(name.rpartition(".")[0])
+
+
+def _other_state(model: Any, modules: Collection[Any], with_unsaved: bool) -> Iterator[Tensor]:
     """Saved buffers, in which GPTQ and AWQ keep their weights, and the scales of bitsandbytes."""
     # Not by `state_dict`, in which bitsandbytes repacks a CPU's 4-bit layers and alters their scales.
-    unsaved = dict(model.named_non_persistent_buffers(remove_duplicate=False))
-    state = [values for name, values in model.named_buffers() if name not in unsaved]
-    for module in model.modules():
+    unsaved = {} if with_unsaved else dict(model.named_non_persistent_buffers(remove_duplicate=False))
+    state = [
+        values
+        for name, values in model.named_buffers()
+        if name not in unsaved and _owner(model, name) in modules
+    ]
+    for module in filter(modules.__contains__, model.modules()):
         weight = dict(module.named_parameters(recurse=False)).get("weight")
         if (scales := getattr(weight, "quant_state", None)) is not None:
             state += [scales.absmax, scales.offset, scales.state2 and scales.state2.absmax]
@@ -102,13 +117,18 @@ def _other_state(model: Any) -> Iterator[Tensor]:
 
 def _describe_adapter(model: Any) -> str:
     """Its name, and a digest of what no weight shows: which adapters are on, and how strongly."""
-    if not getattr(model, "peft_config", None):
-        return ""
-    from peft.tuners.tuners_utils import BaseTunerLayer
-
-    layers = [module for module in model.modules() if isinstance(module, BaseTunerLayer)]
-    if not layers:  # It was merged and unloaded.
-        return ""
-    states = [(one.active_adapters, one.disable_adapters, getattr(one, "scaling", None)) for one in layers]
-    name = without_folders(getattr(model, ADAPTER_NAME, "")) or "+".join(layers[0].active_adapters)
+    if not (getattr(model, "peft_config", None) and (states := adapter_states(model.modules()))):
+        return ""  # Also if it was merged and unloaded.
+    name = without_folders(getattr(model, ADAPTER_NAME, "")) or "+".join(states[0][0])
     return f"{name} {hashlib.sha256(repr(states).encode()).hexdigest()[:6]}"
+
+
+def adapter_states(modules: Iterable[Any]) -> list[tuple[list[str], bool, Any]]:
+    """For each PEFT layer among them."""
+    layers = [
+        one for one in modules if hasattr(type(one), "adapter_layer_names") and "base_layer" in one._modules
+    ]
+    return [
+        (list(one.active_adapters), one.disable_adapters, copy(getattr(one, "scaling", None)))
+        for one in layers
+    ]

@@ -200,3 +200,17 @@ def causal(
             f"Mean probability of {result.probability_of}, over {count_steps(result.steps)}",
             f"{notes}\n{result.signature}",
         )
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Delete them. No result depends on them.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show where pretrained models' features of photos are kept between runs."""
+    from air_eval.formats.cache import feature_cache
+
+    size = feature_cache(clear=clear)
+    if as_json:
+        return print_json(size)
+    print(f"{size.path}: {size.files:,} files, {size.megabytes:,.0f} MB. The variable AIR_CACHE moves it.")

@@ -19,6 +19,7 @@ _COMMANDS = {
     "attend_pretrained": "attend",
     "causal_check": "causal",
     "effective_receptive_field": "erf",
+    "feature_cache": "cache",
     "fetch_air_d": "fetch air-d",
     "fetch_gqa": "fetch gqa",
     "fetch_shapes": "fetch shapes",

@@ -32,7 +32,7 @@ def tune(
     rank: Annotated[int, typer.Option(min=1, help="The rank of the LoRA.")] = 8,
     seed: Annotated[int, typer.Option(min=0, help="For the adapter's start and the photos' order.")] = 0,
     cache: Annotated[
-        int, typer.Option(min=0, metavar="MB", help="Main memory for the photos' features.")
+        int, typer.Option(min=0, metavar="MB", help="Room on disk for the photos' features. See `air cache`.")
     ] = 2048,
     images: Images = None,
     replace: Replace = False,

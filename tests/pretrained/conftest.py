@@ -13,6 +13,11 @@ def step(operation, argument, *dependencies):
     return {"operation": operation, "argument": argument, "dependencies": list(dependencies)}
 
 
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("AIR_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture
 def study(tmp_path):
     return write_study(tmp_path)

@@ -46,7 +46,9 @@ def own_study(folder, answers=("red",) * 3, triangle=TRIANGLE, question="What co
 def test_the_causal_check_hides_a_masks_pixels_and_not_its_box(tmp_path):
     adapter, shown = watching_the_cup("blip")
     check = causal_check(adapter, own_study(tmp_path), tmp_path / "out")
-    for number, (intact, treated, control) in enumerate(zip(*[iter(shown)] * 3, strict=True)):
+    for number, (intact, treated, control) in enumerate(
+        zip(shown[:3], shown[3::2], shown[4::2], strict=True)
+    ):
         np.testing.assert_array_equal((treated != intact).any(axis=2), cup(number))
         assert ((control != intact).any(axis=2) & ~cup(number)).sum() == 300
     assert check.summary.set_index("operation")["effect"].to_dict() == {"spot $x_$": 1, "name": 1, "all": 1}
@@ -112,12 +114,12 @@ def test_a_data_set_that_ignores_the_tag_gets_the_stored_pixels_and_resumes_no_t
         return air_eval.decompose(None, steps=records, images=tmp_path / "photos")
 
     with_tags(own_study(tmp_path))
-    turned = counting(adapter := adapt(*tiny.build("blip")), stop_at=2)
+    counting(adapter := adapt(*tiny.build("blip")), stop_at=2)
     with pytest.raises(KeyboardInterrupt):
-        attend_pretrained(adapter, study(True), tmp_path / "a.npz")
-    stored = counting(adapter := adapt(*tiny.build("blip")))
-    attend_pretrained(adapter, study(False), tmp_path / "a.npz")
-    assert [photo.size for photo in turned + stored] == [SIZE] * 2 + [SIZE[::-1]] * 3
+        attend_pretrained(adapter, study(True), tmp_path / "a.npz", batch_size=1)
+    adapter, stored = watching_the_cup("blip")
+    attend_pretrained(adapter, study(False), tmp_path / "a.npz", batch_size=1)
+    assert [photo.shape[:2] for photo in stored] == [SIZE] * 3
 
 
 TEN_PEOPLE = ["blue"] * 7 + ["red"] * 2 + ["dog"]
@@ -166,7 +168,9 @@ def test_questions_with_no_answers_have_maps_and_no_complaint_about_replies(tmp_
 
 def test_without_right_answers_the_causal_check_follows_the_models_own(tmp_path):
     adapter = adapt(*tiny.build("blip"))
-    adapter._answer = lambda asked: [adapter.tokenizer.encode("dog", add_special_tokens=False)]
+    adapter._answer = lambda asked: (
+        [adapter.tokenizer.encode("dog", add_special_tokens=False)] * len(asked.states)
+    )
     own, told = (causal_check(adapter, own_study(tmp_path, [answer])) for answer in (None, "dog"))
     columns = ["intact", "regions_hidden", "elsewhere_hidden"]
     np.testing.assert_allclose(own.steps[columns], told.steps[columns], rtol=1e-5)

@@ -50,15 +50,15 @@ def stored_maps(study, path):
 
 def counting(adapter, stop_at=None):
     """Note each photo that is encoded, and be interrupted at one of them."""
-    encoded, tower = [], adapter._tower
+    encoded, tower = [], adapter._through_tower
 
-    def noting(inputs):
+    def noting(photos, keeper):
         if len(encoded) == stop_at:
             raise KeyboardInterrupt
-        encoded.append(inputs)
-        return tower(inputs)
+        encoded.append(photos)
+        return tower(photos, keeper)
 
-    adapter._tower = noting
+    adapter._through_tower = noting
     return encoded
 
 

@@ -108,7 +108,7 @@ def test_a_repeated_command_does_only_what_is_left(study, tmp_path, loaded, no_r
     with pytest.raises(KeyboardInterrupt):
         air_eval.evaluate(study, models, batch_size=2)
     gc.collect()
-    assert air_eval.evaluate(study, models).sources["reused"].tolist() == [True, False, False]
+    assert air_eval.evaluate(study, models, batch_size=2).sources["reused"].tolist() == [True, False, False]
     assert (loaded, len(photos)) == (["a", "b", "b"], 9 + 4)
     air_eval.remove(study, "b")
     (study.path / "attended" / "a.npz").unlink()

@@ -9,7 +9,6 @@ import transformers as hf
 
 import air_eval
 from air_eval.errors import AirError
-from air_eval.tuning.features import FeatureCache
 from air_eval.tuning.maps import DIFFERENTIABLE, AttentionMaps
 from air_eval.vlm.adapter import GENERIC_PROMPT
 from air_eval.vlm.loading import adapt
@@ -115,29 +114,24 @@ def test_the_order_of_the_ids_repeats_and_autocast_change_nothing(name, study):
 
 
 @pytest.mark.parametrize("name", ["llava-next", "qwen3-vl", "mllama", "blip"])
-def test_features_are_kept_within_the_bound_and_only_while_the_tower_is_frozen(name, study):
-    adapter, photos, seen = adapt(*tiny.build(name)), gather_photos(study)[0], []
-    features, expected = adapter.features, AttentionMaps(adapter, study)(IDS).steps
-    adapter.features = lambda picture: seen.append(picture) or features(picture)
+def test_features_are_kept_only_while_the_tower_is_frozen(name, study):
+    adapter, seen = adapt(*tiny.build(name)), []
+    tower, maps = adapter._tower, AttentionMaps(adapter, study)
+    adapter._tower = lambda inputs: seen.append(1) or tower(inputs)
+    expected, photos = maps(IDS).steps, len(seen)
 
-    def runs(cache):
+    def runs(maps):
         seen.clear()
-        for photo in photos * 2:
-            cache.features(photo)
-        return len(seen)
+        torch.testing.assert_close(maps(IDS).steps, expected)
+        return len(seen) / photos
 
-    cache = FeatureCache(adapter, 100)
-    assert runs(cache) == 12
+    assert runs(maps) == 1
     adapter.model.requires_grad_(False)
     for part in adapter.language_parts:
         part.requires_grad_()
-    assert (runs(cache), runs(cache), runs(FeatureCache(adapter, 0))) == (6, 0, 12)
-    assert runs(FeatureCache(adapter, cache._bytes / 2 / 2**20)) == 9
-    maps = AttentionMaps(adapter, study)
-    for _ in range(2):
-        torch.testing.assert_close(maps(IDS).steps, expected)
+    assert (runs(maps), runs(maps), runs(AttentionMaps(adapter, study, cache=0))) == (1, 0, 1)
     adapter.model.requires_grad_()
-    assert runs(cache) == 12
+    assert runs(maps) == 1
 
 
 def test_what_cannot_be_mapped_is_refused(study):

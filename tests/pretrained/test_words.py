@@ -122,7 +122,8 @@ def teach_to_look(adapter, plain, marked):
         return torch.zeros_like(output).index_copy(-1, torch.tensor([7]), strength[..., None])
 
     def ask(_, args, output):
-        strength = 20.0 * is_dog[0] if is_dog[0].shape == output.shape[:2] else torch.zeros(output.shape[:2])
+        is_text = is_dog[0].numel() == output.shape[:2].numel()
+        strength = 20.0 * is_dog[0].view(output.shape[:2]) if is_text else torch.zeros(output.shape[:2])
         return on_slowest_turning_pair(strength, output)
 
     def offer(_, args, output):

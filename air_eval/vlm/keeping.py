@@ -1,0 +1,155 @@
+"""Keeping a vision tower's outputs on disk, by everything that decides them."""
+
+import json
+import platform
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+import xxhash
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from air_eval import __version__
+from air_eval.errors import log
+from air_eval.formats.cache import Shelf, checked_megabytes
+from air_eval.vlm.adapter import Adapter, Features
+from air_eval.vlm.weights import adapter_states, weights_digest
+
+_LIBRARIES = ("transformers.", "accelerate.", "peft.", "bitsandbytes.", "torch.", "air_eval.")
+"""Their hooks and replaced methods follow from what is in the key."""
+
+
+class FeatureCache:
+    """A `Keeper`. The key holds the pixels that the tower is given, and so the photo and the resolution.
+
+    It leaves out the language model, so that all LoRAs of one base share their features.
+    """
+
+    def __init__(self, adapter: Adapter, megabytes: float | None) -> None:
+        self._adapter, self._is_on = adapter, checked_megabytes(megabytes) > 0
+        self._shelf = Shelf(checked_megabytes(megabytes))
+        self._stamp: object = None
+        self._of_model = ""
+
+    def __call__(self, inputs: Features, run: Callable[[], Features], displace: bool = True) -> Features:
+        """Without `displace`, new features take only room that is free."""
+        if not (self._is_on and (of_model := self._model_key())):
+            return run()
+        key = _digest(of_model, inputs)
+        if (kept := self._load(self._shelf.find(key), key)) is not None:
+            return kept
+        outputs = run()
+        try:
+            self._store(key, outputs, displace)
+        except OSError as error:
+            self._is_on = False
+            log.warning(
+                f"{self._shelf.folder}: features cannot be kept there ({error.strerror}). "
+                "Name another folder in the variable AIR_CACHE, or give `cache=0`."
+            )
+        return outputs
+
+    def _model_key(self) -> str:
+        """Empty if the user's own code is in the tower, as no key can tell what that does."""
+        adapter, model = self._adapter, self._adapter.model
+        tower = _outside(model, adapter.language_parts)
+        if any(map(_is_tampered_with, tower)) or nn.modules.module._global_forward_hooks:
+            return ""
+        held = [one for part in tower for one in (*part._parameters.values(), *part._buffers.values())]
+        tensors = [one for one in held if one is not None]
+        described = [
+            *(__version__, torch.__version__, _name(type(adapter)), adapter.bfloat16_vision),
+            [(_name(type(part).forward), part.training) for part in tower],
+            [str(one.dtype) for one in tensors],
+            adapter_states(tower),
+            *(torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision),
+        ]
+        # The rest takes too long for each photo, so it is found again only if the tower has been touched.
+        stamp = described, adapter.device, [(id(one), one._version) for one in tensors if not one.is_meta]
+        if stamp != self._stamp:
+            rest = [
+                weights_digest(model, set(tower), unsaved=True),
+                model.config.to_dict() | {"_name_or_path": None},
+                [part.extra_repr() for part in tower],
+                model.config.vision_config._attn_implementation,
+                *(version("transformers"), _device_kind(adapter.device)),
+            ]
+            self._stamp, self._of_model = stamp, _digest(json.dumps([described, rest], default=str), {})
+        return self._of_model
+
+    def _store(self, key: str, outputs: Features, displace: bool) -> None:
+        tensors: dict[str, Tensor] = {}
+
+        def named(part: Any) -> Any:
+            if not isinstance(part, Tensor):
+                return list(map(named, part))
+            tensors[name := str(len(tensors))] = part.detach()
+            return name
+
+        shape = json.dumps({name: named(part) for name, part in outputs.items()})
+        if self._shelf.has_room(sum(one.nbytes + 256 for one in tensors.values()) + 256, displace):
+            tensors = {name: one.to("cpu", copy=True).contiguous() for name, one in tensors.items()}
+            self._shelf.put(key, save(tensors, {"shape": shape, "digest": _digest(key + shape, tensors)}))
+
+    def _load(self, path: Path, key: str) -> Features | None:
+        """A file that is damaged, or under another's name, counts as none."""
+        try:
+            with safe_open(path, "pt") as file:
+                about, names = file.metadata() or {}, file.keys()
+                tensors = {name: file.get_tensor(name).clone() for name in names}
+        except (OSError, SafetensorError):
+            return None
+        if about.get("digest") != _digest(key + about.get("shape", ""), tensors):
+            return None
+
+        def filled(part: Any) -> Any:
+            return (
+                tensors[part].to(self._adapter.device) if isinstance(part, str) else list(map(filled, part))
+            )
+
+        return {name: filled(part) for name, part in json.loads(about["shape"]).items()}
+
+
+def is_frozen(adapter: Adapter) -> bool:
+    """Whether no weight of the vision tower is being trained."""
+    tower = _outside(adapter.model, adapter.language_parts)
+    return not any(weight.requires_grad for part in tower for weight in part.parameters(recurse=False))
+
+
+def _outside(module: nn.Module, parts: tuple[nn.Module, ...]) -> list[nn.Module]:
+    return (
+        []
+        if module in parts
+        else [module, *(one for own in module.children() for one in _outside(own, parts))]
+    )
+
+
+def _is_tampered_with(module: nn.Module) -> bool:
+    replaced = [one for name, one in vars(module).items() if callable(one) and hasattr(type(module), name)]
+    code = [*module._forward_hooks.values(), *module._forward_pre_hooks.values(), type(module).forward]
+    return not all(_name(one).startswith(_LIBRARIES) for one in code + replaced)
+
+
+def _name(code: Any) -> str:
+    """By where a function was written, which `functools.wraps` does not change."""
+    code = getattr(code, "func", code)
+    module = getattr(code, "__globals__", {}).get("__name__") or getattr(code, "__module__", "")
+    return f"{module}.{getattr(code, '__qualname__', '')}"
+
+
+def _device_kind(device: torch.device) -> str:
+    if device.type == "cuda" and torch.cuda.is_available():
+        return torch.cuda.get_device_name(device)
+    return f"{device.type} {platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+
+
+def _digest(text: str, tensors: dict[str, Tensor]) -> str:
+    digest = xxhash.xxh3_128(text.encode())
+    for name, one in sorted(tensors.items()):
+        digest.update(f"{name} {one.dtype} {tuple(one.shape)}".encode())
+        digest.update(one.flatten().contiguous().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
