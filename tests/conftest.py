@@ -21,3 +21,13 @@ def data():
     if not os.environ.get("AIR_TEST_DATA"):
         pytest.skip("AIR_TEST_DATA does not name the folder of real data")
     return Path(os.environ["AIR_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def gpu():
+    """Within `with gpu:`, models run on a simulated GPU. The test fails if nothing ran there."""
+    pytest.importorskip("transformers")
+    from tests.simulated_gpu import SimulatedGpu
+
+    yield (simulated := SimulatedGpu())
+    assert simulated.calls.total()
