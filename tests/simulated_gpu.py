@@ -6,6 +6,7 @@ It finds a tensor on the wrong device. It runs no kernel of CUDA's, and says not
 import os
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from unittest.mock import patch
 
 import torch
@@ -39,13 +40,17 @@ def tensors_in(value):
 
 def is_there(tensor):
     """The mark is on the memory, which views, parameters and saved tensors share."""
-    with torch._C.DisableTorchFunction():
-        return getattr(tensor.untyped_storage(), "is_there", False)
+    return getattr(_memory(tensor), "is_there", False)
 
 
 def mark(tensor):
+    memory = _memory(tensor)
+    memory.is_there = memory.device == CPU
+
+
+def _memory(tensor):
     with torch._C.DisableTorchFunction():
-        tensor.untyped_storage().is_there = not tensor.is_meta
+        return torch.func.debug_unwrap(tensor).untyped_storage()
 
 
 def names_a_device(value):
@@ -77,7 +82,9 @@ class SimulatedGpu(TorchFunctionMode):
             self._patches.enter_context(patch.object(owner, name, stand_in))
         # A mode reaches neither transformers' loading threads nor what a checkpoint notes of its tensors.
         self._patches.enter_context(patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"))
-        self._patches.enter_context(patch.dict(checkpoint._allowed_determinism_checks_to_fns, default=torch.numel))
+        self._patches.enter_context(
+            patch.dict(checkpoint._allowed_determinism_checks_to_fns, default=torch.numel)
+        )
         return super().__enter__()
 
     def __exit__(self, *error):
@@ -86,12 +93,14 @@ class SimulatedGpu(TorchFunctionMode):
 
     def _stand_ins(self):
         from transformers import modeling_utils
+        from transformers.integrations import moe
 
         yield torch.cuda, "device_count", lambda: 1
         yield torch.cuda, "set_device", lambda _: None
         yield torch.cuda, "is_bf16_supported", lambda **_: False
         yield torch.autograd, "_engine_run_backward", self._watching(torch.autograd._engine_run_backward)
         yield BackwardCFunction, "apply", self._with_gradients_there(BackwardCFunction.apply)
+        yield moe, "_DEVICE_STRATEGIES", {}
         yield modeling_utils, "caching_allocator_warmup", lambda *_: None
         yield modeling_utils.PreTrainedModel, "set_use_kernels", lambda *_: None
 
@@ -131,6 +140,8 @@ class SimulatedGpu(TorchFunctionMode):
                 return GPU if attribute == "device" else False
         if name in GO_BACK:
             self._goes_back_there = any(there)
+        if name == "register_hook" and any(there):
+            return function(args[0], partial(_with_gradient_there, args[1]))
         ends_there = _destination(name, args, kwargs, tensors, there)
         self.calls[name] += ends_there
         args = args if name != "to" else tuple(map(on_the_cpu, args))
@@ -169,6 +180,11 @@ def _destination(name, args, kwargs, tensors, there):
     if any(not is_there(one) and (one.ndim or name in TAKE_NO_SCALAR) for one in tensors):
         raise WrongDevice(f"{name} mixes devices")
     return True
+
+
+def _with_gradient_there(hook, gradient):
+    mark(gradient)
+    return hook(gradient)
 
 
 def _as_tuple(index):

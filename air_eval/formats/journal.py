@@ -14,7 +14,7 @@ from air_eval import __version__
 from air_eval.errors import AirError, log
 
 T = TypeVar("T")
-MADE_BY = {"air-eval": __version__, "revision": "7"}
+MADE_BY = {"air-eval": __version__, "revision": "8"}
 """Raise the revision with every change to what `open_journal` is given to store, or to how it is computed."""
 _SETTINGS = "settings"
 _SECONDS_TO_WAIT = 60

@@ -13,10 +13,11 @@ import numpy as np
 from air_eval.attention.maps import SourceInfo
 from air_eval.formats.bundle import WrittenBundle, write_bundle
 from air_eval.formats.files import PathLike, replacing
-from air_eval.formats.journal import Journal, check_journal, open_journal
+from air_eval.formats.journal import Journal, check_journal
 from air_eval.grading.performance import mean_credit
 from air_eval.grading.rules import credit
-from air_eval.runtime.outputs import bundle_path
+from air_eval.runtime.outputs import bundle_path, leaders_journal
+from air_eval.runtime.spreading import spread, this_crew
 from air_eval.study.step_names import searchable, steps_key, stored_names
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter, Encoded
@@ -68,9 +69,8 @@ class _Run:
 
         label = f"{label}, choosing heads"
         self._feed.finish(self._journal, sample, self._every_head_key, read, label, extras_of(methods))
-        self.ranking = HeadRanking(
-            study, ((one, self._every_head(one)) for one in sample), self._asking.heads
-        )
+        readings = ((one, self._every_head(one)) for one in sample)
+        self.ranking = this_crew().lead(HeadRanking, study, readings, self._asking.heads)
         if not self._asking.generates:
             self._read_already = {photo.image_id for photo in sample}
 
@@ -119,6 +119,7 @@ def _choosing_sample(study: Study, photos: list[Photo]) -> list[Photo]:
     return sample
 
 
+@spread
 def attend_pretrained(
     model: Adapter | PathLike,
     study: StudyLike,
@@ -143,7 +144,7 @@ def attend_pretrained(
 ) -> PretrainedAttention:
     """Write a pretrained model's maps, answers and probability of a right answer to `out`, an `.npz`.
 
-    An interrupted run resumes.
+    An interrupted run resumes. Under torchrun, the processes share the photos.
 
     Args:
         model: A model's or a PEFT adapter's Hugging Face name or folder, or what `load_pretrained` or
@@ -166,10 +167,7 @@ def attend_pretrained(
         replace: Overwrite `out`, and drop an unfinished run that had other options.
     """
     asking = Asking.checked(method, heads, layers, step_maps, generate, max_tokens, batch_size, cache)
-    out = bundle_path(out, replace or len(asking.methods) > 1)
-    paths = {asking.methods[0]: out}
-    if len(asking.methods) > 1:
-        paths = {name: bundle_path(out.with_stem(f"{out.stem}-{name}"), replace) for name in asking.methods}
+    paths = this_crew().lead(_paths, out, asking.methods, replace)
     study = open_study(study)
     photos, left_out = gather_photos(study, limit)
     planned = as_blueprint(
@@ -182,6 +180,13 @@ def attend_pretrained(
         device_map=device_map,
     )
     return attend_photos(planned, photos, left_out, asking, paths, replace=replace)
+
+
+def _paths(out: PathLike, methods: Sequence[str], replace: bool) -> dict[str, Path]:
+    out = bundle_path(out, replace or len(methods) > 1)
+    if len(methods) == 1:
+        return {methods[0]: out}
+    return {name: bundle_path(out.with_stem(f"{out.stem}-{name}"), replace) for name in methods}
 
 
 def check_resumable(asking: Asking, paths: Mapping[str, Path], known: Mapping[str, str]) -> None:
@@ -207,10 +212,10 @@ def attend_photos(
     noted: Mapping[str, str] | None = None,
 ) -> PretrainedAttention:
     """Write each method's file. `noted` joins their settings."""
-    study, first = photos[0].study, asking.methods[0]
+    study, first, crew = photos[0].study, asking.methods[0], this_crew()
     if isinstance(model, Blueprint):
         asking.fitted(model.shell, study)
-        if not replace:
+        if crew.leads and not replace:
             check_resumable(asking, paths, noted or {})
         model = model.load()
     adapter = asking.fitted(model, study)
@@ -222,13 +227,15 @@ def attend_photos(
     keys = list(map(steps_key, stored)) if asking.step_maps else [None] * len(ids)
     of_model = adapter.settings
     of_run = of_model | _run_settings(asking, noted or {})
-    with open_journal(min(paths.values()), of_run, replace) as journal, ExitStack() as together:
+    with leaders_journal(min(paths.values()), of_run, replace) as journal, ExitStack() as together:
         with Feed(adapter, asking.batch_size, asking.cache) as feed:
             run = _Run(Mapper(adapter, names, asking.layers, asking.batch_size), feed, journal, asking)
             if SUPERVISED in asking.methods:
                 run.choose_heads(study, photos, label)
             # A file's description needs every reply, so the maps wait in the journal until then.
             run.finish(photos, label)
+        if not crew.leads:
+            return crew.told()
         said, reasons, mapped = zip(
             *(
                 (record.answer, why, sum(one is not None for one in record.steps or ()))
@@ -257,6 +264,7 @@ def attend_photos(
     codes = study.codes(ids)
     credits, steps = credit(study.catalog, codes, said), int(study.plan.step_counts[codes].sum())
     graded = int(np.isfinite(credits).sum())
-    return PretrainedAttention(
+    written = PretrainedAttention(
         paths[first], len(said), mean_credit(credits), left_out, graded, unanswered, steps, sum(mapped), paths
     )
+    return crew.tell(written)

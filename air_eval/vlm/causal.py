@@ -16,11 +16,11 @@ from air_eval.analysis.bootstrap import MIN_IMAGES
 from air_eval.analysis.statistics import correlations, mean_intervals, paired_differences
 from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike
-from air_eval.formats.journal import open_journal
 from air_eval.grading.rules import Right, rule_of
 from air_eval.reporting.table import Block, Cell, Row, Table
 from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
-from air_eval.runtime.outputs import refuse_existing
+from air_eval.runtime.outputs import leaders_journal, refuse_existing
+from air_eval.runtime.spreading import spread, this_crew
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter, Encoded, Posed
@@ -117,6 +117,7 @@ class CausalCheck:
         return {name: text.encode() for name, text in zip(FILES, texts)}
 
 
+@spread
 def causal_check(
     model: Adapter | PathLike,
     study: StudyLike,
@@ -136,24 +137,27 @@ def causal_check(
     `method` makes the map whose AiR-E is set against that change, and `seed` places the area elsewhere.
     With `out`, the tables are written to that folder, and an interrupted run resumes. `model`, `study`,
     `batch_size`, `cache`, `limit` and `replace` are as in `attend_pretrained`.
-    `loading` goes to `load_pretrained`.
+    `loading` goes to `load_pretrained`. Under torchrun, the processes share the photos.
     """
     method = method or DEFAULT_METHOD
     if method not in METHODS:
         raise AirError(f"The causal check has no method {method!r}. Choose from: {', '.join(METHODS)}.")
     study, folder = open_study(study), None if out is None else Path(out)
-    refuse_existing([folder / name for name in FILES] if folder else [], replace)
+    crew = this_crew()
+    crew.lead(refuse_existing, [folder / name for name in FILES] if folder else [], replace)
     photos, left_out = gather_photos(study, limit, need_regions=True)
     adapter = as_adapter(model, **loading)
     adapter.check_method(METHODS[method])
     settings = adapter.settings | {"method": method, "seed": str(seed)}
     misfits = warn_of_overlap(adapter, photos).warnings + warn_of_misfits(adapter, photos, method)
-    with open_journal(folder and folder / "causal", settings, replace) as journal:
+    with leaders_journal(folder and folder / "causal", settings, replace) as journal:
         with Feed(adapter, batch_size, cache) as feed:
             trials = _Trials(feed, study, METHODS[method], seed)
             feed.finish(
                 journal, photos, trials.key, trials.on_photos, "Hiding regions", METHODS[method].extras
             )
+        if not crew.leads:
+            return crew.told()
         tried = [stored_result(journal, trials.key(photo), Tried) for photo in photos]
         _, warnings = count_unanswered([reason for one in tried for reason in one.no_answers])
         outcomes = [outcome for one in tried for outcome in one.outcomes]
@@ -177,7 +181,7 @@ def causal_check(
         )
         if folder:
             write_into(folder, check.files())
-    return check
+    return crew.tell(check)
 
 
 class _Version(NamedTuple):

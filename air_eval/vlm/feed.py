@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from itertools import chain, islice, tee
+from itertools import chain, compress, islice, tee
 from typing import Any, Protocol, Self, TypeVar
 
 import torch
@@ -14,6 +14,7 @@ from PIL.Image import Image
 from air_eval.errors import AirError
 from air_eval.formats.journal import Journal
 from air_eval.progress import track_questions
+from air_eval.runtime.spreading import summary, this_crew
 from air_eval.vlm.adapter import Adapter, Encoded
 from air_eval.vlm.keeping import FeatureCache
 from air_eval.vlm.packing import packed
@@ -65,15 +66,25 @@ class Feed:
         """Store each photo's result under its `key`, unless it is there.
 
         Rounding depends on a photo's neighbours, so a batch that is partly done runs again as a whole.
+        The crew shares the batches, and only its leader's `journal` counts.
         """
-        done = journal.stored_keys()
-        left = [batch for batch in self.batches(photos) if not done.issuperset(map(key, batch))]
-        to_do, total = list(chain(*left)), sum(len(photo.questions) for photo in photos)
-        sizes = [len(photo.questions) for photo in to_do]
-        with closing(self.run(left, work, extras)) as results:
-            for photo, result in zip(track_questions(to_do, sizes, label, total), results):
-                if key(photo) not in done:
-                    journal.store(key(photo), result)
+        crew, batches, done = this_crew(), self.batches(photos), journal.stored_keys()
+        crew.agree(lambda: {"the batch size": self.batch_size, "the photos": summary(list(map(key, photos)))})
+        is_left = crew.lead(lambda: [not done.issuperset(map(key, batch)) for batch in batches])
+        left = list(compress(batches, is_left))
+
+        def by_batch(own: Sequence[list[Photo]]) -> Iterator[list[Any]]:
+            with closing(self.run(own, work, extras)) as results:
+                yield from (list(islice(results, len(batch))) for batch in own)
+
+        results = chain.from_iterable(crew.share(left, by_batch))
+        if not crew.leads:
+            return
+        to_do = list(chain(*left))
+        sizes, total = [len(photo.questions) for photo in to_do], sum(len(one.questions) for one in photos)
+        for photo, result in zip(track_questions(to_do, sizes, label, total), results, strict=True):
+            if key(photo) not in done:
+                journal.store(key(photo), result)
 
     def run(
         self,

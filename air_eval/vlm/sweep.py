@@ -11,11 +11,11 @@ import pandas as pd
 
 from air_eval.analysis.heads import rank_heads
 from air_eval.formats.files import PathLike
-from air_eval.formats.journal import open_journal
 from air_eval.reporting.heads import best_heads_table, heads_figure
 from air_eval.reporting.style import figure_files
 from air_eval.reporting.text import frame_to_csv, to_latex, to_markdown
-from air_eval.runtime.outputs import refuse_existing
+from air_eval.runtime.outputs import leaders_journal, refuse_existing
+from air_eval.runtime.spreading import spread, this_crew
 from air_eval.sources.source import list_reasons
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.vlm.adapter import Adapter, Encoded
@@ -63,6 +63,7 @@ class Sweep:
         return {name: text.encode() for name, text in texts.items()} | figure_files("sweep", figure)
 
 
+@spread
 def sweep_heads(
     model: Adapter | PathLike,
     study: StudyLike,
@@ -78,9 +79,11 @@ def sweep_heads(
 
     With `out`, the tables and the heat map are written to that folder, and an interrupted run resumes.
     `model`, `study`, `batch_size`, `cache`, `limit` and `replace` are as in `attend_pretrained`.
+    Under torchrun, the processes share the photos.
     """
     study, folder = open_study(study), None if out is None else Path(out)
-    refuse_existing([folder / name for name in FILES] if folder else [], replace)
+    crew = this_crew()
+    crew.lead(refuse_existing, [folder / name for name in FILES] if folder else [], replace)
     photos, left_out = gather_photos(study, limit, need_regions=True)
     adapter = as_adapter(model, **loading)
     settings, overlap = adapter.settings, warn_of_overlap(adapter, photos)
@@ -90,15 +93,17 @@ def sweep_heads(
             map(partial(head_scores, study), some, read_photos(adapter, some, images, (), feed.batch_size))
         )
 
-    with open_journal(folder and folder / "sweep", settings, replace) as journal:
+    with leaders_journal(folder and folder / "sweep", settings, replace) as journal:
         with Feed(adapter, batch_size, cache) as feed:
             feed.finish(journal, photos, lambda photo: photo.key_with_regions, compute, "Sweeping")
+        if not crew.leads:
+            return crew.told()
         scores = (stored_result(journal, photo.key_with_regions, np.ndarray) for photo in photos)
         summary = summarise(study, photos, scores, adapter.layers)
         sweep = Sweep(*summary, left_out, settings, study.signature, overlap.warnings)
         if folder:
             write_into(folder, sweep.files())
-    return sweep
+    return crew.tell(sweep)
 
 
 def head_scores(study: Study, photo: Photo, readings: list[Reading]) -> np.ndarray:

@@ -58,7 +58,9 @@ def test_generate(folder, study, gpu, tmp_path):
     with gpu:
         if isinstance(model := air_eval.load_pretrained(folder), Decoder):
             methods = allowed(model, study, ["contrast", "lens", "heads"])
-            air_eval.attend(model, study, tmp_path / "a.npz", method=methods, generate=True, max_tokens=3, layers=True)
+            air_eval.attend(
+                model, study, tmp_path / "a.npz", method=methods, generate=True, max_tokens=3, layers=True
+            )
 
 
 def test_sweep(folder, study, gpu):

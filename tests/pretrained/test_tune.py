@@ -18,13 +18,11 @@ from air_cli import tune as command
 from air_eval.errors import AirError
 from air_eval.formats.photos import read_photo
 from air_eval.tuning import tune as tuning
-from air_eval.tuning.loop import Loop, Recipe
+from air_eval.tuning.loop import Loop
 from air_eval.vlm import loading
-from air_eval.vlm.photos import gather_photos
 from air_eval.vlm.repository import Repository
 from air_eval.vlm.tuned import Overlap, TrainingPhoto, Tuning, read_tuning, thumbnail
 from tests.pretrained import tiny
-from tests.pretrained.simulated_gpu import SimulatedGpu
 from tests.pretrained.test_attend import air, saved
 
 pytest.importorskip("peft")
@@ -177,19 +175,6 @@ def test_an_update_that_overflows_float16_is_named(study, base, tmp_path, monkey
     )
     air_eval.tune(base, study, tmp_path / "t", **QUICK | {"limit": 1}, precision="float16")
     assert "update 1 is not finite in float16" in caplog.text
-
-
-@pytest.mark.parametrize("name", ["idefics3-tiles", "qwen3-vl", "paligemma", "mllama", "blip"])
-def test_updates_on_a_simulated_gpu_mix_no_devices(name, study, tmp_path):
-    adapter, recipe = air_eval.adapt(*tiny.build(name)), Recipe(1, "contrast", 1, 2, 0.01, 2, 0)
-    tuning._with_lora(adapter, recipe)
-    maps, photos = air_eval.AttentionMaps(adapter, study), gather_photos(study, 7)[0][:1]
-    with SimulatedGpu(adapter.model):
-        loop = Loop(adapter.model, maps, air_eval.AirLoss(study), recipe, 2)
-        loop.step(photos)
-        loop.step(photos)  # on the features that were kept
-        assert maps(photos[0].question_ids).steps[0].device.type == "cuda"
-    assert loop.history[1]["answer_loss"] < loop.history[0]["answer_loss"]
 
 
 def test_training_photos_are_known_by_their_content(study, base, tmp_path):

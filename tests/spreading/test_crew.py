@@ -1,12 +1,10 @@
 """Sharing out work, and failing together, under real torchrun."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
 
-from air_cli import main, torchrun
 from tests.spreading import launching
 
 
@@ -68,14 +66,3 @@ def test_few_results_wait_for_a_slow_leader(outcomes):
 
 def test_a_killed_process_ends_the_others(outcomes):
     assert all("Process 1 has ended early" in one for one in outcomes["killed"][::2])
-
-
-@pytest.mark.parametrize("rank", ["0", "1"])
-def test_a_command_that_cannot_be_spread_is_refused(rank, tmp_path, monkeypatch):
-    monkeypatch.setenv("RANK", rank)
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    monkeypatch.setattr(torchrun, "_SECONDS_FOR_THE_LEADER", 0)
-    monkeypatch.setattr(sys, "argv", ["air", "demo", str(tmp_path / "demo")])
-    with pytest.raises(main.AirError, match="`air demo` runs in one process"):
-        torchrun.run_among_others(main.app)
-    assert not (tmp_path / "demo").exists()

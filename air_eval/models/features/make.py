@@ -62,6 +62,7 @@ def make_features(
     wanted = {q.image_id for path in questions for chunk in read_questions(path) for q in chunk.values()}
     left_out: Counter[str] = Counter()
     settings, total = {"source": ", ".join(path.resolve().name for path in paths)[:1000]}, None
+    crew.agree(lambda: {"folders as inputs": [path.is_dir() for path in paths]})
     if all(path.is_dir() for path in paths):
         from air_eval.models.features.extract import extract
 
