@@ -5,13 +5,17 @@ The root is the source folder, so that a page's links to reports and source file
 
 import re
 
+from docutils import nodes
+from docutils.utils.math.latex2mathml import tex2mathml
 from sphinx.application import Sphinx
+from sphinx.writers.html5 import HTML5Translator
 
 project = "air-eval"
 copyright = "The air-eval authors"
 extensions = ["myst_parser", "sphinx_copybutton"]
 root_doc = "docs/index"
 include_patterns = ["docs/**.md", "reports/**.md", "README.md", "CHANGELOG.md"]
+exclude_patterns = [".*", "build"]
 nitpicky = True
 smartquotes = False
 myst_enable_extensions = ["dollarmath"]
@@ -21,6 +25,7 @@ html_theme = "furo"
 html_title = "air-eval"
 html_copy_source = False
 html_use_index = False
+html_math_renderer = "mathml"
 html_extra_path = ["index.html"]
 html_static_path = ["style.css"]
 html_css_files = ["style.css"]
@@ -39,5 +44,12 @@ def add_navigation(app: Sphinx, name: str, source: list[str]) -> None:
         source[0] = f"---\norphan: true\n---\n{title}{source[0]}"
 
 
+def write_mathml(translator: HTML5Translator, node: nodes.Element) -> None:
+    """Browsers draw MathML themselves, where Sphinx's MathJax needs the network."""
+    translator.body.append(tex2mathml(node.astext(), as_block=isinstance(node, nodes.math_block)))
+    raise nodes.SkipNode
+
+
 def setup(app: Sphinx) -> None:
+    app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
     app.connect("source-read", add_navigation)
