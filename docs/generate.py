@@ -24,7 +24,7 @@ TOPICS = {
     "Studies and results": ("workflow", "study", "analysis", "errors"),
     "Questions and data sets": ("steps", "datasets"),
     "Attention and its files": ("attention", "sources", "formats", "gaze"),
-    "Running models": ("looking", "evaluating", "attending", "vlm"),
+    "Running models": ("looking", "evaluating", "attending", "vlm", "runtime"),
     "Training attention": ("loss", "tuning"),
     "Bundled models": ("models", "demo"),
 }
@@ -188,7 +188,7 @@ def api_page() -> Iterator[str]:
     topic_of = {part: topic for topic, parts in TOPICS.items() for part in parts}
     sections: dict[str, list[griffe.Object]] = {topic: [] for topic in TOPICS}
     for item in public:
-        sections[topic_of[item.path.split(".")[1]]].append(item)
+        sections.setdefault(topic_of.get(item.path.split(".")[1], "Other names"), []).append(item)
     results = {result.name: result for result in map(returned, public) if result}
     sections["Returned objects"] = [results[name] for name in sorted(results.keys() - air_eval.__all__)]
 
