@@ -14,6 +14,8 @@ from air_eval.ragged import offsets_of, owners_of
 
 _CACHED_BYTES = 1 << 19
 """Maps are taken this much at a time, so that all passes but the first find them in the cache."""
+_CELLS_FOR_BANDS = 1 << 15
+"""From this size a map is worth calls of its own, which pass over its empty rows."""
 
 
 class Grids(Field):
@@ -27,16 +29,24 @@ class Grids(Field):
         self.is_signed = low < 0
         self.is_empty = (low == 0) & (high == 0)
         self._scaled = rescaled(values, np.maximum(high, -low))
-        # Single precision halves the work on large maps. It is enough unless the variance cancels.
-        if flat.shape[1] < 1024 or self._scaled.itemsize > 4 or not self._standardise(np.float32):
+        # Single precision halves the work on large maps, and maps of fixations have many rows of zeros
+        # unless they are centred. Either saving stands unless the variance cancels.
+        is_narrow = flat.shape[1] >= 1024 and self._scaled.itemsize <= 4
+        is_sparse = flat.shape[1] >= _CELLS_FOR_BANDS and _have_empty_rows(values)
+        precision = np.float32 if is_narrow else np.float64
+        is_done = is_sparse and self._standardise(precision, _bands(values))
+        if not is_done and not (is_narrow and self._standardise(np.float32)):
             self._standardise(np.float64)
         self.std[low == high] = 0
 
-    def _standardise(self, precision: type[np.floating]) -> bool:
-        """Set the mean and deviation, and tell whether every variance kept most of its digits."""
+    def _standardise(self, precision: type[np.floating], bands: list[slice] | None = None) -> bool:
+        """Set the mean and deviation, and tell whether every variance kept most of its digits.
+
+        With `bands`, each map is zero outside those rows, and is not centred.
+        """
         x, y, width = self.lattice.x, self.lattice.y, self.values.shape[2]
         pixels = self.sizes.prod(axis=1, dtype=np.float64)
-        self._centres = np.empty(len(pixels), precision)
+        self._centres, self._bands = np.zeros(len(pixels), precision), bands
         # RᵀR joins each cell to itself and its neighbours: the shifts of the two, and their weights.
         pairs = (
             (0, 0, y.diagonal, x.diagonal),
@@ -46,17 +56,21 @@ class Grids(Field):
             (1, width, y.beside, x.beside),
         )
         rows, columns = (np.array([pair[axis] for pair in pairs], precision) for axis in (2, 3))
-        row_sums = np.empty((*rows.shape, 1), precision)
-        totals, residuals = x.totals.astype(precision)[:, :, None], np.empty_like(row_sums[0])
-        for some, cells, padded, scratch in self._parts():
-            self._centres[some] = np.vecdot(y.totals[some], (cells @ totals[some])[:, :, 0]) / pixels[some]
-            self._centre(some, cells)
-            np.matmul(cells, totals[some], out=residuals[some])
-            for number, (first, second, *_) in enumerate(pairs):
-                np.multiply(padded[first:][: cells.size], padded[second:][: cells.size], out=scratch)
-                np.matmul(
-                    scratch.reshape(cells.shape), columns[number, some, :, None], out=row_sums[number, some]
+        row_sums = np.zeros((*rows.shape, 1), precision)
+        totals, residuals = x.totals.astype(precision)[:, :, None], np.zeros_like(row_sums[0])
+        for some, band, cells, padded, scratch in self._parts():
+            if not bands:
+                self._centres[some] = (
+                    np.vecdot(y.totals[some], (cells @ totals[some])[:, :, 0]) / pixels[some]
                 )
+                self._centre(some, cells)
+            np.matmul(cells, totals[some], out=residuals[some, band])
+            size, products = cells.size, scratch.reshape(cells.shape)
+            for (first, second, *_), own, out in zip(
+                pairs, columns[:, some, :, None], row_sums[:, some, band]
+            ):
+                np.multiply(padded[first : first + size], padded[second : second + size], out=scratch)
+                np.matmul(products, own, out=out)
         self._residual = np.vecdot(y.totals, residuals[:, :, 0]) / pixels
         squares, *neighbours = np.vecdot(rows, row_sums[..., 0], dtype=np.float64) / pixels
         self.mean = self._centres + self._residual
@@ -64,29 +78,36 @@ class Grids(Field):
         self.std = np.sqrt(np.where(variance > 1e-13 * squares, variance, 0))
         return bool((variance >= 0.25 * squares).all())
 
-    def _parts(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
-        """Some maps in the working precision; the same, flat, with a row to spare; and as much free room."""
+    def _parts(self) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray, np.ndarray]]:
+        """Some maps and the rows that count; those in the working precision; the same, flat, with a row of
+        zeros after them; and as much free room."""
         count, height, width = self.values.shape
-        at_once = min(max(_CACHED_BYTES // (height * width * self._centres.itemsize), 1), count)
-        padded, scratch = np.zeros((2, at_once * height * width + width + 1), self._centres.dtype)
+        fitting = min(max(_CACHED_BYTES // (height * width * self._centres.itemsize), 1), count)
+        at_once = 1 if self._bands else fitting
+        padded, scratch = np.empty((2, at_once * height * width + width + 1), self._centres.dtype)
         for first in range(0, count, at_once):
-            values = self._scaled[first : first + at_once]
+            some, band = slice(first, first + at_once), self._bands[first] if self._bands else slice(None)
+            values = self._scaled[some, band]
             cells = padded[: values.size].reshape(values.shape)
-            cells[...] = values
-            yield slice(first, first + at_once), cells, padded, scratch[: values.size]
+            cells[...], padded[values.size : values.size + width + 1] = values, 0
+            yield some, band, cells, padded, scratch[: values.size]
 
     def _centre(self, some: slice, cells: np.ndarray) -> None:
         cells.reshape(len(cells), -1)[...] -= self._centres[some, None]
 
     def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        owners, offsets = owners_of(counts), offsets_of(counts)
+        owners, offsets = owners_of(counts), offsets_of(counts).tolist()
         rows, columns = self.lattice.sides(owners, boxes)
-        sums = np.empty(len(boxes))
-        for some, cells, *_ in self._parts():
-            self._centre(some, cells)
+        rows, mixed = (
+            np.ascontiguousarray(rows, self._centres.dtype),
+            np.empty(columns.shape, self._centres.dtype),
+        )
+        for some, band, cells, *_ in self._parts():
+            if not self._bands:
+                self._centre(some, cells)
             own = slice(offsets[some.start], offsets[some.start + len(cells)])
-            sums[own] = _box_forms(rows[own], cells, columns[own], counts[some])
-        return sums - self._residual[owners] * areas(boxes)
+            _mix_rows(rows[own, band], cells, counts[some], mixed[own])
+        return np.einsum("bw,bw->b", mixed, columns) - self._residual[owners] * areas(boxes)
 
     def _shape_deviations(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
         owners, sums, is_mask = owners_of(counts), np.empty(len(shapes)), shapes.is_mask
@@ -121,7 +142,9 @@ class Grids(Field):
 
         values, counts = self.values[counts > 0].astype(np.float64), counts[counts > 0]
         totals = np.repeat(values.sum(axis=(1, 2)), counts)
-        return ratio(_box_forms(parts(1), values, parts(0), counts), totals, np.nan)
+        mixed = np.empty((len(boxes), values.shape[2]))
+        _mix_rows(parts(1), values, counts, mixed)
+        return ratio(np.einsum("bw,bw->b", mixed, parts(0)), totals, np.nan)
 
     def edges(self) -> Iterator[np.ndarray]:
         """Where the cells begin and end on each image: (n, W + 1) along x, then (n, H + 1) along y."""
@@ -144,10 +167,20 @@ class Grids(Field):
         return matrix(grid.shape[0], height) @ grid @ matrix(grid.shape[1], width).T
 
 
-def _box_forms(rows: np.ndarray, cells: np.ndarray, columns: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """rowsᵀ · cells · columns for each box. Neighbouring maps with equally many boxes share one product."""
-    rows = np.ascontiguousarray(rows, cells.dtype)
-    mixed = np.empty((len(rows), cells.shape[2]), cells.dtype)
+def _have_empty_rows(values: np.ndarray) -> bool:
+    """Whether most maps begin or end with a row of zeros."""
+    return bool((values[:, 0].any(axis=1) & values[:, -1].any(axis=1)).mean() < 0.5)
+
+
+def _bands(values: np.ndarray) -> list[slice]:
+    """Of each map, the rows from the first to the last that is not all zero."""
+    is_used = np.array([(grid != 0).any(axis=1) for grid in values])
+    stops = is_used.shape[1] - is_used[:, ::-1].argmax(axis=1)
+    return list(map(slice, is_used.argmax(axis=1).tolist(), stops.tolist()))
+
+
+def _mix_rows(rows: np.ndarray, cells: np.ndarray, counts: np.ndarray, mixed: np.ndarray) -> None:
+    """Fill in rowsᵀ · cells for each box. Neighbouring maps with equally many boxes share one product."""
     first = start = 0
     for count, alike in groupby(counts.tolist()):
         maps = len(list(alike))
@@ -155,4 +188,3 @@ def _box_forms(rows: np.ndarray, cells: np.ndarray, columns: np.ndarray, counts:
         if count:
             np.matmul(rows[span].reshape(shape), cells[first : first + maps], out=mixed[span].reshape(shape))
         first, start = first + maps, span.stop
-    return np.einsum("bw,bw->b", mixed, columns)

@@ -114,9 +114,14 @@ def _may_be_frames(values: np.ndarray) -> bool:
         return True
     if columns >= max(25, 2 * rows) and isqrt(columns) ** 2 == columns:
         return True
+    if few == 1 or not all(_are_shares(some) for some in (values[:1, :1], values)):
+        return False
     # A large square whose rows are shares is attention from token to token.
-    is_suspect = rows != columns or (rows >= 16 and not np.isin(values, (0, 1)).all())
-    return few > 1 and is_suspect and np.allclose(values.sum(axis=2, dtype=np.float64), 1, atol=0.005)
+    return rows != columns or (rows >= 16 and not np.isin(values, (0, 1)).all())
+
+
+def _are_shares(values: np.ndarray) -> bool:
+    return np.allclose(values.sum(axis=2, dtype=np.float64), 1, atol=0.005)
 
 
 def as_weights(values: np.ndarray, counts: np.ndarray, boxes: np.ndarray, ids: Sequence[str]) -> np.ndarray:

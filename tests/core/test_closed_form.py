@@ -46,6 +46,19 @@ def test_grids_of_any_shape(kind, seed):
     np.testing.assert_allclose(ours, expected, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("kind", ["positive", "signed", "spiked bytes", "huge", "a plateau"])
+def test_large_grids_with_empty_rows(kind):
+    rng, questions, scenes, study = world(7)
+    grids = {}
+    for i in questions:
+        grids[i] = KINDS.get(kind, KINDS["nearly uniform, single precision"])(rng, (170, 200))
+        first, stop = (1, 170) if kind == "a plateau" else np.sort(rng.choice(171, 2, replace=False))
+        grids[i][:first], grids[i][stop:] = 0, 0
+    ours = air_eval.score(study, grids, grid="stored").scores["air_e"]
+    expected = dense_scores(questions, scenes, lambda i, *size: dense.stretch(grids[i], *size))
+    np.testing.assert_allclose(ours, expected, atol=1e-5, rtol=0)
+
+
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("kind", KINDS)
 def test_weights_on_boxes_over_the_edge(kind, seed):

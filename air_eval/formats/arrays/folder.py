@@ -3,8 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -111,15 +113,13 @@ def _ids_and_answers(folder: Path, names: list[str]) -> tuple[list[Any], AnswerC
 
 
 def _sizes(folder: Path, names: list[str]) -> list[int]:
-    sizes = [0] * len(names)
+    sizes, top = [0] * len(names), str(folder)
     for position, name in enumerate(names):
         try:
             if name.lower().endswith(_PICTURES):
-                from air_eval.formats.arrays.pictures import decoded_size
-
-                sizes[position] = decoded_size(f"{folder}/{name}")
+                sizes[position] = _pictures().decoded_size(f"{top}/{name}")
             else:
-                sizes[position] = os.stat(f"{folder}/{name}").st_size  # noqa: PTH116 (Paths are slow)
+                sizes[position] = os.stat(f"{top}/{name}").st_size  # noqa: PTH116 (Paths are slow)
                 check_stored_size(sizes[position])
         except OSError:
             pass  # Loading it says what is wrong.
@@ -141,13 +141,18 @@ def _load_one(folder: Path, name: str) -> np.ndarray:
     ending = name[name.rindex(".") :].lower()
     with files.reading(f"{folder}/{name}", f"a {ending} file"):
         if ending in _PICTURES:
-            from air_eval.formats.arrays.pictures import decode_jpeg, decode_png
-
-            return (decode_jpeg if ending in _JPEG else decode_png)(_content(folder, name))
+            read = _pictures().decode_jpeg if ending in _JPEG else _pictures().decode_png
+            return read(_content(folder, name))
         content, zipped = _open(folder / name)
         if isinstance(content, Mapping):
             content = content[find_fields(content, needs_id=False).array]
         return pickled.one_array(content, zipped)
+
+
+@cache
+def _pictures() -> ModuleType:
+    """Its libraries are slow to load, and an import statement is slow to repeat."""
+    return import_module("air_eval.formats.arrays.pictures")
 
 
 def _content(folder: Path, name: str, size: int = -1) -> bytes:

@@ -8,6 +8,7 @@ from PIL import ImageOps, JpegImagePlugin, PngImagePlugin
 
 from air_eval.errors import AirError
 from air_eval.formats.arrays.base import check_size
+from air_eval.formats.arrays.png_pixels import pixels
 
 _JPEG_TINT = 4
 """How many levels the channels of a grey picture may differ by after compression."""
@@ -19,12 +20,12 @@ _COLOURED = (
 
 def decoded_size(path: str) -> int:
     """In bytes, from the header. A damaged one is left for the decoder to refuse."""
-    with open(path, "rb", buffering=512) as file:  # noqa: PTH123 (a Path costs as much as the read)
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs as much as the read)
         if path[-4:].lower() == ".png":
             width, height, depth, colour = struct.unpack(">16xIIBB", file.read(26).ljust(26, b"\0"))
             return width * height * max(depth // 8, 1) * (4 if colour else 1)
         try:
-            image = JpegImagePlugin.JpegImageFile(file)
+            image = JpegImagePlugin.JpegImageFile(io.BufferedReader(file))
         except SyntaxError:
             return 0
         return image.width * image.height
@@ -45,7 +46,7 @@ def decode_png(content: bytes) -> np.ndarray:
     image = _open(content)
     check_size(image.size)
     if image.mode in ("L", "I;16", "I", "1"):
-        return np.asarray(image)
+        return pixels(image, content)
     stored_as = str(image.tile[0][3])
     if stored_as == "LA;16B":
         channels = np.asarray(_open(content, "RGBA")).view(">u2")
@@ -54,7 +55,7 @@ def decode_png(content: bytes) -> np.ndarray:
         low = np.asarray(_open(content, stored_as.replace("16B", "16L")))
         channels = np.asarray(image).astype(np.uint16) << 8 | low
     else:
-        channels = np.asarray(image.convert("RGBA") if image.mode == "P" else image)
+        channels = np.asarray(image.convert("RGBA")) if image.mode == "P" else pixels(image, content)
     grey = channels[:, :, 0]
     if channels.shape[2] > 2 and ((channels[:, :, 1] != grey).any() or (channels[:, :, 2] != grey).any()):
         raise AirError(_COLOURED)

@@ -1,0 +1,80 @@
+"""The quick way to a PNG's pixels against Pillow, on sound, odd and damaged files."""
+
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL.PngImagePlugin import PngImageFile
+
+from air_eval.formats.arrays import png_pixels
+
+CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
+
+
+def chunk(kind, data=b""):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def png(rng, colour, *, rows=bytes, packed=bytes, before=b"", after=b"", interlace=0):
+    """Random rows with all five filters, in two chunks whose own checksums are right."""
+    width, height = rng.integers(1, 40, 2).tolist()
+    filtered = rng.integers(0, rng.choice([3, 256]), (height, 1 + width * CHANNELS[colour]), np.uint8)
+    filtered[:, 0] = rng.integers(0, 5, height)
+    data = packed(zlib.compress(rows(filtered.tobytes())))
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, colour, 0, 0, interlace))
+    middle = chunk(b"IDAT", data[:5]) + chunk(b"IDAT", data[5:])
+    return b"\x89PNG\r\n\x1a\n" + header + before + middle + after + chunk(b"IEND")
+
+
+def outcome(read, content):
+    try:
+        values = read(PngImageFile(io.BytesIO(content)), content)
+    except Exception as error:
+        return repr(error)
+    return values.dtype, values.shape, values.tobytes()
+
+
+def assert_as_pillow(content):
+    assert outcome(png_pixels.pixels, content) == outcome(lambda image, _: np.asarray(image), content)
+
+
+ODD = {
+    "a wrong checksum of the rows": {"packed": lambda data: data[:-1] + bytes([data[-1] ^ 1])},
+    "no checksum of the rows": {"packed": lambda data: data[:-4]},
+    "bytes after the rows": {"packed": lambda data: data + b"more"},
+    "too few rows": {"rows": lambda rows: rows[: len(rows) // 2]},
+    "too many rows": {"rows": lambda rows: rows * 2},
+    "an unknown filter": {"rows": lambda rows: b"\7" + rows[1:]},
+    "gamma and transparency": {"before": chunk(b"gAMA", b"\0\0\xb1\x8f") + chunk(b"tRNS", bytes(6))},
+    "a damaged note at the end": {"after": chunk(b"zTXt", b"note\0\7")},
+    "interlaced": {"interlace": 1},
+}
+
+
+@pytest.mark.parametrize("colour", [0, 2, 6])
+def test_a_regular_picture_is_not_left_to_pillow(colour, monkeypatch):
+    content = png(np.random.default_rng(0), colour)
+    expected = np.asarray(PngImageFile(io.BytesIO(content)))
+    monkeypatch.setattr(PngImageFile, "load", None)
+    np.testing.assert_array_equal(png_pixels.pixels(PngImageFile(io.BytesIO(content)), content), expected)
+
+
+@pytest.mark.parametrize("oddity", [{}, *ODD.values()], ids=["regular", *ODD])
+def test_an_odd_picture_reads_or_fails_as_with_pillow(oddity):
+    rng = np.random.default_rng(1)
+    for colour in [*CHANNELS] * 10:
+        assert_as_pillow(png(rng, colour, **oddity))
+
+
+def test_so_does_a_damaged_one():
+    rng = np.random.default_rng(2)
+
+    def damaged(data):
+        place = rng.integers(len(data))
+        return data[:place] + (bytes([rng.integers(256)]) + data[place + 1 :]) * (rng.random() < 0.8)
+
+    for colour in [*CHANNELS] * 100:
+        assert_as_pillow(damaged(png(rng, colour)))
+        assert_as_pillow(png(rng, colour, packed=damaged))
