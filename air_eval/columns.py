@@ -3,12 +3,17 @@
 `pyarrow.array` and `to_numpy` import pandas, which would add a third to the time of `air score`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import count
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from air_eval.ragged import offsets_of
+
+T = TypeVar("T", bound=Hashable)
 
 
 def to_arrow(values: np.ndarray) -> pa.Array:
@@ -24,18 +29,27 @@ def to_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 
 def texts(values: Sequence[str | None]) -> pa.Array:
-    encoded = [value.encode() if value else b"" for value in values]
     present = _bits(np.array([value is not None for value in values])) if None in values else None
-    offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded))).astype(np.int32)
-    buffers = [present, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    filled = [value or "" for value in values]
+    joined = "".join(filled)
+    sizes = map(len, filled if joined.isascii() else [value.encode() for value in filled])
+    offsets = offsets_of(np.fromiter(sizes, np.int64, len(filled))).astype(np.int32)
+    buffers = [present, pa.py_buffer(offsets), pa.py_buffer(joined.encode())]
     return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 
 def labels(values: Sequence[str | None]) -> pa.Array:
     """The same for values that repeat a lot, each encoded once."""
-    code_of = {value: code for code, value in enumerate(dict.fromkeys(values))}
-    codes = np.fromiter(map(code_of.__getitem__, values), np.int32, len(values))
-    return texts(list(code_of)).take(to_arrow(codes))
+    distinct, codes = numbered(values)
+    return texts(list(distinct)).take(to_arrow(codes))
+
+
+def numbered(values: Iterable[T]) -> tuple[dict[T, int], np.ndarray]:
+    """A number for each distinct value, in the order in which they first show, and the values' numbers."""
+    number_of: defaultdict[T, int] = defaultdict(count().__next__)
+    numbers = np.fromiter(map(number_of.__getitem__, values), np.int32)
+    number_of.default_factory = None
+    return number_of, numbers
 
 
 def lists(counts: np.ndarray, values: pa.Array) -> pa.Array:

@@ -9,6 +9,7 @@ FOLDER/images for the images' sizes.
 """
 
 import argparse
+import compileall
 import json
 import sys
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 from timing import Cost, air, measure
 
+import air_cli
 import air_eval
 from air_eval.datasets.gqa import files as gqa
 from air_eval.synthetic.workload import write_attention, write_workload
@@ -111,6 +113,9 @@ def main() -> None:
     if count := arguments.synthetic:
         sizes = {"questions": count, "train_graphs": min(count, 74_942), "pngs": max(count // 10, 1)}
         write_workload(arguments.folder, images=bool(arguments.script), **sizes)
+    # As pip does on installing. A checkout may have no bytecode, and then every command would compile anew.
+    for package in (air_eval, air_cli):
+        compileall.compile_dir(package.__path__[0], quiet=1)
     with TemporaryDirectory() as temporary:
         work = arguments.work or Path(temporary)
         work.mkdir(exist_ok=True)

@@ -21,7 +21,7 @@ R = TypeVar("R")
 Run = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 BLOCK_BYTES = 4 << 20
-_WINDOW_BYTES = 1 << 18
+_WINDOW_BYTES = 1 << 14, 1 << 18, 1 << 22
 _FIRST_FIELD = re.compile(rb'\s*\{\s*"[^"]*"\s*(:\s*\{\s*"[^"]*")')
 _MARKS = bytes(byte in b'"{}[],' for byte in range(256))
 
@@ -95,13 +95,19 @@ def map_records(
 
 def _cut_in_place(path: Path, file: IO[bytes], start: int, opening: bytes) -> Iterator[_Piece]:
     """Only the places are found here: a worker reads its own piece faster than it could be sent."""
-    while True:
-        window = file.seek(start + BLOCK_BYTES)
-        if (cut := _guess_cut(file.read(min(BLOCK_BYTES, _WINDOW_BYTES)), opening)) < 0:
-            break
-        yield _Piece(partial(_read_span, path, start, window + cut), start, True)
-        start = window + cut
+    while (cut := _cut_after(file, start + BLOCK_BYTES, opening)) > 0:
+        yield _Piece(partial(_read_span, path, start, cut), start, True)
+        start = cut
     yield from _cut_stream(file, file.seek(start), opening)
+
+
+def _cut_after(file: IO[bytes], place: int, opening: bytes) -> int:
+    """A likely cut soon after a place, or -1."""
+    for window in _WINDOW_BYTES:
+        file.seek(place)
+        if (cut := _guess_cut(file.read(min(BLOCK_BYTES, window)), opening)) >= 0:
+            return place + cut
+    return -1
 
 
 def _read_span(path: Path, start: int, end: int) -> bytearray:

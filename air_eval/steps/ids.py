@@ -83,6 +83,8 @@ class Catalog:
 
     def lookup(self, ids: Sequence[str]) -> np.ndarray:
         """The codes of text ids, `UNKNOWN` where the study has no such question."""
+        if len(ids) == len(self.ids) and list(ids) == self.ids:
+            return np.arange(len(ids))  # As from a run over the whole benchmark. It spares making `rows`.
         return np.fromiter(map(self.rows.get, ids, repeat(UNKNOWN)), np.int64, len(ids))
 
     def match(self, ids: Sequence[Any], origin: object) -> np.ndarray:
@@ -98,10 +100,11 @@ class Catalog:
         The sign is a file with no leading zero at all, holding an id that is a study's id without
         its zeros, and that is either unknown or given twice.
         """
-        if any(i.startswith("0") for i in ids) or not self._zero_led:
-            return
         repeated = np.bincount(codes + 1)[codes + 1] > 1
-        for position in np.flatnonzero((codes == UNKNOWN) | repeated).tolist():
+        suspects = np.flatnonzero((codes == UNKNOWN) | repeated).tolist()
+        if not suspects or any(i.startswith("0") for i in ids):
+            return
+        for position in suspects:
             if ids[position] in self._zero_led:
                 raise self._lost_zeros(ids[position], origin)
 

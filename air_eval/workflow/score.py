@@ -4,7 +4,6 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +28,6 @@ from air_eval.sources.keyed import Request, StudySteps
 from air_eval.sources.source import Source
 from air_eval.sources.step_stacks import padded, zero_without_steps
 from air_eval.sources.sweeps import answers_of_each, source_names
-from air_eval.study.step_keys import steps_keys
 from air_eval.study.study import Study, StudyLike, open_study
 from air_eval.workflow.adding import KEEP_MAPS_MB, Scored, add_sources, scorer_of, with_doubts
 from air_eval.workflow.attention_files import attention_files, read_attention
@@ -119,7 +117,12 @@ def score(
 
 
 def study_steps(study: Study) -> StudySteps:
-    return StudySteps(study.plan.step_counts, partial(steps_keys, study))
+    def keys(question_ids: list[str]) -> list[str]:
+        from air_eval.study.step_keys import steps_keys
+
+        return steps_keys(study, question_ids)
+
+    return StudySteps(study.plan.step_counts, keys)
 
 
 def _with_findings(info: SourceInfo, found: SourceInfo) -> SourceInfo:

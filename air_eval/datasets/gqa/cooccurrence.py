@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from air_eval.datasets.gqa.lookup import numbered, renumbered
+from air_eval.columns import numbered
+from air_eval.datasets.gqa.lookup import renumbered
 from air_eval.ragged import offsets_of, owners_of, ranges
 from air_eval.steps.plan import lengths
 

@@ -1,23 +1,13 @@
 """Looking up many values at once."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import count, repeat
-from typing import TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 
 import numpy as np
 
-T = TypeVar("T", bound=Hashable)
+from air_eval.columns import numbered
 
 MISSING = -1
-
-
-def numbered(values: Iterable[T]) -> tuple[dict[T, int], np.ndarray]:
-    """A number for each distinct value, in the order in which they first show, and the values' numbers."""
-    number_of: defaultdict[T, int] = defaultdict(count().__next__)
-    numbers = np.fromiter(map(number_of.__getitem__, values), np.int32)
-    number_of.default_factory = None
-    return number_of, numbers
 
 
 def renumbered(parts: Sequence[tuple[dict[str, int], np.ndarray]]) -> tuple[dict[str, int], np.ndarray]:
@@ -35,22 +25,27 @@ def paired(owners: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return owners.astype(np.int64) << 32 | numbers
 
 
-class Pairs:
-    """Pairs of numbers, such as a scene's and a name's.
+def hashes(texts: Iterable[str]) -> np.ndarray:
+    """64 bits that stand for each text, where a dictionary would be too large for the processor's cache."""
+    return np.fromiter(map(hash, texts), np.int64)
 
-    >>> pairs = Pairs(np.array([4, 2]), np.array([0, 7]))
-    >>> pairs.find(np.array([2, 2, 4]), np.array([7, 0, MISSING])).tolist()
+
+class Index:
+    """Finds numbers in an array.
+
+    >>> Index(np.array([40, 27])).find(np.array([27, 20, MISSING])).tolist()
     [1, -1, -1]
     """
 
-    def __init__(self, owners: np.ndarray, numbers: np.ndarray) -> None:
-        keys = paired(owners, numbers)
+    def __init__(self, keys: np.ndarray) -> None:
         order = np.argsort(keys)
-        # The last entry stops a search for a pair beyond all.
+        # The last entry stops a search for a key beyond all.
         self._keys, self._rows = np.append(keys[order], np.iinfo(np.int64).max), np.append(order, MISSING)
 
-    def find(self, owners: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        """The position of each pair, or `MISSING`."""
-        keys = paired(owners, numbers)
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The position of each, or `MISSING`."""
         places = self._keys.searchsorted(keys)
         return np.where(self._keys[places] == keys, self._rows[places], MISSING)
+
+    def has(self, keys: np.ndarray) -> np.ndarray:
+        return self._keys[self._keys.searchsorted(keys)] == keys

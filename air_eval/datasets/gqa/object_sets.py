@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from air_eval.datasets.gqa.lookup import MISSING, Pairs
+from air_eval.datasets.gqa.lookup import Index, paired
 from air_eval.ragged import owners_of, ranges
 
 EMPTY = 0
@@ -49,8 +49,8 @@ class ObjectSets:
         """The objects of each set that are also in the other."""
         result = sets.copy()
         if len(rows := np.flatnonzero(sets != others)):
-            allowed = Pairs(*self.members(others[rows]))
-            result[rows] = self.those(sets[rows], lambda *members: allowed.find(*members) != MISSING)
+            allowed = Index(paired(*self.members(others[rows])))
+            result[rows] = self.those(sets[rows], lambda *members: allowed.has(paired(*members)))
         return result
 
     def union(self, sets: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -59,7 +59,8 @@ class ObjectSets:
         if len(rows := np.flatnonzero((result != others) & (others != EMPTY))):
             halves, objects = self.members(np.stack([sets[rows], others[rows]], axis=1).ravel())
             owners, kept = halves >> 1, halves & 1 == 0
-            kept[~kept] = Pairs(owners[kept], objects[kept]).find(owners[~kept], objects[~kept]) == MISSING
+            keys = paired(owners, objects)
+            kept[~kept] = ~Index(keys[kept]).has(keys[~kept])
             result[rows] = self.add(owners[kept], objects[kept], len(rows))
         return result
 

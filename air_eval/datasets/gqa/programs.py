@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from air_eval.datasets.gqa.lookup import numbered
+from air_eval.columns import numbered
 from air_eval.errors import AirError
 from air_eval.limits import MAX_STEPS
 from air_eval.ragged import offsets_of, ranges

@@ -7,8 +7,10 @@ from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
-from air_eval.datasets.gqa.lookup import MISSING, Pairs, numbered, numbers_in, paired, renumbered
+from air_eval.columns import numbered, texts
+from air_eval.datasets.gqa.lookup import MISSING, Index, hashes, numbers_in, paired, renumbered
 from air_eval.datasets.producer import NO_AREA, OUTSIDE, require_few_faults
 from air_eval.errors import AirError
 from air_eval.limits import MAX_IMAGE_SIDE
@@ -39,7 +41,8 @@ class SceneColumns(NamedTuple):
     image_ids: list[str]
     sizes: np.ndarray
     object_counts: np.ndarray
-    object_ids: list[str]
+    object_ids: pa.Array
+    id_hashes: np.ndarray
     corners: np.ndarray
     extents: np.ndarray
     names: tuple[dict[str, int], np.ndarray]
@@ -60,12 +63,14 @@ class SceneColumns(NamedTuple):
                     f"scene graph {image_id!r} is {width}×{height} pixels; "
                     f"each side must be from 1 to {MAX_IMAGE_SIDE:,}."
                 )
+        object_ids = list(chain.from_iterable(graph.objects for graph in graphs.values()))
         attributes = [o.attributes for o in objects]
         return cls(
             list(graphs),
             np.array(sizes, np.int32).reshape(-1, 2),
             lengths([graph.objects for graph in graphs.values()]),
-            list(chain.from_iterable(graph.objects for graph in graphs.values())),
+            texts(object_ids),
+            hashes(object_ids),
             corners,
             extents,
             numbered([o.name for o in objects]),
@@ -82,7 +87,7 @@ class Scenes:
 
     def __init__(self, parts: Iterable[SceneColumns], *, wraps: bool = False) -> None:
         """With `wraps`, a negative coordinate counts from the far edge, as it does in the authors' script."""
-        image_ids, sizes, counts, object_ids, corners, extents, names, attribute_counts, attributes = zip(
+        image_ids, sizes, counts, ids, id_hashes, corners, extents, names, attribute_counts, attributes = zip(
             SceneColumns.of({}), *parts
         )
         self.number_of, numbers = numbered(chain.from_iterable(image_ids))
@@ -98,29 +103,29 @@ class Scenes:
         x0, y0, x1, y1 = self.boxes.T
         self.has_pixels = (x1 > x0) & (y1 > y0)
 
-        self._id_number, self._ids = numbered(chain.from_iterable(object_ids))
-        self._by_id = Pairs(self.scene_of, self._ids)
+        self._ids, self._by_id = pa.chunked_array(ids), Index(self.scene_of + np.concatenate(id_hashes))
         self._attribute_number, own_attributes = renumbered(attributes)
-        self._attributes = Pairs(owners_of(np.concatenate(attribute_counts)), own_attributes)
+        self._attributes = Index(paired(owners_of(np.concatenate(attribute_counts)), own_attributes))
         self.name_number, own_names = renumbered(names)
         shown = np.flatnonzero(self.has_pixels)
-        _, firsts, groups, self._group_sizes = np.unique(
-            paired(self.scene_of[shown], own_names[shown]), True, True, True
+        keys, groups, self._group_sizes = np.unique(
+            paired(self.scene_of[shown], own_names[shown]), return_inverse=True, return_counts=True
         )
-        self._groups = Pairs(self.scene_of[shown[firsts]], own_names[shown[firsts]])
+        self._groups = Index(keys)
         self._members = shown[np.argsort(groups, kind="stable")].astype(np.int32)
         self._group_starts = offsets_of(self._group_sizes)
         self._group_of = np.full(len(boxes) + 1, MISSING, np.int32)
         self._group_of[shown] = groups
-        self.group_names = np.array(list(self.name_number), object)[own_names[shown[firsts]]]
+        firsts = self._members[self._group_starts[:-1]]
+        self.group_names = np.array(list(self.name_number), object)[own_names[firsts]]
 
     def groups_with_ids(self, scenes: np.ndarray, object_ids: Iterable[str]) -> np.ndarray:
         """The group of an object in each scene, or `MISSING`."""
-        return self._group_of[self._by_id.find(scenes, numbers_in(self._id_number, object_ids))]
+        return self._group_of[self._by_id.find(scenes + hashes(object_ids))]
 
     def groups_named(self, scenes: np.ndarray, names: np.ndarray) -> np.ndarray:
         """The same for names, as `name_number` has them."""
-        return self._groups.find(scenes, names)
+        return self._groups.find(paired(scenes, names))
 
     def members(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The groups' objects, joined, behind the position of each one's group."""
@@ -129,7 +134,7 @@ class Scenes:
 
     def have(self, objects: np.ndarray, attributes: Iterable[str]) -> np.ndarray:
         """Whether each object's graph lists an attribute."""
-        return self._attributes.find(objects, numbers_in(self._attribute_number, attributes)) != MISSING
+        return self._attributes.has(paired(objects, numbers_in(self._attribute_number, attributes)))
 
     def count_lost(self, is_asked_about: np.ndarray) -> dict[str, int]:
         """The objects of some scenes that cover no pixel, by reason. Many are no slips, and are refused."""
@@ -145,7 +150,7 @@ class Scenes:
         return dict(counts)
 
     def _describe(self, thing: int) -> str:
-        scene, object_id = self.scene_of[thing], list(self._id_number)[self._ids[thing]]
+        scene, object_id = self.scene_of[thing], self._ids[int(thing)].as_py()
         (width, height), (x, y), (w, h) = self.sizes[scene], self.corners[thing], self.extents[thing]
         return (
             f"{list(self.number_of)[scene]!r}, which is {width}×{height} and has object {object_id!r} "

@@ -15,9 +15,9 @@ import numpy as np
 from air_eval.formats import files
 from air_eval.formats.arrays.arrangement import arrange
 from air_eval.formats.arrays.base import Indexed, Loaded, as_array, check_size, first_given
-from air_eval.formats.arrays.raw import any_array, decode, numbers, split_npy
+from air_eval.formats.arrays.raw import any_array, decode, decode_alike, numbers, split_npy
 from air_eval.formats.arrays.torch_save import StoredTensor, unpickle_stream, unpickle_zip
-from air_eval.formats.arrays.unpickling import StoredArray
+from air_eval.formats.arrays.unpickling import StoredArray, split_stored
 from air_eval.formats.arrays.zips import list_members, map_file
 
 _SMALL_BYTES = 1024
@@ -73,14 +73,13 @@ def _checking() -> Iterator[None]:
 def _indexed(ids: list[Any], values: list[Any], zipped: Path | None) -> Indexed:
     kinds = set(map(type, values))
     if kinds == {StoredArray}:
-        raws = [value.raw() for value in values]
-        layouts = {layout for layout, _ in raws}
+        layouts, chunks = split_stored(values)
         if not any("O" in code for code, _, _ in layouts):
             # Not from the file's size: a pickle holds an array once, however many ids share it.
-            sizes = [len(data) for _, data in raws]
-            if sum(sizes) < _SMALL_BYTES * len(ids) and len(layouts) == 1:
-                return Indexed(ids, decode(raws), np.asarray, sizes[0])
-            return Indexed(ids, raws, decode, np.array(sizes))
+            sizes = np.fromiter(map(len, chunks), np.int64, len(chunks))
+            if sizes.sum() < _SMALL_BYTES * len(ids) and len(layouts) == 1:
+                return Indexed(ids, decode_alike(layouts.pop(), chunks), np.asarray, int(sizes[0]))
+            return Indexed(ids, [value.raw() for value in values], decode, sizes)
     if StoredTensor in kinds and not zipped:
         # Views, so that a storage that many share is not sent whole with every batch.
         values = [restore(None, value) if isinstance(value, StoredTensor) else value for value in values]

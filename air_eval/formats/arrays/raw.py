@@ -38,20 +38,25 @@ def any_array(raw: Raw) -> np.ndarray:
 
 def decode(raws: Sequence[Raw]) -> Loaded:
     layouts, chunks = zip(*raws)
-    code, shape, fortran = layouts[0]
     if layouts.count(layouts[0]) < len(layouts):
         alike = defaultdict(list)
         for raw in raws:
             alike[raw[0]].append(raw)
         arrays = {layout: iter(decode(group)) for layout, group in alike.items()}
         return [next(arrays[layout]) for layout in layouts]
+    return decode_alike(layouts[0], chunks)
+
+
+def decode_alike(layout: Layout, chunks: Sequence[Any]) -> np.ndarray:
+    """Arrays of one layout, stacked."""
+    code, shape, fortran = layout
     check_size(shape)
     flat = numbers(code, b"".join(chunks))
     if set(map(len, chunks)) != {prod(shape) * item_size(code)}:
         raise ValueError(f"an array's bytes do not fill its shape {shape}")
     if fortran:
-        return flat.reshape(len(raws), *shape[::-1]).transpose(0, *range(len(shape), 0, -1))
-    return flat.reshape(len(raws), *shape)
+        return flat.reshape(len(chunks), *shape[::-1]).transpose(0, *range(len(shape), 0, -1))
+    return flat.reshape(len(chunks), *shape)
 
 
 def split_npy(content: bytes | memoryview) -> Raw:

@@ -5,7 +5,8 @@ record their arguments, so a file cannot even reach NumPy's own constructors. An
 """
 
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import IO, Any
 
 import msgspec
@@ -31,6 +32,9 @@ class StoredType:
         return StoredType, (self.code,)
 
 
+_stored_type = lru_cache(maxsize=64)(StoredType)
+
+
 class StoredArray(msgspec.Struct, gc=False):
     """Stands for NumPy's `_reconstruct`, whose three arguments say nothing."""
 
@@ -43,7 +47,7 @@ class StoredArray(msgspec.Struct, gc=False):
 
     @classmethod
     def of(cls, layout: Layout, data: bytes) -> "StoredArray":
-        return cls(None, None, (1, layout[1], StoredType(layout[0]), layout[2], data))
+        return cls(None, None, (1, layout[1], _stored_type(layout[0]), layout[2], data))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,6 +59,13 @@ class StoredArray(msgspec.Struct, gc=False):
             return (stored_type.code, tuple(shape), bool(fortran)), data
         except (TypeError, AttributeError) as error:
             raise ValueError("a damaged array") from error
+
+
+def split_stored(arrays: Sequence[StoredArray]) -> tuple[set[Layout], list[Any]]:
+    """The distinct layouts of many arrays, and the data of each."""
+    # Arrays that are alike share their type's stand-in, so few need a closer look.
+    unlike = {array.state[:4]: array for array in arrays}
+    return {array.raw()[0] for array in unlike.values()}, [array.state[4] for array in arrays]
 
 
 class _Dictionary(dict[Any, Any]):
