@@ -2,9 +2,9 @@
 
     python -m benchmarks.generation PHOTO [--model NAME] [--resolution PIXELS] [--tokens N]
 
-Each way describes the photo in exactly N tokens, in float32 on the CPU. Times are the least of some turns,
-taken in rotation, from the picture to the text. Memory is the peak of a process of its own above what it
-held with the model loaded.
+Each way describes the photo in exactly N tokens, in float32 on the CPU and with the same kernels. Times are
+the least of some turns, taken in rotation, from the picture to the text. Memory is the peak of a process of
+its own above what it held with the model loaded.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import torch
 from PIL.Image import Image
 
 from air_eval.formats.photos import read_photo
+from air_eval.runtime.linear import through_onednn
 from air_eval.vlm.loading import load_pretrained
 from air_eval.vlm.methods import find_method
 from air_eval.vlm.passages import as_passage, placing
@@ -38,7 +39,7 @@ def describe(adapter: Any, picture: Image, tokens: int, way: str) -> str:
     # Only the language model, so that the vision tower's matrices do not count against the usual way.
     adapter.model.set_attn_implementation({"text_config": "eager" if keeps else "sdpa"})
     inputs = adapter.process(picture, REQUEST)
-    output = adapter.model.generate(
+    output = through_onednn(adapter.model)(adapter.model.generate)(
         **inputs,
         max_new_tokens=tokens,
         do_sample=False,

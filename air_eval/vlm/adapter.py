@@ -18,6 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from air_eval.errors import AirError
 from air_eval.grading.rules import EXACT, Right, Rule, accepted, compare_answers, normalise_answer
 from air_eval.runtime.devices import computing
+from air_eval.runtime.linear import through_onednn
 from air_eval.runtime.precision import in_float32
 from air_eval.vlm.geometry import Layout
 from air_eval.vlm.methods import Method
@@ -278,7 +279,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
     @contextmanager
     def _computing(self, advice: str) -> Iterator[None]:
         # A caller's autocast would round the attention, under settings that say float32.
-        with computing(f"Try {advice}."), in_float32(self.device):
+        with computing(f"Try {advice}."), in_float32(self.device), through_onednn(self.model):
             yield
 
     def _read(self, posed: Sequence[Posed], extras: Collection[Extra], rule: Rule) -> list[list[Reading]]:

@@ -18,20 +18,26 @@ class Greedy:
         most: int,
         device: torch.device,
     ) -> None:
-        self._prompts = [torch.tensor([prompt], device=device) for prompt in prompts]
-        self._device = device
-        self._stop, self._most = stop, most
-        first = _rules(model, self._prompts[0], most)
-        self._rules = [first, *(_rules(model, prompt, most) for prompt in self._prompts[1:])] if first else []
+        self._device, self._stop, self._most = device, stop, most
+        self._prompts = [torch.tensor([prompt]).to(device, non_blocking=True) for prompt in prompts]
+        self._shared = _rules(model, self._prompts[0], most)
+        self._own = []
+        if any(type(rule).__name__ != "RepetitionPenaltyLogitsProcessor" for rule in self._shared):
+            # They may count a prompt's tokens, so each prompt has its own.
+            self._own = [self._shared, *(_rules(model, prompt, most) for prompt in self._prompts[1:])]
+        elif self._shared:
+            # The penalty asks only which tokens have come, so repeating one pads a prompt.
+            longest = max(map(len, prompts))
+            padded = [[prompt[0]] * (longest - len(prompt)) + list(prompt) for prompt in prompts]
+            self._padded = torch.tensor(padded, device=device)
         self.replies: list[list[int]] = [[] for _ in prompts]
         self.going = list(range(len(prompts)))
         """The replies that are still in the batch, in its order."""
 
     def choose(self, logits: Tensor) -> list[int]:
         """Add a token to each reply from (batch, vocabulary). Returns the rows of the batch that go on."""
-        if self._rules:
-            logits = logits.to(self._device, torch.float32)
-            logits = torch.cat([self._ruled(reply, row) for reply, row in zip(self.going, logits)])
+        if self._shared:
+            logits = self._ruled(logits.to(self._device, torch.float32))
         kept = []
         for row, (reply, token) in enumerate(zip(self.going, logits.argmax(dim=-1).tolist())):
             if token not in self._stop:
@@ -44,10 +50,17 @@ class Greedy:
         """(batch, 1): what was chosen for the replies that go on."""
         return torch.tensor([self.replies[reply][-1:] for reply in self.going], device=self._device)
 
-    def _ruled(self, reply: int, logits: Tensor) -> Tensor:
-        prompt = self._prompts[reply]
-        so_far = torch.cat([prompt, prompt.new_tensor([self.replies[reply]])], dim=1)
-        return self._rules[reply](so_far, logits[None])
+    def _ruled(self, logits: Tensor) -> Tensor:
+        # Each row is its reply's number, and then its tokens.
+        rows = torch.tensor([[reply, *self.replies[reply]] for reply in self.going], device=self._device)
+        if not self._own:
+            return self._shared(torch.cat([self._padded[rows[:, 0]], rows[:, 1:]], dim=1), logits)
+        return torch.cat(
+            [
+                self._own[reply](torch.cat([self._prompts[reply], said[None, 1:]], dim=1), own[None])
+                for reply, said, own in zip(self.going, rows, logits)
+            ]
+        )
 
 
 def _rules(model: Any, prompt: Tensor, most: int) -> Any:

@@ -1,0 +1,56 @@
+"""Linear layers on a CPU through oneDNN.
+
+Left alone, torch multiplies float32 with MKL, which leaves half of an AMD processor's AVX-512 unused.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+FEWEST_WEIGHTS, FEWEST_IMAGES = 256 * 256, 16
+"""Below these, oneDNN's set-up costs more than it saves."""
+_HAS_BOTH = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+
+
+def run_linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    """What `nn.Linear.forward` gives."""
+    weight, bias = layer.weight, layer.bias
+    is_plain = (
+        x.is_cpu and x.dtype == weight.dtype == torch.float32 and type(weight) in (Tensor, nn.Parameter)
+    )
+    is_large = weight.numel() >= FEWEST_WEIGHTS and x.ndim > 1 and x.numel() > 0
+    if not (_HAS_BOTH and is_plain and is_large) or torch.is_autocast_enabled("cpu"):
+        return functional.linear(x, weight, bias)
+    if not (
+        torch.is_grad_enabled() and any(one is not None and one.requires_grad for one in (x, weight, bias))
+    ):
+        # torch's compiler calls the same. It has no backward pass.
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    if x.ndim != 3 or len(x) < FEWEST_IMAGES:
+        return functional.linear(x, weight, bias)
+    pixels = x[:, :, None].permute(0, 3, 1, 2)
+    return functional.conv2d(pixels, weight[..., None, None], bias).permute(0, 2, 3, 1).squeeze(2)
+
+
+@contextmanager
+def through_onednn(model: nn.Module) -> Iterator[None]:
+    """Have another's model use `run_linear`, in the layers that nothing else has changed."""
+    layers = [
+        one
+        for one in model.modules()
+        if type(one) is nn.Linear
+        and "forward" not in vars(one)
+        and hasattr(one, "weight")
+        and one.weight.is_cpu
+    ]
+    try:
+        for layer in layers:
+            vars(layer)["forward"] = partial(run_linear, layer)
+        yield
+    finally:
+        for layer in layers:
+            vars(layer).pop("forward", None)
