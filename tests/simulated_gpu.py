@@ -100,6 +100,7 @@ class SimulatedGpu(TorchFunctionMode):
         yield torch.cuda, "is_bf16_supported", lambda **_: False
         yield torch.autograd, "_engine_run_backward", self._watching(torch.autograd._engine_run_backward)
         yield BackwardCFunction, "apply", self._with_gradients_there(BackwardCFunction.apply)
+        yield torch.cuda, "get_device_capability", lambda *_, **__: (9, 0)
         yield moe, "_DEVICE_STRATEGIES", {}
         yield modeling_utils, "caching_allocator_warmup", lambda *_: None
         yield modeling_utils.PreTrainedModel, "set_use_kernels", lambda *_: None
@@ -142,6 +143,8 @@ class SimulatedGpu(TorchFunctionMode):
             self._goes_back_there = any(there)
         if name == "register_hook" and any(there):
             return function(args[0], partial(_with_gradient_there, args[1]))
+        if name == "histc":  # Only CUDA's counts integers.
+            args = (args[0].float(), *args[1:])
         ends_there = _destination(name, args, kwargs, tensors, there)
         self.calls[name] += ends_there
         args = args if name != "to" else tuple(map(on_the_cpu, args))

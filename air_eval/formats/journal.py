@@ -127,7 +127,9 @@ def _resume(journal: Journal, settings: dict[str, str], path: Path, replace: boo
         log.info("Resuming from %s, in which %d parts are done.", path, len(done))
 
 
-def _save_array(array: np.ndarray) -> bytes:
+def _save_array(array: np.ndarray | np.generic) -> object:
+    if isinstance(array, np.generic):
+        return array.item()
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return buffer.getvalue()

@@ -49,7 +49,8 @@ class Crew:
 
     def __init__(self, links: "Links | None" = None) -> None:
         self._links: Any = links
-        self.rank, self.size = (links.rank, links.size) if links else (0, 1)
+        self.rank: int = links.rank if links else 0
+        self.size: int = links.size if links else 1
         self.leads = self.rank == 0
         self._others = range(1, self.size)
         self.leader_knows = False

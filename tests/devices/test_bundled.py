@@ -10,6 +10,7 @@ from torch.testing import assert_close
 import air_eval
 from air_eval.models.data.shapes import shapes_dataset
 from air_eval.models.features.settings import Extractor
+from air_eval.models.train import Session
 from air_eval.models.training.loop import OPTIMIZERS
 from air_eval.synthetic import shapes
 from air_eval.synthetic.world import WorldSize, write_world
@@ -17,6 +18,7 @@ from tests.features.test_photos import write_resnet
 from tests.models.test_sweep import dropouts
 from tests.steps import test_masks as masks
 
+pytestmark = [pytest.mark.filterwarnings("ignore:'pin_memory'"), masks.pytestmark]
 MODELS = air_eval.list_models().set_index("name")["features"]
 
 
@@ -89,8 +91,6 @@ def test_a_model_trains_predicts_and_attends(name, datasets, study, gpu, tmp_pat
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_an_optimiser_is_saved_and_resumed(optimizer, datasets, gpu, tmp_path, monkeypatch):
-    from air_eval.models.train import Session
-
     settings, end_epoch = {"epochs": 2, "batch_size": 32, "optimizer": optimizer}, Session._end_epoch
 
     def train():

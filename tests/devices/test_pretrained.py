@@ -13,7 +13,10 @@ from tests.pretrained.conftest import write_study
 from tests.pretrained.test_attend import saved
 
 pytest.importorskip("peft")
-pytestmark = pytest.mark.parametrize("folder", tiny.BUILDERS, indirect=True)
+SIMPLER_SETTINGS = ("idefics3-thumbnail", "llava-pad-class-token", "llava-siglip", "gemma3")
+"""Of models that are here with others."""
+FAMILIES = [name for name in tiny.BUILDERS if name not in SIMPLER_SETTINGS]
+pytestmark = pytest.mark.parametrize("folder", FAMILIES, indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +60,9 @@ def test_attend(folder, study, gpu, tmp_path):
 def test_generate(folder, study, gpu, tmp_path):
     with gpu:
         if isinstance(model := air_eval.load_pretrained(folder), Decoder):
-            methods = allowed(model, study, ["contrast", "lens", "heads"])
+            # This one's random reply is a word for which its tiny tokenizer has no token.
+            lens = ["lens"] * (model.model.config.model_type != "qwen3_5_moe")
+            methods = allowed(model, study, ["contrast", "heads", *lens])
             air_eval.attend(
                 model, study, tmp_path / "a.npz", method=methods, generate=True, max_tokens=3, layers=True
             )

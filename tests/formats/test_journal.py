@@ -42,3 +42,9 @@ def test_another_file_in_its_place_is_named_and_left_alone(tmp_path):
     with pytest.raises(AirError, match=r"out\.partial: cannot keep"), open_journal(tmp_path / "out", {}):
         pass
     assert (tmp_path / "out.partial").read_text() == "my notes"
+
+
+def test_a_number_of_numpys_comes_back_as_a_number():
+    with open_journal(None, {}) as journal:
+        journal.store("box", (np.float64(0.5), np.int64(2)))
+        assert journal.recall("box", tuple[float, int]) == (0.5, 2)

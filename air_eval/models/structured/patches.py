@@ -49,8 +49,8 @@ def trace(module: Any, inputs: Tensor) -> tuple[Tensor, list[Step]]:
     if isinstance(module, nn.Conv2d):
         return module(inputs), [partial(_through_convolution, module, inputs.shape)]
     if isinstance(module, nn.MaxPool2d):
-        outputs, winners = functional.max_pool2d_with_indices(
-            inputs, module.kernel_size, module.stride, module.padding
+        outputs, winners = functional.max_pool2d(
+            inputs, module.kernel_size, module.stride, module.padding, return_indices=True
         )
         return outputs, [partial(_through_pooling, inputs.shape, winners)]
     if hasattr(module, "shortcut"):
