@@ -4,7 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
+from air_eval.errors import AirError
+from air_eval.runtime.devices import pick_device
 from tests.spreading import launching
 
 
@@ -66,3 +69,13 @@ def test_few_results_wait_for_a_slow_leader(outcomes):
 
 def test_a_killed_process_ends_the_others(outcomes):
     assert all("Process 1 has ended early" in one for one in outcomes["killed"][::2])
+
+
+def test_each_process_takes_its_own_gpu_or_is_told_how_to_share(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    assert pick_device() == torch.device("cuda:1")
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    assert pick_device("cuda:0") == torch.device("cuda:0")
+    with pytest.raises(AirError, match="more processes than GPUs"):
+        pick_device()
