@@ -39,13 +39,14 @@ def describe(adapter: Any, picture: Image, tokens: int, way: str) -> str:
     # Only the language model, so that the vision tower's matrices do not count against the usual way.
     adapter.model.set_attn_implementation({"text_config": "eager" if keeps else "sdpa"})
     inputs = adapter.process(picture, REQUEST)
-    output = through_onednn(adapter.model)(adapter.model.generate)(
-        **inputs,
-        max_new_tokens=tokens,
-        do_sample=False,
-        output_attentions=keeps,
-        return_dict_in_generate=True,
-    )
+    with through_onednn(adapter.model):
+        output = adapter.model.generate(
+            **inputs,
+            max_new_tokens=tokens,
+            do_sample=False,
+            output_attentions=keeps,
+            return_dict_in_generate=True,
+        )
     return adapter.tokenizer.decode(output.sequences[0, -tokens:], skip_special_tokens=True)
 
 

@@ -62,7 +62,8 @@ def main() -> None:
         os.environ["AIR_CACHE"] = folder
         usual = timed("usual recipe", partial(one_at_a_time, adapter, photos))
         timed("floor, with torch's own kernels", bare := floor(adapter, photos, FLOOR_BATCH))
-        timed("floor, with oneDNN's", through_onednn(adapter.model)(bare))
+        with through_onednn(adapter.model):
+            timed("floor, with oneDNN's", bare)
         timed("our answers alone", partial(answers_alone, adapter, photos))
         out = timed("attend", partial(air_eval.attend, adapter, study, Path(folder, "maps.npz"))).path
         for name, command in (("sweep", air_eval.sweep_heads), ("causal", air_eval.causal_check)):

@@ -3,9 +3,10 @@
 Left alone, torch multiplies float32 with MKL, which leaves half of an AMD processor's AVX-512 unused.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -19,11 +20,11 @@ _HAS_BOTH = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_avail
 def run_linear(layer: nn.Linear, x: Tensor) -> Tensor:
     """What `nn.Linear.forward` gives."""
     weight, bias = layer.weight, layer.bias
-    is_plain = (
+    is_usual = (
         x.is_cpu and x.dtype == weight.dtype == torch.float32 and type(weight) in (Tensor, nn.Parameter)
     )
     is_large = weight.numel() >= FEWEST_WEIGHTS and x.ndim > 1 and x.numel() > 0
-    if not (_HAS_BOTH and is_plain and is_large) or torch.is_autocast_enabled("cpu"):
+    if not (_HAS_BOTH and is_usual and is_large) or torch.is_autocast_enabled("cpu"):
         return functional.linear(x, weight, bias)
     if not (
         torch.is_grad_enabled() and any(one is not None and one.requires_grad for one in (x, weight, bias))
@@ -36,21 +37,24 @@ def run_linear(layer: nn.Linear, x: Tensor) -> Tensor:
     return functional.conv2d(pixels, weight[..., None, None], bias).permute(0, 2, 3, 1).squeeze(2)
 
 
+def through_onednn(model: nn.Module) -> AbstractContextManager[None]:
+    """Have another's model use `run_linear`."""
+    layers = (one for one in model.modules() if is_plain(one, torch.float32))
+    return with_forward([one for one in layers if one.weight.is_cpu], run_linear)
+
+
+def is_plain(layer: nn.Module, *dtypes: torch.dtype) -> TypeGuard[nn.Linear]:
+    return type(layer) is nn.Linear and hasattr(layer, "weight") and layer.weight.dtype in dtypes
+
+
 @contextmanager
-def through_onednn(model: nn.Module) -> Iterator[None]:
-    """Have another's model use `run_linear`, in the layers that nothing else has changed."""
-    layers = [
-        one
-        for one in model.modules()
-        if type(one) is nn.Linear
-        and "forward" not in vars(one)
-        and hasattr(one, "weight")
-        and one.weight.is_cpu
-    ]
+def with_forward(modules: Iterable[nn.Module], forward: Callable[..., Any]) -> Iterator[None]:
+    """Replace the method, and not the hooks. One that is replaced already, as by offloading, stays."""
+    free = [one for one in modules if "forward" not in vars(one)]
     try:
-        for layer in layers:
-            vars(layer)["forward"] = partial(run_linear, layer)
+        for module in free:
+            vars(module)["forward"] = partial(forward, module)
         yield
     finally:
-        for layer in layers:
-            vars(layer).pop("forward", None)
+        for module in free:
+            vars(module).pop("forward", None)

@@ -82,6 +82,7 @@ class AttentionMaps:
         adapter.device = input_device(adapter.model)  # A Trainer moves the model.
         maps: dict[str, Tensor] = {}
         losses: dict[str, Tensor] = {}
+        self._cache.model_may_have_changed()
         keeper = self._cache if is_frozen(adapter) else None
         for photo in lessons.by_photo(ids):
             own, said = adapter.follow(

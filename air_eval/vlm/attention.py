@@ -32,17 +32,20 @@ class Block(NamedTuple):
     softcap: float | None
 
     def weigh(self, scores: Tensor) -> Tensor:
-        """Turn (batch, heads, queries, keys) scaled scores, which it may overwrite, into probabilities."""
+        """Turn (batch, heads, queries, keys) products into probabilities."""
+        scale = self.scale
         if self.softcap is not None:
-            scores = (scores / self.softcap).tanh() * self.softcap
+            scores, scale = (scores * (scale / self.softcap)).tanh(), self.softcap
+        if self.mask is not None and self.mask.dtype != torch.bool:
+            return self.mask.add(scores, alpha=scale).softmax(dim=-1)
+        scores = scores * scale
         if self.mask is not None or scores.shape[2] > 1:
-            mask = self._stated_mask()
-            scores = scores.masked_fill_(~mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
+            scores = scores.masked_fill_(~self._stated_mask(), -torch.inf)
         return scores.softmax(dim=-1)
 
     def grouped_queries(self) -> Tensor:
-        """Scaled. The query heads that share a key head become rows of one matrix."""
-        return self.query.reshape(*self.key.shape[:2], -1, self.query.shape[-1]) * self.scale
+        """The query heads that share a key head become rows of one matrix."""
+        return self.query.reshape(*self.key.shape[:2], -1, self.query.shape[-1])
 
     def probabilities(self) -> Tensor:
         return self.weigh((self.grouped_queries() @ self.key.mT).view(*self.query.shape[:3], -1))

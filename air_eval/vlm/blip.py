@@ -11,8 +11,10 @@ import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 from air_eval.errors import AirError
+from air_eval.runtime.linear import with_forward
 from air_eval.vlm.adapter import Features
 from air_eval.vlm.geometry import Layout, View, token_grid
 from air_eval.vlm.packing import Slots
@@ -52,7 +54,9 @@ class Blip(TowerAdapter[Tensor, Questions]):
         return Staged(Layout((after_class_token,), 1 + rows * columns), {"pixel_values": pixels})
 
     def _tower(self, inputs: Features) -> Features:
-        return {"patches": self.model.vision_model(**inputs).last_hidden_state.to(self.model.dtype)}
+        tower = self.model.vision_model
+        with with_forward((layer.self_attn for layer in tower.encoder.layers), _through_sdpa):
+            return {"patches": tower(**inputs).last_hidden_state.to(self.model.dtype)}
 
     def _see(self, photos: list[Staged]) -> list[Tensor]:
         return [photo.of_tower["patches"] for photo in photos]
@@ -176,3 +180,10 @@ class Blip(TowerAdapter[Tensor, Questions]):
                 attention = layer.crossattention.self
                 hooks.enter_context(attention.register_forward_pre_hook(add_mask, with_kwargs=True))
             yield
+
+
+def _through_sdpa(attention: Any, hidden_states: Tensor, **_: Any) -> tuple[Tensor, None]:
+    """The tower's own attention builds every head's matrix, which takes over a quarter of its time."""
+    parts = attention.qkv(hidden_states).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
+    mixed = scaled_dot_product_attention(*parts, dropout_p=attention.dropout.p * attention.dropout.training)
+    return attention.projection(mixed.transpose(1, 2).flatten(2)), None

@@ -68,7 +68,7 @@ class Layout:
         return shares
 
     @cached_property
-    def token_grid(self) -> tuple[int, int] | None:
+    def span_in_tokens(self) -> tuple[int, int] | None:
         """The rows and columns of the finest tokens that would span the photo, if its grid has more."""
         rows, columns = (max(1, round(_finest(spans))) for spans in self._spans)
         return None if (rows, columns) == tuple(len(own[0]) for own in self._resamplers) else (rows, columns)

@@ -19,7 +19,7 @@ from air_eval.formats.cache import Shelf, checked_megabytes
 from air_eval.vlm.adapter import Adapter, Features
 from air_eval.vlm.weights import adapter_states, weights_digest
 
-_LIBRARIES = ("transformers.", "accelerate.", "peft.", "bitsandbytes.", "torch.", "air_eval.")
+_LIBRARIES = ("transformers.", "accelerate.", "peft.", "bitsandbytes.", "kernels.", "torch.", "air_eval.")
 """Their hooks and replaced methods follow from what is in the key."""
 
 
@@ -34,12 +34,19 @@ class FeatureCache:
         self._shelf = Shelf(checked_megabytes(megabytes))
         self._stamp: object = None
         self._of_model = ""
+        self._is_checked = False
+
+    def model_may_have_changed(self) -> None:
+        self._is_checked = False
 
     def __call__(self, inputs: Features, run: Callable[[], Features], displace: bool = True) -> Features:
         """Without `displace`, new features take only room that is free."""
-        if not (self._is_on and (of_model := self._model_key())):
+        if self._is_on and not self._is_checked:
+            self._check_model()
+            self._is_checked = True
+        if not (self._is_on and self._of_model):
             return run()
-        key = _digest(of_model, inputs)
+        key = _digest(self._of_model, inputs)
         if (kept := self._load(self._shelf.find(key), key)) is not None:
             return kept
         outputs = run()
@@ -53,23 +60,23 @@ class FeatureCache:
             )
         return outputs
 
-    def _model_key(self) -> str:
-        """Empty if the user's own code is in the tower, as no key can tell what that does."""
+    def _check_model(self) -> None:
         adapter, model = self._adapter, self._adapter.model
         tower = _outside(model, adapter.language_parts)
         if any(map(_is_tampered_with, tower)) or nn.modules.module._global_forward_hooks:
-            return ""
+            self._stamp, self._of_model = None, ""  # No key can tell what the user's own code does.
+            return
         held = [one for part in tower for one in (*part._parameters.values(), *part._buffers.values())]
         tensors = [one for one in held if one is not None]
         described = [
             *(__version__, torch.__version__, _name(type(adapter)), adapter.bfloat16_vision),
-            [(_name(type(part).forward), part.training) for part in tower],
+            [(_name(part.forward), part.training) for part in tower],
             [str(one.dtype) for one in tensors],
             adapter_states(tower),
             *(torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision),
         ]
-        # The rest takes too long for each photo, so it is found again only if the tower has been touched.
-        stamp = described, adapter.device, [(id(one), one._version) for one in tensors if not one.is_meta]
+        # The rest takes too long for each training step, so it is found again only if the tower is touched.
+        stamp = described, adapter.device, [_glance(one) for one in tensors if not one.is_meta]
         if stamp != self._stamp:
             rest = [
                 weights_digest(model, set(tower), unsaved=True),
@@ -79,7 +86,6 @@ class FeatureCache:
                 *(version("transformers"), _device_kind(adapter.device)),
             ]
             self._stamp, self._of_model = stamp, _digest(json.dumps([described, rest], default=str), {})
-        return self._of_model
 
     def _store(self, key: str, outputs: Features, displace: bool) -> None:
         tensors: dict[str, Tensor] = {}
@@ -126,6 +132,12 @@ def _outside(module: nn.Module, parts: tuple[nn.Module, ...]) -> list[nn.Module]
         if module in parts
         else [module, *(one for own in module.children() for one in _outside(own, parts))]
     )
+
+
+def _glance(tensor: Tensor) -> tuple[int, int, list[float]]:
+    """A change through `.data`, as by a moving average, leaves the version as it was."""
+    first = tensor.data.flatten()[:8].tolist() if type(tensor.data) is Tensor else []
+    return id(tensor), 0 if tensor.is_inference() else tensor._version, first
 
 
 def _is_tampered_with(module: nn.Module) -> bool:

@@ -118,7 +118,7 @@ class Mapper:
                 answer=reading.answer,
                 probability=None if np.isnan(reading.probability) else reading.probability,
                 steps=steps if self.steps else None,
-                token_grid=reading.layout.token_grid,
+                token_grid=reading.layout.span_in_tokens,
             )
             kept.append((record, reading.no_answer))
         return kept
@@ -134,7 +134,7 @@ class Mapper:
             answer=answer,
             steps=steps if self.steps else None,
             reply=reply,
-            token_grid=writing.layout.token_grid,
+            token_grid=writing.layout.span_in_tokens,
         )
 
 

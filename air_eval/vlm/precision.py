@@ -6,10 +6,13 @@ tells one image token from another, and so do the rotation by position and the p
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from air_eval.runtime.linear import is_plain, with_forward
 
 
 @contextmanager
@@ -19,21 +22,23 @@ def float32_projections(projections: Iterable[Any]) -> Iterator[None]:
         for projection in projections:
             base = projection.get_base_layer() if hasattr(projection, "get_base_layer") else projection
             # Idle hooks would slow a small model's generation.
-            if _is_plain(base, torch.float32):
+            if is_plain(base, torch.float32):
                 continue
             if base is not projection:
                 hooks.enter_context(_float32_around(base, projection))
             for part in base.modules():
-                if _is_plain(part, torch.bfloat16, torch.float16):
-                    hooks.enter_context(part.register_forward_hook(_unrounded, prepend=True))
+                if is_plain(part, torch.bfloat16, torch.float16):
+                    is_taken = "forward" in vars(part)
+                    hooks.enter_context(
+                        part.register_forward_hook(_unrounded, prepend=True)
+                        if is_taken
+                        else with_forward([part], _in_float32)
+                    )
                 elif isinstance(part, nn.Linear) and part.bias is not None:
                     hooks.enter_context(_float32_bias(part))
-            hooks.enter_context(projection.register_forward_hook(lambda _, __, output: output.float()))
+            if not is_plain(projection, torch.bfloat16, torch.float16):
+                hooks.enter_context(projection.register_forward_hook(lambda _, __, output: output.float()))
         yield
-
-
-def _is_plain(layer: nn.Module, *dtypes: torch.dtype) -> bool:
-    return type(layer) is nn.Linear and hasattr(layer, "weight") and layer.weight.dtype in dtypes
 
 
 @contextmanager
@@ -80,8 +85,26 @@ def _unrounded(layer: nn.Linear, inputs: tuple[Tensor, ...], output: Tensor) -> 
     if output.dtype == torch.float32:
         return output
     with _fetched(layer):
-        bias = None if layer.bias is None else layer.bias.float()
-        return nn.functional.linear(inputs[0].to(output.device, torch.float32), layer.weight.float(), bias)
+        return _in_float32(layer, inputs[0].to(output.device))
+
+
+def _in_float32(layer: nn.Linear, x: Tensor) -> Tensor:
+    weight, bias = layer.weight, layer.bias
+    if x.dtype == weight.dtype and not torch.is_grad_enabled() and _widens(weight.device):
+        # The same sums, on tensor cores and with no float32 copy of the weights.
+        product = torch.mm(x.flatten(0, -2), weight.T, out_dtype=torch.float32).view(*x.shape[:-1], -1)
+        return product if bias is None else product.add_(bias)
+    return nn.functional.linear(x.float(), weight.float(), None if bias is None else bias.float())
+
+
+@cache
+def _widens(device: torch.device) -> bool:
+    """Whether it can multiply half precision into float32: NVIDIA's GPUs can, from Ampere on."""
+    return (
+        device.type == "cuda"
+        and bool(torch.version.cuda)
+        and torch.cuda.get_device_capability(device)[0] >= 8
+    )
 
 
 def _fetched(layer: nn.Module) -> AbstractContextManager[None]:

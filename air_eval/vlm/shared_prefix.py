@@ -185,8 +185,8 @@ class Continuation(Attender):
         on_prefix, on_text = attention.view_as(scores).split_with_sizes(
             [shared_key.shape[2], key.shape[2]], -1
         )
-        mixed = on_text @ value + slots.by_row(slots.by_photo(on_prefix) @ shared_value)
-        return mixed.reshape(block.query.shape)
+        from_prefix = slots.by_row(slots.by_photo(on_prefix) @ shared_value).flatten(0, 1)
+        return from_prefix.baddbmm(on_text.flatten(0, 1), value.flatten(0, 1)).reshape(block.query.shape)
 
 
 class Branches:

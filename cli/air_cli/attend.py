@@ -1,5 +1,6 @@
 """`air evaluate`, `air attend`, `air sweep` and `air causal`."""
 
+import logging
 import math
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from air_cli.model_options import ATTENDING, RUNNING, UNSUPERVISED, Replace, tak
 from air_cli.output import Json, format_cell, print_findings, print_json, print_table
 from air_cli.pages import Images
 from air_cli.study import StudyFolder
+from air_eval.errors import log
 
 app = typer.Typer()
 
@@ -60,14 +62,18 @@ def evaluate(
     """
     import air_eval
 
-    result = air_eval.evaluate(
-        air_eval.open_study(study, images=images),
-        models,
-        names=name or None,
-        group=group,
-        replace=replace,
-        **options,
-    )
+    def is_new(record: logging.LogRecord) -> bool:
+        """A source's warning is said when it arises, and with the findings. Correlating would say it too."""
+        return not record.getMessage().startswith("Warning about ")
+
+    log.addFilter(is_new)
+    try:
+        opened = air_eval.open_study(study, images=images)
+        result = air_eval.evaluate(
+            opened, models, names=name or None, group=group, replace=replace, **options
+        )
+    finally:
+        log.removeFilter(is_new)
     rows = result.sources.to_dict("records")
     if as_json:
         return print_json(

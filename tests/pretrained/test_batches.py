@@ -11,7 +11,7 @@ from air_eval.vlm.adapter import Posed
 from air_eval.vlm.loading import adapt
 from air_eval.vlm.methods import METHODS
 from air_eval.vlm.packing import Slots, packed, when_padded
-from tests.pretrained import tiny
+from tests.pretrained import tiny, usual
 from tests.pretrained.test_attend import counting, stored_maps
 from tests.pretrained.test_reading import ANSWERS, PHOTO, QUESTIONS, assert_same_maps
 from tests.pretrained.test_words import assert_close
@@ -98,3 +98,24 @@ def test_slots_give_each_row_its_own_photo(owners):
     rows, keys = torch.arange(len(owners) * 24.0).view(-1, 2, 3, 4), torch.arange(120.0).view(3, 2, 4, 5)
     slots = Slots(owners, 3, rows.device)
     assert slots.by_row(slots.by_photo(rows) @ keys).equal(rows @ keys[owners])
+
+
+@pytest.mark.parametrize("name", ["blip", "qwen2.5-vl", "mllama"])
+def test_onednn_gives_the_maps_of_torchs_own_kernels(name, monkeypatch):
+    adapter, extras = adapt(*tiny.build(name)), ("gradient", "generic")
+    expected = adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, extras)
+    monkeypatch.setattr("air_eval.runtime.linear.FEWEST_WEIGHTS", 0)
+    for actual, own in zip(adapter.read(adapter.encode(PHOTO), QUESTIONS, ANSWERS, extras), expected):
+        assert (actual.tokens, actual.probability) == (own.tokens, pytest.approx(own.probability, rel=1e-3))
+        assert_same_maps(actual, own, 5e-4)
+    assert not any("forward" in vars(module) for module in adapter.model.modules())
+
+
+def test_the_penalty_on_repeating_is_each_prompts_own():
+    model, processor = tiny.build("qwen2-vl")
+    model.generation_config.repetition_penalty = 2.0
+    adapter = adapt(model, processor)
+    (posed,) = passes(adapter)
+    for picture, one, writings in zip(PICTURES, posed, adapter.write_all(posed, [METHODS["mean"]] * 4, 6)):
+        expected = [usual.written(adapter, picture, question, 6)[0] for question in one.questions]
+        assert [writing.tokens for writing in writings] == expected

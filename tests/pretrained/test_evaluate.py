@@ -326,3 +326,9 @@ def test_the_time_left_is_of_this_runs_speed(monkeypatch, caplog):
         for size in progress.track_questions([1, 2, 100], [1, 2, 100], "Big", total=1000):
             now[0] += 40 * size
     assert caplog.messages == ["Big: 900 of 1,000 questions, 1 h 7 min left."]
+
+
+def test_the_command_says_a_warning_as_it_arises_and_with_the_findings(study, tmp_path, caplog):
+    model = saved("llava-crop", tmp_path / "model")
+    shown = CliRunner().invoke(app, ["evaluate", str(study.path), str(model), "--limit", "4"]).stdout
+    assert [text.count("replies hold no answer") for text in (caplog.text, shown)] == [1, 1]

@@ -181,7 +181,7 @@ def test_what_a_centre_crop_cuts_off_gets_no_attention():
 )
 def test_a_layout_knows_its_resolution_on_a_photo_of_4_by_3(box, cells, tokens):
     layout = Layout((View(token_grid(24, 24), box),), 576)
-    assert (layout.to_photo(np.ones(576)).shape, layout.token_grid) == (cells, tokens)
+    assert (layout.to_photo(np.ones(576)).shape, layout.span_in_tokens) == (cells, tokens)
 
 
 def test_a_view_of_the_whole_photo_is_not_resampled():
