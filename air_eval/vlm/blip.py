@@ -185,5 +185,6 @@ class Blip(TowerAdapter[Tensor, Questions]):
 def _through_sdpa(attention: Any, hidden_states: Tensor, **_: Any) -> tuple[Tensor, None]:
     """The tower's own attention builds every head's matrix, which takes over a quarter of its time."""
     parts = attention.qkv(hidden_states).unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
-    mixed = scaled_dot_product_attention(*parts, dropout_p=attention.dropout.p * attention.dropout.training)
+    dropout = attention.dropout.p * attention.dropout.training
+    mixed = scaled_dot_product_attention(parts[0], parts[1], parts[2], dropout_p=dropout)
     return attention.projection(mixed.transpose(1, 2).flatten(2)), None

@@ -68,12 +68,13 @@ class FeatureCache:
             return
         held = [one for part in tower for one in (*part._parameters.values(), *part._buffers.values())]
         tensors = [one for one in held if one is not None]
+        backends: Any = torch.backends
         described = [
             *(__version__, torch.__version__, _name(type(adapter)), adapter.bfloat16_vision),
             [(_name(part.forward), part.training) for part in tower],
             [str(one.dtype) for one in tensors],
             adapter_states(tower),
-            *(torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision),
+            *(backends.cuda.matmul.fp32_precision, backends.mkldnn.matmul.fp32_precision),
         ]
         # The rest takes too long for each training step, so it is found again only if the tower is touched.
         stamp = described, adapter.device, [_glance(one) for one in tensors if not one.is_meta]
