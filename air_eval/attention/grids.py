@@ -174,9 +174,8 @@ def _have_empty_rows(values: np.ndarray) -> bool:
 
 def _bands(values: np.ndarray) -> list[slice]:
     """Of each map, the rows from the first to the last that is not all zero."""
-    is_used = np.array([(grid != 0).any(axis=1) for grid in values])
-    stops = is_used.shape[1] - is_used[:, ::-1].argmax(axis=1)
-    return list(map(slice, is_used.argmax(axis=1).tolist(), stops.tolist()))
+    width, marks = values.shape[2], ((grid != 0).tobytes() for grid in values)
+    return [slice(max(own.find(1), 0) // width, max(own.rfind(1), 0) // width + 1) for own in marks]
 
 
 def _mix_rows(rows: np.ndarray, cells: np.ndarray, counts: np.ndarray, mixed: np.ndarray) -> None:
