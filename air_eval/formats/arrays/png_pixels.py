@@ -47,7 +47,7 @@ def _filtered_rows(image: PngImageFile, content: bytes) -> bytes | None:
     stride, stream = 1 + image.width * len(image.mode), zlib_ng.decompressobj()
     try:
         rows = stream.decompress(b"".join(parts), stride * image.height + 1)
-    except zlib_ng.error:
+    except zlib_ng.error:  # type: ignore[misc]
         return None
     is_sound = stream.eof and len(rows) == stride * image.height and not rows[::stride].strip(_FILTERS)
     return rows if is_sound else None
