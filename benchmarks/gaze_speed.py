@@ -47,7 +47,7 @@ def write_fixations(folder: Path, ids: list[str], rng: np.random.Generator) -> N
     start = np.arange(FIXATIONS) * 3000 // FIXATIONS
     times = np.column_stack([start, start + 250]).astype(np.uint16)
     for number, question_id in enumerate(ids):
-        wrong = 3 if number < MIXED else 0
+        wrong = 3 if number % QUESTIONS < MIXED else 0
         answers["accuracy"][question_id] = 1 - wrong / PEOPLE
         (folder / "fix" / question_id).mkdir(parents=True)
         for person in range(PEOPLE):

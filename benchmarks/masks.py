@@ -46,25 +46,39 @@ def records(content: dict[str, Any], count: int, kind: str) -> Iterator[dict[str
         yield {"question_id": number, "image": str(number), "steps": steps} | size
 
 
+def write_maps(folder: Path, count: int, sides: list[int]) -> dict[str, list[object]]:
+    """Each job's arguments for `air score`."""
+    rng, jobs = np.random.default_rng(0), {}
+    for side in sides:
+        grids, path = rng.random((count, side, side), np.float32), folder / f"{side}.npz"
+        air_eval.write_bundle(path, (air_eval.Attended(str(n), grid) for n, grid in enumerate(grids)))
+        jobs |= {f"{side}×{side}": [path], f"{side}×{side}, with grounding": [path, "--metric=grounding"]}
+    boxes = np.sort(rng.random((count, 36, 2, 2)), axis=2).reshape(count, 36, 4)
+    weights = (air_eval.Attended(str(n), rng.random(36), boxes=own) for n, own in enumerate(boxes))
+    air_eval.write_bundle(path := folder / "weights.npz", weights)
+    return jobs | {"36 boxes": [path]}
+
+
 def main(instances: Path, grids: int = 100_000, side: list[int] = [7, 24], keep: Path | None = None) -> None:  # noqa: B006
-    content, rows = json.loads(instances.read_bytes()), []
+    content, costs = json.loads(instances.read_bytes()), defaultdict(dict)
     with TemporaryDirectory() as temporary:
         folder = keep or Path(temporary)
-        for own in side:
-            maps = np.random.default_rng(0).random((grids, own, own), np.float32)
-            attended = (air_eval.Attended(str(number), grid) for number, grid in enumerate(maps))
-            air_eval.write_bundle(folder / f"{own}.npz", attended, air_eval.SourceInfo())
+        jobs = write_maps(folder, grids, side)
         for kind in ("boxes", "repeated", "distinct"):
             with (steps := folder / f"{kind}.jsonl").open("w") as file:
                 file.writelines(json.dumps(record) + "\n" for record in records(content, grids, kind))
-            cost = measure(air("decompose", folder / kind, "--steps", steps))
-            row = {"regions": kind, "decompose (s)": cost.seconds, "decompose (MB)": cost.megabytes}
-            for own in side:
-                seconds, megabytes = measure(air("score", folder / kind, folder / f"{own}.npz"), repeats=4)
-                boxes = rows[0][f"{own}×{own} (s)"] if rows else seconds
-                row |= {f"{own}×{own} (s)": seconds, f"{own}×{own}, times the boxes'": seconds / boxes}
-            rows.append(row | {"score (MB)": megabytes})
-    print_table(rows, f"{grids:,} grids")
+            costs["decompose"][kind] = measure(air("decompose", folder / kind, "--steps", steps))
+            for job, arguments in jobs.items():
+                costs[job][kind] = measure(air("score", folder / kind, *arguments, "--replace"), repeats=4)
+    rows = [
+        {"job": job}
+        | {
+            kind: f"{seconds:.2f} s ({seconds / own['boxes'].seconds:.1f}×), {megabytes:,.0f} MB"
+            for kind, (seconds, megabytes) in own.items()
+        }
+        for job, own in costs.items()
+    ]
+    print_table(rows, f"{grids:,} maps")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from air_eval.analysis.metrics import Metric
 from air_eval.attention.maps import Maps
 from air_eval.attention.raster import lay_over
 from air_eval.errors import AirError
-from air_eval.ragged import offsets_of, ranges
+from air_eval.ragged import in_parts, offsets_of, ranges
 from air_eval.steps.plan import Plan
 
 _NUMBERS_AT_ONCE = 1 << 19
@@ -50,9 +50,10 @@ def score_block(
     numbers = 8 * sum(shape) + prod(shape) // 16 if maps.boxes is None else shape[0] * (4 + shape[0] // 8)
     if maps.is_union:
         numbers = 8 * shape[0]
-    at_once = max(1, min(_NUMBERS_AT_ONCE // numbers, 4096))
-    for first in range(0, len(order), at_once):
-        rows = order[first : first + at_once]
+    # A scene may have thousands of regions, and each needs some numbers too.
+    of_regions = plan.box_counts[questions[order]].astype(np.int64) * (sum(shape) // 2 + 4)
+    for some in in_parts(np.maximum(of_regions, max(numbers, 128)), _NUMBERS_AT_ONCE) if len(order) else ():
+        rows = order[some]
         field, part = lay_over(maps, rows, sizes[questions[rows]]), plan.take(questions[rows])
         is_empty[rows], is_signed[rows] = field.is_empty, field.is_signed
         unscored = field.is_empty & (not empty_is_flat)

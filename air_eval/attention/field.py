@@ -36,7 +36,7 @@ class Field(ABC):
     def cell_shares(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
         """Each region's share of the weight, each cell or proposal counting by its part inside the region."""
         if isinstance(boxes, Shapes):
-            return piece_by_piece(self._box_shares, counts, boxes)
+            return self._shape_shares(counts, boxes)
         return self._box_shares(counts, boxes)
 
     def squared_ceilings(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
@@ -48,6 +48,9 @@ class Field(ABC):
 
     def _shape_deviations(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
         return piece_by_piece(self._box_deviations, counts, shapes)
+
+    def _shape_shares(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
+        return piece_by_piece(self._box_shares, counts, shapes)
 
     @abstractmethod
     def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray: ...
@@ -67,7 +70,7 @@ class Field(ABC):
 def piece_by_piece(
     measure: Callable[[np.ndarray, np.ndarray], np.ndarray], counts: np.ndarray, shapes: Shapes
 ) -> np.ndarray:
-    """Add up a measure of boxes, which is a number or a row for each, over each region's pieces."""
+    """Add up a measure of boxes over each region's pieces."""
     if not shapes.is_mask.any():
         return measure(counts, shapes.bounds)
     owners, sums = owners_of(counts), []
@@ -104,10 +107,10 @@ def highest_points(cells: np.ndarray, x_edges: np.ndarray, y_edges: np.ndarray) 
     Where several cells tie, it is their point nearest to their centroid: a plateau then points at its
     middle and not at a corner.
     """
-    cell_areas = np.diff(y_edges)[:, :, None] * np.diff(x_edges)[:, None, :]
-    heights = np.where(cell_areas > 0, cells, -np.inf)
+    has_pixels = (np.diff(y_edges) > 0)[:, :, None] & (np.diff(x_edges) > 0)[:, None, :]
+    heights = cells if has_pixels.all() and cells.dtype.kind == "f" else np.where(has_pixels, cells, -np.inf)
     top = heights.max(axis=(1, 2), keepdims=True)
-    owner, row, column = np.nonzero(heights >= top - 1e-13 * np.abs(top))
+    owner, row, column = np.unravel_index(np.flatnonzero(heights >= top - 1e-13 * np.abs(top)), cells.shape)
     low = np.stack([x_edges[owner, column], y_edges[owner, row]], axis=1)
     high = np.stack([x_edges[owner, column + 1], y_edges[owner, row + 1]], axis=1)
     return nearest_to_centroid(owner, low, high)

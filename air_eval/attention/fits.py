@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from air_eval.attention.cells import cell_shares
 from air_eval.attention.field import Field, areas, highest_points, ratio
 from air_eval.attention.grids import Grids
 from air_eval.attention.masks import Masks
@@ -128,8 +129,11 @@ class Cropped(Field):
         lift = ratio((part - share) ** 2, share * (1 - share), 0)
         return self._seen.squared_ceilings(counts, within) * part**2 / share + lift
 
-    def _box_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        return self._seen.cell_shares(counts, self._crop.within(counts, boxes))
+    def _box_shares(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
+        return cell_shares(self._seen, counts, self._crop.within(counts, boxes))
+
+    def _shape_shares(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
+        return self._box_shares(counts, shapes)
 
     def peaks(self) -> np.ndarray:
         # What was cut off is a rim of cells, which is highest if the grid is negative.

@@ -7,10 +7,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from air_eval.attention.field import Field, areas, highest_points, piece_by_piece, ratio, rescaled
+from air_eval.attention.field import Field, areas, highest_points, ratio, rescaled
+from air_eval.attention.overlaps import PAIRS_AT_ONCE, overlaps_of, region_overlaps
 from air_eval.attention.rounding import COARSEST, levelled, relative_noise, rounded, significant_bits
 from air_eval.attention.shapes import Shapes
 from air_eval.ragged import owners_of
+
+_MANY = 256
+"""With more boxes than this, a map is drawn by running sums, whose time is that of its pieces alone."""
 
 
 class Painted(Field):
@@ -36,14 +40,9 @@ class Painted(Field):
         pixels = sizes.prod(axis=1, dtype=np.float64)
         self.mean = np.einsum("np,np->n", weights, self._areas) / pixels
 
-        if len(firsts) == len(weights):
-            mixed = self._mix_own_sets()
-        else:
-            overlaps = overlaps_of(self._corners[:, :, :, None], self._corners[:, :, None, :])
-            mixed = np.empty_like(weights)
-            for matrix, (first, stop) in zip(overlaps, pairwise([*firsts.tolist(), len(weights)])):
-                np.dot(weights[first:stop], matrix, out=mixed[first:stop])
-        variance = np.einsum("np,np->n", mixed, weights) / pixels - self.mean**2
+        # Boxes may be so many that their pairs outnumber the pixels.
+        by_pieces = weights.shape[1] > _MANY and weights.shape[1] ** 2 > 4 * pixels.max()
+        variance = np.zeros(len(weights)) if by_pieces else self._squares(firsts) / pixels - self.mean**2
 
         # Where most digits cancelled, as for nearly equal weights on tiles, add up the pieces instead.
         scale = np.einsum("np,np->n", np.abs(weights), np.sqrt(set_areas)[self._set_of]) ** 2 / pixels
@@ -52,6 +51,18 @@ class Painted(Field):
             variance[row] = np.diff(y_edges) @ (cells - self.mean[row]) ** 2 @ np.diff(x_edges) / pixels[row]
         self.std = np.sqrt(np.where(variance > 1e-24 * scale, variance, 0))
         self._level(stored, pixels)
+
+    def _squares(self, firsts: np.ndarray) -> np.ndarray:
+        """The sum of each map's squares. `firsts` holds the first map of each set of boxes."""
+        weights, count = self._weights, self._weights.shape[1]
+        if len(firsts) == len(weights) and count <= _MANY:
+            return np.einsum("np,np->n", self._mix_own_sets(), weights)
+        mixed, step = np.empty_like(weights), max(PAIRS_AT_ONCE // count, 1)
+        for some in (slice(start, start + step) for start in range(0, count, step)):
+            overlaps = overlaps_of(self._corners[:, :, :, None], self._corners[:, :, None, some])
+            for matrix, (first, stop) in zip(overlaps, pairwise([*firsts.tolist(), len(weights)])):
+                np.matmul(weights[first:stop], matrix, out=mixed[first:stop, some])
+        return np.einsum("np,np->n", mixed, weights)
 
     def _level(self, stored: np.ndarray, pixels: np.ndarray) -> None:
         """Take for flat the maps whose pieces differ only by the rounding of their `stored` weights."""
@@ -68,13 +79,15 @@ class Painted(Field):
             if np.ptp(cells) <= share * np.abs(cells - ground).max():
                 self.std[row] = 0
 
-    def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    def _box_deviations(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
         sums = self._sums(self._weights, counts, boxes) - np.repeat(self.mean, counts) * areas(boxes)
         return sums * np.repeat(self.std > 0, counts)
 
-    def _box_shares(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    def _box_shares(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
         sums = self._sums(ratio(self._weights, self._areas, 0), counts, boxes)
         return ratio(sums, np.repeat(self._weights.sum(axis=1), counts), np.nan)
+
+    _shape_deviations, _shape_shares = _box_deviations, _box_shares
 
     def squared_ceilings(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
         pixels, sets = self.sizes.prod(axis=1, dtype=np.float64), np.repeat(self._set_of, counts)
@@ -90,7 +103,7 @@ class Painted(Field):
         return squares
 
     def peaks(self) -> np.ndarray:
-        step = max(1, (1 << 16) // self._weights.shape[1] ** 2)
+        step = max(1, _MANY**2 // self._weights.shape[1] ** 2)
         rows = [slice(first, first + step) for first in range(0, len(self.sizes), step)]
         return np.concatenate([highest_points(*self._pieces(some)) for some in rows])
 
@@ -111,15 +124,20 @@ class Painted(Field):
             mixed[:-shift] += overlaps
         return 2 * mixed.T + self._areas * self._weights
 
-    def _sums(self, weights: np.ndarray, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        owners = owners_of(counts)
-        proposals = self._corners.take(self._set_of[owners], axis=1)
-        overlaps = overlaps_of(proposals, boxes.T.astype(np.int16)[:, :, None])
-        return np.einsum("bp,bp->b", overlaps, weights.take(owners, axis=0))
+    def _sums(self, weights: np.ndarray, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
+        owners, shapes, sums = owners_of(counts), Shapes.of(boxes), np.empty(len(boxes))
+        step = max(2 * PAIRS_AT_ONCE // weights.shape[1], 1)
+        for rows in np.split(np.arange(len(sums)), range(step, len(sums), step)):
+            overlaps = region_overlaps(self._corners, self._set_of[owners[rows]], shapes.take(rows))
+            sums[rows] = np.einsum("bp,bp->b", overlaps, weights.take(owners[rows], axis=0))
+        return sums
 
     def _pieces(self, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The painted maps on the uneven grids that their boxes' edges draw, and those edges."""
         corners, sizes = self._corners[:, self._set_of[rows]], self.sizes[rows]
+        if corners.shape[2] > _MANY:
+            (weights,) = self._weights[rows]
+            return _running_sums(weights, corners[:, 0], sizes[0])
         x_edges, y_edges = (
             np.sort(np.column_stack([np.zeros(len(sizes)), *corners[axis::2], sizes[:, axis]]))
             for axis in (0, 1)
@@ -133,21 +151,41 @@ class Painted(Field):
         return (down * self._weights[rows, :, None]).transpose(0, 2, 1) @ across.astype(np.float64)
 
 
+def _running_sums(
+    weights: np.ndarray, corners: np.ndarray, size: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`_pieces` of one map. The sums are of whole numbers, so a box that has ended leaves nothing behind."""
+    (x_edges, x), (y_edges, y) = (
+        np.unique(np.r_[0, size[axis], *corners[axis::2]], return_inverse=True) for axis in (0, 1)
+    )
+    (x0, x1), (y0, y1) = x[2:].reshape(2, -1), y[2:].reshape(2, -1)
+    unit = np.ldexp(1.0, np.frexp(np.abs(weights).sum())[1] - 62)
+    whole = np.copysign(np.ceil(np.abs(weights) / unit), weights).astype(np.int64)
+    cells = np.zeros((len(y_edges), len(x_edges)), np.int64)
+    for rows, columns, sign in ((y0, x0, 1), (y0, x1, -1), (y1, x0, -1), (y1, x1, 1)):
+        np.add.at(cells, (rows, columns), sign * whole)
+    above, painted = np.zeros(len(x_edges), np.int64), cells.view(np.float64)
+    for row, result in zip(cells, painted):
+        above += row.cumsum()
+        np.multiply(above, unit, out=result)
+    return painted[None, :-1, :-1], x_edges[None].astype(np.float64), y_edges[None].astype(np.float64)
+
+
 def box_contrasts(corners: np.ndarray, pixels: np.ndarray, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
     """(k, P): the weights of (4, n, P) proposals in each region's mean less its image's."""
-
-    def covered(own: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        return overlaps_of(corners.take(owners_of(own), axis=1), boxes.T.astype(np.int16)[:, :, None])
-
     shares = areas(corners.transpose(1, 2, 0)) / pixels[:, None]
-    return piece_by_piece(covered, counts, shapes) / shapes.areas[:, None] - np.repeat(shares, counts, axis=0)
+    covered = region_overlaps(corners, owners_of(counts), shapes)
+    return covered / shapes.areas[:, None] - np.repeat(shares, counts, axis=0)
 
 
 def box_covariances(corners: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """(n, P, P): of each pair of (4, n, P) proposals, over their image's pixels."""
-    both = overlaps_of(corners[..., None], corners[:, :, None]) / pixels[:, None, None]
-    shares = both.diagonal(axis1=1, axis2=2)
-    return both - shares[:, :, None] * shares[:, None]
+    count, shares = corners.shape[2], areas(corners.transpose(1, 2, 0)) / pixels[:, None]
+    covariances, step = np.empty((len(pixels), count, count)), max(PAIRS_AT_ONCE // count, 1)
+    for some in (slice(start, start + step) for start in range(0, count, step)):
+        both = overlaps_of(corners[:, :, some, None], corners[:, :, None]) / pixels[:, None, None]
+        np.subtract(both, shares[:, some, None] * shares[:, None], out=covariances[:, some])
+    return covariances
 
 
 def narrowed_if_flat(
@@ -174,12 +212,3 @@ def whole_pixels(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     clipped = np.clip(boxes, 0, np.concatenate([sizes, sizes], axis=-1)).astype(np.int16)
     np.maximum(clipped[..., 2:], clipped[..., :2], out=clipped[..., 2:])
     return clipped
-
-
-def overlaps_of(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Areas of intersection, for boxes whose first axis is x0, y0, x1, y1."""
-    sides = np.minimum(first[2:], second[2:])
-    starts = np.maximum(first[:2], second[:2])
-    np.maximum(sides, starts, out=sides)
-    sides -= starts
-    return np.multiply(sides[0], sides[1], dtype=np.int32).astype(np.float64)

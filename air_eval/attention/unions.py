@@ -2,30 +2,58 @@
 
 import numpy as np
 
-from air_eval.ragged import offsets_of
+from air_eval.attention.masks import merged
+from air_eval.ragged import owners_of
+
+_BITS = 15
+"""A coordinate fits so many."""
+_LOW = (1 << _BITS) - 1
 
 
 def disjoint(counts: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cut each group of boxes into pieces that cover its pixels once. Returns counts and boxes again.
 
-    The x edges of a group make upright strips. Going down a strip, each box adds what lies below
-    all the boxes before it.
+    >>> disjoint(np.array([3]), np.array([[0, 0, 4, 2], [2, 0, 6, 2], [1, 1, 2, 5]]))[1].tolist()
+    [[0, 0, 1, 2], [1, 0, 2, 5], [2, 0, 6, 2]]
     """
-    offsets = offsets_of(counts)
-    owners, pieces = [np.zeros(0, np.int64)], [boxes[:0]]
-    for count in np.unique(counts[counts > 0]).tolist():
-        alike = np.flatnonzero(counts == count)
-        for groups in np.array_split(alike, 1 + len(alike) * count**2 // (1 << 18)):
-            members = boxes[offsets[groups, None] + np.arange(count)]
-            members = np.take_along_axis(members, members[:, :, 1:2].argsort(axis=1), axis=1)
-            x0, y0, x1, y1 = members.transpose(2, 0, 1)[:, :, None, :]
-            edges = np.sort(np.concatenate([x0, x1], axis=2)).transpose(0, 2, 1)
-            left, right = edges[:, :-1], edges[:, 1:]
-            bottom = np.where((x0 <= left) & (right <= x1) & (left < right), y1, 0)
-            top = np.broadcast_to(y0, bottom.shape).copy()
-            np.maximum(top[:, :, 1:], np.maximum.accumulate(bottom, axis=2)[:, :, :-1], out=top[:, :, 1:])
-            at = group, strip, _ = np.nonzero(top < bottom)
-            owners.append(groups[group])
-            pieces.append(np.column_stack([left[group, strip], top[at], right[group, strip], bottom[at]]))
-    owner = np.concatenate(owners)
-    return np.bincount(owner, minlength=len(counts)), np.concatenate(pieces)[owner.argsort(kind="stable")]
+    has_pixels = (boxes[:, 0] < boxes[:, 2]) & (boxes[:, 1] < boxes[:, 3])
+    owners, boxes = owners_of(counts)[has_pixels], boxes[has_pixels]
+    is_alone = counts[owners] == 1
+    x0, y0, x1, y1 = boxes[~is_alone].astype(np.int64).T
+    # The x edges of a group make upright strips.
+    edges, places = np.unique(owners[~is_alone] << _BITS | np.stack([x0, x1]), return_inverse=True)
+    starts, stops = _covered_in_strips(*places.reshape(2, -1), y0, y1)
+    # Neighbouring strips that are covered over the same rows make one piece.
+    along = ((starts & _LOW) << _BITS | stops & _LOW) << 32 | starts >> _BITS
+    first, stop = merged(along, along + 1)
+    left, right = edges[first & 0xFFFFFFFF], edges[stop & 0xFFFFFFFF]
+    pieces = np.column_stack([left & _LOW, first >> 32 + _BITS, right & _LOW, first >> 32 & _LOW])
+    pieces = np.concatenate([boxes[is_alone], pieces.astype(boxes.dtype)])
+    owners = np.concatenate([owners[is_alone], left >> _BITS])
+    order = np.argsort(owners << _BITS | pieces[:, 0], kind="stable")
+    return np.bincount(owners, minlength=len(counts)), pieces[order]
+
+
+def _covered_in_strips(
+    first: np.ndarray, stop: np.ndarray, y0: np.ndarray, y1: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The stretches that boxes cover from strip `first` to before `stop`, on a line of all the strips.
+
+    As in a segment tree, a box is laid on a few blocks of 2ⁿ strips, and each block hands its union on to
+    its halves. So a box costs the logarithm of its width, and one that others hide costs no more.
+    """
+    starts = stops = np.zeros(0, np.int64)
+    for level in reversed(range(int((stop - first).max(initial=0)).bit_length())):
+        low, high = -(-first >> level), stop >> level
+        # The blocks between these two are halves of wider ones.
+        at_left, at_right = (np.flatnonzero((low < high) & (end & 1 == 1)) for end in (low, high))
+        boxes = np.concatenate([at_left, at_right])
+        blocks = np.concatenate([low[at_left], high[at_right] - 1]) << _BITS
+        # A block's number doubles on the way down.
+        doubled = starts >> _BITS << _BITS
+        starts, stops = (
+            np.concatenate([ends + doubled, ends + doubled + (1 << _BITS), blocks | y[boxes]])
+            for ends, y in ((starts, y0), (stops, y1))
+        )
+        starts, stops = merged(starts, stops)
+    return starts, stops

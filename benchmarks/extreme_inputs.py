@@ -1,0 +1,143 @@
+"""Simulated inputs that are large along one axis. Each function makes one, and gives the commands to time."""
+
+import json
+from pathlib import Path
+
+import gaze_speed
+import numpy as np
+from timing import air
+
+import air_eval
+from air_eval.text.passage import Passage
+from air_eval.text.words import word_spans
+
+Commands = dict[str, list[object]]
+PHOTO = 4000, 3000
+THINGS = ("cup", "table", "dog", "chair", "plate", "car", "man", "bottle", "lamp", "book", "horse", "kite")
+OTHER_WORDS = "the a is are on near with and of red large small sitting left behind there picture shows it"
+
+
+def random_boxes(rng: np.random.Generator, count: int, size: tuple[int, int], longest: float) -> np.ndarray:
+    """Their sides are at most `longest` of the image's."""
+    sides = 2 + rng.random((count, 2)) * size * longest
+    corners = rng.random((count, 2)) * (size - sides)
+    return np.hstack([corners, corners + sides]).astype(int)
+
+
+def write_maps(path: Path, ids: list[str], side: int, rng: np.random.Generator) -> Path:
+    """Grids, and beside them the probabilities of the right answers."""
+    np.save(path, np.array(dict(zip(ids, rng.random((len(ids), side, side), np.float32)))))
+    path.with_suffix(".json").write_text(json.dumps(dict(zip(ids, rng.random(len(ids)).tolist()))))
+    return path
+
+
+def plain_study(folder: Path, questions: int, per_image: int, rng: np.random.Generator) -> air_eval.Study:
+    """In GQA's layout: three steps a question, and twelve objects a scene."""
+    scenes = {}
+    for image in range(-(-questions // per_image)):
+        boxes = random_boxes(rng, len(THINGS), (640, 480), 0.5).tolist()
+        objects = {
+            str(number): {"name": name, "x": x, "y": y, "w": right - x, "h": bottom - y, "attributes": []}
+            for number, (name, (x, y, right, bottom)) in enumerate(zip(THINGS, boxes))
+        }
+        scenes[str(image)] = {"width": 640, "height": 480, "objects": objects}
+    programs = [
+        json.dumps(
+            [
+                {"operation": "select", "argument": f"{first} ({a})", "dependencies": []},
+                {"operation": "relate", "argument": f"{second},near,s ({b})", "dependencies": [0]},
+                {"operation": "query", "argument": "color", "dependencies": [1]},
+            ]
+        )
+        for a, first in enumerate(THINGS)
+        for b, second in enumerate(THINGS)
+    ]
+    records = (
+        f'"{number}":{{"imageId":"{number % len(scenes)}","question":"What color is it?","answer":"red",'
+        f'"semantic":{programs[program]}}}'
+        for number, program in enumerate(rng.integers(len(programs), size=questions).tolist())
+    )
+    (path := folder / "questions.json").write_text("{" + ",".join(records) + "}")
+    (graphs := folder / "scenes.json").write_text(json.dumps(scenes))
+    return air_eval.decompose(folder / "study", path, graphs, cooccurrence=graphs)
+
+
+def study_of_boxes(folder: Path, regions: int, rng: np.random.Generator) -> air_eval.Study:
+    """13 questions on one large photo. Their three steps have tiny, small and large regions."""
+    steps = [
+        {"operation": "find", "regions": [{"box": box} for box in boxes.tolist()]}
+        for boxes in (random_boxes(rng, regions, PHOTO, longest) for longest in (0.01, 0.05, 0.5))
+    ]
+    question = {"image": "photo", "width": PHOTO[0], "height": PHOTO[1], "steps": steps}
+    return air_eval.decompose(folder / "study", steps=[question | {"question_id": n} for n in range(13)])
+
+
+def objects(folder: Path, count: int, rng: np.random.Generator) -> Commands:
+    study = study_of_boxes(folder, count, rng)
+    maps = write_maps(folder / "maps.npy", study.catalog.ids, 24, rng)
+    return {
+        "score, with mass": air("score", study.path, maps, "--metric=mass"),
+        "score --baseline oracle": air("score", study.path, "--baseline=oracle"),
+    }
+
+
+def proposals(folder: Path, count: int, rng: np.random.Generator) -> Commands:
+    study, boxes = study_of_boxes(folder, 3, rng), random_boxes(rng, count, PHOTO, 0.3) / np.tile(PHOTO, 2)
+    attended = (air_eval.Attended(i, rng.random(count), boxes=boxes) for i in study.catalog.ids)
+    air_eval.write_bundle(maps := folder / "maps.npz", attended)
+    return {
+        f"score, with {metric}": air("score", study.path, maps, f"--metric={metric}", "--replace")
+        for metric in ("pointing", "normalised")
+    }
+
+
+def frames(folder: Path, count: int, rng: np.random.Generator) -> Commands:
+    study, maps = plain_study(folder, 13, 13, rng), folder / "maps.npz"
+    stacks = {i: rng.random((count, 7, 7)) for i in study.catalog.ids}
+    air_eval.write_bundle(maps, (air_eval.Attended(i, own.mean(axis=0), own) for i, own in stacks.items()))
+    return {
+        "score": air("score", study.path, maps),
+        "show --animate": air("show", study.path, "0", "--animate"),
+        "report": air("report", study.path),
+    }
+
+
+def gaze(folder: Path, count: int, rng: np.random.Generator) -> Commands:
+    study = plain_study(folder, count, 1, rng)
+    air_eval.score(study, write_maps(folder / "model.npy", study.catalog.ids, 7, rng))
+    gaze_speed.write_fixations(fixations := folder / "fixations", study.catalog.ids, rng)
+    return {"gaze": air("gaze", study.path, fixations), "similarity": air("similarity", study.path, "model")}
+
+
+def replies(folder: Path, count: int, rng: np.random.Generator) -> Commands:
+    """Of 60 words each."""
+    study, words = plain_study(folder, count, 13, rng), np.array([*THINGS, *OTHER_WORDS.split() * 3])
+
+    def attended(question_id: str) -> air_eval.Attended:
+        text = ". ".join(map(" ".join, rng.choice(words, (5, 12)).tolist())) + "."
+        grids = rng.random((len(spans := word_spans(text)), 7, 7), np.float32)
+        reply = Passage(text, spans, grids, grids[:, 0, 0])
+        return air_eval.Attended(
+            question_id, grids[0], answer=rng.choice(["red", "blue"]).item(), reply=reply
+        )
+
+    air_eval.write_bundle(maps := folder / "maps.npz", map(attended, study.catalog.ids))
+    return {"score": air("score", study.path, maps), "replies": air("replies", study.path)}
+
+
+def questions(folder: Path, count: int, rng: np.random.Generator) -> Commands:
+    study = plain_study(folder, count, 130, rng)
+    for name, side in (("a", 7), ("b", 5)):
+        maps = write_maps(folder / f"{name}.npy", study.catalog.ids, side, rng)
+        air_eval.score(study, maps, answers=maps.with_suffix(".json"))
+    steps = folder / "steps.jsonl"
+    return {
+        "correlate": air("correlate", study.path),
+        "report": air("report", study.path),
+        "compare --by size": air("compare", study.path, "a", "b", "--by=size"),
+        "power": air("power", study.path, "a", "b", "--difference=0.01"),
+        "show": air("show", study.path, "0"),
+        "export": air("export", study.path, "a", "--out", folder / "a.csv", "--replace"),
+        "export --format steps": air("export", study.path, "--format=steps", "--out", steps, "--replace"),
+        "decompose --steps": air("decompose", folder / "again", "--steps", steps),
+    }
