@@ -109,17 +109,32 @@ def gaze(folder: Path, count: int, rng: np.random.Generator) -> Commands:
     return {"gaze": air("gaze", study.path, fixations), "similarity": air("similarity", study.path, "model")}
 
 
+def coco_study(folder: Path, count: int, rng: np.random.Generator) -> air_eval.Study:
+    """Three objects a photo."""
+    categories = rng.integers(len(THINGS), size=3 * count).tolist()
+    annotations = [
+        {"id": n, "image_id": n // 3, "category_id": category, "bbox": [x, y, right - x, bottom - y]}
+        for n, (category, (x, y, right, bottom)) in enumerate(
+            zip(categories, random_boxes(rng, 3 * count, (640, 480), 0.5).tolist())
+        )
+    ]
+    content = {
+        "images": [{"id": n, "file_name": f"{n}.jpg", "width": 640, "height": 480} for n in range(count)],
+        "categories": [{"id": n, "name": name} for n, name in enumerate(THINGS)],
+        "annotations": annotations,
+    }
+    (path := folder / "instances.json").write_text(json.dumps(content))
+    return air_eval.decompose(folder / "study", path, dataset="coco")
+
+
 def replies(folder: Path, count: int, rng: np.random.Generator) -> Commands:
-    """Of 60 words each."""
-    study, words = plain_study(folder, count, 13, rng), np.array([*THINGS, *OTHER_WORDS.split() * 3])
+    """Descriptions of 60 words, each of another photo."""
+    study, words = coco_study(folder, count, rng), np.array([*THINGS, *OTHER_WORDS.split() * 3])
 
     def attended(question_id: str) -> air_eval.Attended:
         text = ". ".join(map(" ".join, rng.choice(words, (5, 12)).tolist())) + "."
         grids = rng.random((len(spans := word_spans(text)), 7, 7), np.float32)
-        reply = Passage(text, spans, grids, grids[:, 0, 0])
-        return air_eval.Attended(
-            question_id, grids[0], answer=rng.choice(["red", "blue"]).item(), reply=reply
-        )
+        return air_eval.Attended(question_id, grids[0], reply=Passage(text, spans, grids, grids[:, 0, 0]))
 
     air_eval.write_bundle(maps := folder / "maps.npz", map(attended, study.catalog.ids))
     return {"score": air("score", study.path, maps), "replies": air("replies", study.path)}

@@ -1,6 +1,6 @@
 """What goes with a score whatever the attention: the regions' size and place, and the question's type."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,19 +21,27 @@ def size_terms(areas: np.ndarray) -> np.ndarray:
     known = areas > 0
     logs = np.log(areas[known], dtype=np.float64)
     knots = np.unique(np.quantile(logs, _KNOTS)) if len(logs) else np.zeros(1)
-    beyond = np.maximum(logs - knots[:, None], 0)
-    cubes = beyond * beyond * beyond  # Several times as fast as the power.
-    bends = (cubes[:-1] - cubes[-1]) / (knots[-1] - knots[:-1, None])
-    terms = np.full((1 + len(bends[:-1]), len(areas)), np.nan)
-    terms[:, known] = [logs, *(bends[:-1] - bends[-1:])]
-    return _without_gaps(terms)
+
+    def cubes(knot: float) -> np.ndarray:
+        beyond = np.maximum(logs - knot, 0)
+        return beyond * beyond * beyond  # Several times as fast as the power.
+
+    last = cubes(knots[-1])
+    bends = ((cubes(knot) - last) / (knots[-1] - knot) for knot in knots[-2::-1])
+    straight = next(bends, None)
+    terms = np.zeros((max(len(knots) - 1, 1) + (not known.all()), len(areas)))
+    terms[-1] = ~known  # As in `_without_gaps`.
+    terms[0, known] = logs
+    for row, bend in zip(range(len(knots) - 2, 0, -1), bends):
+        terms[row, known] = bend - straight
+    return terms
 
 
-def _without_gaps(rows: np.ndarray) -> np.ndarray:
+def _without_gaps(rows: Sequence[np.ndarray]) -> np.ndarray:
     """0 for NaN, and more rows that say where. No step is then left out for lacking a covariate."""
-    gaps = ~np.isfinite(rows)
+    gaps = [~np.isfinite(row) for row in rows]
     patterns = {gap.tobytes(): gap for gap in gaps if gap.any()}
-    return np.stack([*np.where(gaps, 0, rows), *patterns.values()])
+    return np.stack([*(np.where(gap, 0, row) for gap, row in zip(gaps, rows)), *patterns.values()])
 
 
 @dataclass(frozen=True)
@@ -51,11 +59,7 @@ class Confounds:
         """The questions that have no type share one."""
         return self.type_tag.cat.codes.to_numpy(np.intp) + 1
 
-    @cached_property
-    def _size(self) -> np.ndarray:
-        return size_terms(self.index.region_area)
-
     def of_steps(self, metric: str) -> dict[str, np.ndarray]:
         """Rows with a value for each step. The centre's AiR-E counts beside its score in the metric."""
         scores = [self.center[name] for name in dict.fromkeys(["air_e", metric]) if name in self.center]
-        return {"size": self._size, "center": _without_gaps(np.stack(scores))}
+        return {"size": size_terms(self.index.region_area), "center": _without_gaps(scores)}

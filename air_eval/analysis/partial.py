@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from air_eval.analysis.bootstrap import MIN_IMAGES, TAIL, effective_images
-from air_eval.analysis.statistics import as_groups, holm
+from air_eval.analysis.statistics import as_groups, holm, image_codes
 
 _NEGLIGIBLE = 1e-11
 """This share of a sum of squares may be rounding: scores are stored with seven digits."""
@@ -25,7 +25,7 @@ class Adjustment:
     def __init__(
         self, images: Any, groups: Any = None, *, covariates: Mapping[str, ArrayLike], types: Any = None
     ) -> None:
-        image = pd.factorize(np.asarray(images))[0]
+        image = image_codes(images)[0]
         groups = as_groups(groups, len(image))
         types = np.zeros(len(image), np.intp) if types is None else np.asarray(types, np.intp)
         blocks = {name: np.atleast_2d(np.asarray(rows, np.float64)) for name, rows in covariates.items()}
@@ -55,7 +55,7 @@ def _squares(rows: np.ndarray) -> np.ndarray:
 
 
 def _varies(rows: np.ndarray) -> bool:
-    return bool((_squares(rows - rows[:, :1]) > _NEGLIGIBLE * _squares(rows)).any())
+    return any(np.square(row - row[:1]).sum() > _NEGLIGIBLE * (row @ row) for row in rows)
 
 
 class _Model:
@@ -66,19 +66,23 @@ class _Model:
     ) -> None:
         of_type = np.bincount(types[items], minlength=1)
         self.items = items = items[of_type[types[items]] > 1]
-        self._images, self._types, self._weights = images[items], types[items], 1 / np.maximum(of_type, 1)
-        own = {name: rows.take(items, axis=1) for name, rows in covariates.items()}
-        self.held_fixed = [name for name, rows in own.items() if _varies(rows)]
-        rows = self._within_types(np.concatenate([np.empty((0, len(items))), *own.values()]))
+        self._images, self._types = images[items].astype(np.intp), types[items]
+        self._weights = 1 / np.maximum(of_type, 1)
+        rows = np.empty((sum(map(len, covariates.values())), len(items)))
+        blocks = np.split(rows, np.cumsum(list(map(len, covariates.values()))))
+        self.held_fixed = [
+            name
+            for (name, own), block in zip(covariates.items(), blocks)
+            if _varies(own.take(items, 1, block, "clip"))
+        ]
+        self._within_types(rows)
         self.held_fixed += ["type"] * int(np.count_nonzero(of_type) > 1)
         spreads, directions = np.linalg.eigh(rows @ rows.T)
         is_real = spreads > _NEGLIGIBLE
         self._basis = (directions[:, is_real] / np.sqrt(spreads[is_real])).T @ rows
         self._freedom = len(items) - np.count_nonzero(of_type > 1) - len(self._basis)
-        self._freedom_of_item = (
-            1 - self._weights[self._types] - np.einsum("ij,ij->j", self._basis, self._basis)
-        )
-        self._freedom_of_image = np.bincount(self._images, self._freedom_of_item)
+        left = 1 - self._weights[self._types] - np.einsum("ij,ij->j", self._basis, self._basis)
+        self._freedom_of_item, self._freedom_of_image = left, np.bincount(self._images, left)
         self._cell, keys = pd.factorize(self._images * len(of_type) + self._types)
         self._cell_image, self._cell_type = np.divmod(keys, len(of_type))
 

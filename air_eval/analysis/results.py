@@ -1,6 +1,6 @@
 """A source's scores and answers, lined up with a study's steps by position: nothing is joined on text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -15,17 +15,27 @@ Frames = Iterator[tuple[int, np.ndarray]]
 
 
 @dataclass(frozen=True)
-class Pairs:
-    """The distinct pairs of a question and an operation: the points of a correlation."""
+class Points:
+    """The questions that have some steps, such as those of an operation: the points of a correlation."""
 
+    questions: np.ndarray
+    steps: np.ndarray | slice
     of_step: np.ndarray
-    question: np.ndarray
-    operation: pd.Categorical
+    """Positions in `questions`."""
+
+    def means(self, rows: Iterable[np.ndarray], counted: np.ndarray) -> np.ndarray:
+        """Each point's mean of each per-step row, over those of its steps that are `counted`."""
+        counted, total = counted[self.steps], len(self.questions)
+        owners, steps = self.of_step[counted].astype(np.intp), np.flatnonzero(counted)
+        steps = steps if isinstance(self.steps, slice) else self.steps[steps]
+        sums = np.array([np.bincount(owners, row.take(steps), total) for row in rows], np.float64)
+        with np.errstate(invalid="ignore"):
+            return np.divide(sums, np.bincount(owners, minlength=total), out=sums)
 
 
 @dataclass(frozen=True)
 class StepIndex:
-    """What steps can be grouped by. `question` points into `image`, which is per question."""
+    """What steps can be grouped by. `question` never falls, and points into `image`, which is per question."""
 
     question: np.ndarray
     operation: pd.Categorical
@@ -40,16 +50,21 @@ class StepIndex:
         return len(self.image)
 
     @cached_property
-    def pairs(self) -> Pairs:
-        width = len(self.operation.categories)
-        of_step, keys = pd.factorize(self.question.astype(np.int64) * width + self.operation.codes)
-        return Pairs(
-            of_step, keys // width, pd.Categorical.from_codes(keys % width, dtype=self.operation.dtype)
-        )
+    def points(self) -> list[Points]:
+        """Of each operation, and last of all steps."""
+        found = []
+        for code in range(len(self.operation.categories)):
+            steps = np.flatnonzero(self.operation.codes == code).astype(np.int32)
+            questions = self.question[steps].astype(np.int32)
+            is_first = np.diff(questions, prepend=-1) > 0
+            found.append(Points(questions[is_first], steps, is_first.cumsum(dtype=np.int32) - 1))
+        return [*found, Points(np.arange(self.n_questions, dtype=np.int32), slice(None), self.question)]
 
     def questions_with(self, steps: np.ndarray) -> np.ndarray:
         """Which questions hold any of the steps, given as a mask or as rows."""
-        return np.bincount(self.question[steps], minlength=self.n_questions) > 0
+        found = np.zeros(self.n_questions, bool)
+        found[self.question[steps]] = True
+        return found
 
 
 @dataclass(frozen=True)

@@ -28,22 +28,17 @@ def as_groups(groups: Any, n_items: int) -> pd.Categorical:
     return pd.Categorical(groups)
 
 
-class _Cells:
-    """The items that have a value, each placed in a cell of a (groups, images) table."""
-
-    def __init__(self, images: Any, groups: Any, has_value: np.ndarray) -> None:
-        image, distinct = pd.factorize(np.asarray(images), sort=True)
-        groups = as_groups(groups, len(image))
-        self.labels = list(groups.categories)
-        self.kept = has_value & (groups.codes >= 0)
-        self.group = groups.codes[self.kept].astype(np.intp)
-        self._shape = (len(self.labels), len(distinct))
-        self._cell = self.group * len(distinct) + image[self.kept]
-
-    def sums(self, values: np.ndarray | None = None) -> np.ndarray:
-        """Per-cell sums of the kept items' values, or their counts."""
-        totals = np.bincount(self._cell, values, minlength=self._shape[0] * self._shape[1])
-        return totals.reshape(self._shape).astype(np.float64, copy=False)
+def image_codes(images: Any) -> tuple[np.ndarray, int]:
+    """Each item's place among the distinct images in their order, and how many those are."""
+    images = np.asarray(images)
+    # A study's images are numbered already, and need no hashing.
+    if images.dtype.kind == "i" and len(images) and 0 <= images.min() <= images.max() < len(images):
+        is_used = np.zeros(images.max() + 1, bool)
+        is_used[images] = True
+        places = np.cumsum(is_used, dtype=np.int32) - 1
+        return images if is_used.all() else places.take(images), int(places[-1]) + 1
+    codes, distinct = pd.factorize(images, sort=True)
+    return codes, len(distinct)
 
 
 def sizes(labels: list[Any], counts: np.ndarray) -> pd.DataFrame:
@@ -56,11 +51,18 @@ def sizes(labels: list[Any], counts: np.ndarray) -> pd.DataFrame:
 def image_sums(values: ArrayLike, images: Any, groups: Any, total: bool) -> tuple[list[Any], np.ndarray]:
     """The groups' labels, and the (2, groups, images) counts and sums of their values."""
     numbers = np.asarray(values, np.float64)
-    cells = _Cells(images, groups, np.isfinite(numbers))
-    sums = np.stack([cells.sums(), cells.sums(numbers[cells.kept])])
+    (image, width), groups = image_codes(images), as_groups(groups, len(numbers))
+    labels, kept = list(groups.categories), np.isfinite(numbers) & (groups.codes >= 0)
+    cells = groups.codes[kept].astype(np.intp)
+    cells *= width
+    cells += image[kept]
+    sums = np.array(
+        [np.bincount(cells, own, len(labels) * width) for own in (None, numbers[kept])], np.float64
+    )
+    sums = sums.reshape(2, len(labels), width)
     if total:
-        return [*cells.labels, ALL], np.concatenate([sums, sums.sum(axis=1, keepdims=True)], axis=1)
-    return cells.labels, sums
+        return [*labels, ALL], np.concatenate([sums, sums.sum(axis=1, keepdims=True)], axis=1)
+    return labels, sums
 
 
 def _means(
@@ -136,16 +138,23 @@ def _standardise(values: np.ndarray) -> np.ndarray:
 
 def pearson(x: ArrayLike, y: ArrayLike) -> tuple[float, float]:
     """Pearson's r and its two-sided p. Both are NaN for under three points or no variance."""
-    products = _standardise(np.asarray(x, np.float64)) * _standardise(np.asarray(y, np.float64))
+    return _r_and_p(_standardise(np.asarray(x, np.float64)) * _standardise(np.asarray(y, np.float64)))
+
+
+def _r_and_p(products: np.ndarray) -> tuple[float, float]:
     if len(products) < 3:
         return np.nan, np.nan
     r, shape = np.clip(products.mean(), -1, 1), len(products) / 2 - 1
     return float(r), float(np.minimum(2 * special.betainc(shape, shape, (1 - abs(r)) / 2), 1))
 
 
-def _ranks(values: ArrayLike) -> np.ndarray:
-    _, position, ties = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(ties) - (ties - 1) / 2)[position]
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """From 1. Ties share their mean."""
+    order, ranks = np.argsort(values), np.empty(len(values))
+    ends = np.flatnonzero(np.diff(values.take(order), append=np.inf)) + 1
+    ties = np.diff(ends, prepend=0)
+    ranks[order] = np.repeat(ends - (ties - 1) / 2, ties)
+    return ranks
 
 
 def holm(p_values: ArrayLike) -> np.ndarray:
@@ -167,18 +176,20 @@ def correlations(
     Pearson's usual p, which holds only if the items on an image are independent.
     """
     first, second = np.asarray(x, np.float64), np.asarray(y, np.float64)
-    cells = _Cells(images, groups, np.isfinite(first) & np.isfinite(second))
-    u, v = first[cells.kept], second[cells.kept]
-    usual, of_ranks = np.empty((len(cells.labels), 2)), np.empty(len(u))
-    for group in range(len(usual)):
-        members = np.flatnonzero(cells.group == group)
-        a, b = u[members], v[members]
-        usual[group] = pearson(a, b)
-        of_ranks[members] = _standardise(_ranks(a)) * _standardise(_ranks(b))
-        # Standardised, the sums of squares below keep their digits whatever the values' offset.
-        u[members], v[members] = _standardise(a), _standardise(b)
-    sums = np.stack([cells.sums(term) for term in (None, u, v, u * u, v * v, u * v)])
-    counts, rank_sums, (r, p_independent) = sums[0], cells.sums(of_ranks), usual.T
+    (image, width), groups = image_codes(images), as_groups(groups, len(first))
+    labels, known = list(groups.categories), np.isfinite(first) & np.isfinite(second)
+    usual, sums = np.empty((len(labels), 2)), np.empty((7, len(labels), width))
+    for group in range(len(labels)):
+        members = np.flatnonzero(known & (groups.codes == group))
+        a, b, own = first.take(members), second.take(members), image.take(members).astype(np.intp)
+        # Standardised, the sums of squares keep their digits whatever the values' offset.
+        u, v = _standardise(a), _standardise(b)
+        usual[group] = _r_and_p(products := u * v)
+        of_ranks = _standardise(_ranks(a)) * _standardise(_ranks(b))
+        sums[:, group] = [
+            np.bincount(own, term, width) for term in (None, u, v, u * u, v * v, products, of_ranks)
+        ]
+    sums, rank_sums, counts, (r, p_independent) = sums[:-1], sums[-1], sums[0], usual.T
     low, high = expanded_percentiles(_r_from_totals(*resample_totals(sums, seed)), counts)
     rho = np.where(np.isnan(r), np.nan, ratio(rank_sums.sum(axis=1), counts.sum(axis=1)).clip(-1, 1))
 
@@ -189,7 +200,7 @@ def correlations(
     p, rho_p = np.full((2, len(r)), np.nan)
     p[tested] = clustered_p(counts[tested], sums[-1][tested], between)
     rho_p[tested] = clustered_p(counts[tested], rank_sums[tested], effective)
-    return sizes(cells.labels, counts).assign(
+    return sizes(labels, counts).assign(
         r=r, p=p, low=low, high=high, p_holm=holm(p), rho=rho, rho_p=rho_p, p_independent=p_independent
     )
 

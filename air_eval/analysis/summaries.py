@@ -1,6 +1,6 @@
 """The numbers in the tables: means, accuracies and correlations, by operation or otherwise."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -10,9 +10,8 @@ import pandas as pd
 
 from air_eval.analysis.confounds import Confounds
 from air_eval.analysis.partial import Adjustment
-from air_eval.analysis.results import Results, StepIndex
+from air_eval.analysis.results import Points, Results, StepIndex
 from air_eval.analysis.statistics import ALL, correlations, holm, mean_intervals
-from air_eval.attention.field import ratio
 
 
 def _with_holm(table: pd.DataFrame) -> pd.DataFrame:
@@ -27,7 +26,7 @@ class Summaries:
     index: StepIndex
     seed: int = 0
     _known: dict[Hashable, pd.DataFrame] = field(default_factory=dict)
-    _last_adjustment: dict[Hashable, Adjustment] = field(default_factory=dict)
+    _last_adjustments: dict[Hashable, list[Adjustment]] = field(default_factory=dict)
     """Most sources score the same steps as the one before, and fitting takes most of the time."""
 
     def _once(
@@ -42,9 +41,12 @@ class Summaries:
         self, values: np.ndarray, questions: np.ndarray, groups: pd.Categorical, *, total: bool = False
     ) -> pd.DataFrame:
         """The mean of a per-step value in each group of steps."""
-        steps = np.flatnonzero(questions[self.index.question])
-        images = self.index.image[self.index.question[steps]]
-        return mean_intervals(values[steps], images, groups[steps], total=total, seed=self.seed)
+        steps = questions.take(self.index.question)
+        return mean_intervals(values[steps], self._images[steps], groups[steps], total=total, seed=self.seed)
+
+    @cached_property
+    def _images(self) -> np.ndarray:
+        return self.index.image.take(self.index.question)
 
     def scores(self, source: Results, questions: np.ndarray, metric: str = "air_e") -> pd.DataFrame:
         """The mean over the scored steps of each operation, and of all."""
@@ -54,23 +56,14 @@ class Summaries:
         )
 
     @cached_property
-    def _points(self) -> tuple[np.ndarray, pd.Categorical]:
+    def _labels(self) -> list[str]:
+        return [*self.index.operation.categories, ALL]
+
+    def points(self, questions: np.ndarray) -> tuple[np.ndarray, pd.Categorical]:
         """The question and group of each point: a question is one in each of its operations, and in `all`."""
-        pairs, everyone = self.index.pairs, np.arange(self.index.n_questions)
-        labels = [*pairs.operation.categories, ALL]
-        codes = np.concatenate([pairs.operation.codes, np.full(len(everyone), len(labels) - 1)])
-        return np.concatenate([pairs.question, everyone]), pd.Categorical.from_codes(codes, labels)
-
-    def _point_means(self, rows: Iterable[np.ndarray], steps: np.ndarray) -> list[np.ndarray]:
-        """Each point's mean of each per-step row, over those of its steps that are in the mask."""
-        index = self.index
-
-        def sums(values: np.ndarray) -> np.ndarray:
-            of_pairs = np.bincount(index.pairs.of_step, np.where(steps, values, 0))
-            return np.concatenate([of_pairs, np.bincount(index.pairs.question, of_pairs, index.n_questions)])
-
-        counts = sums(steps)
-        return [ratio(sums(row), counts) for row in rows]
+        asked = [own.questions[questions[own.questions]] for own in self.index.points]
+        codes = np.repeat(np.arange(len(asked), dtype=np.int8), list(map(len, asked)))
+        return np.concatenate(asked), pd.Categorical.from_codes(codes, self._labels)
 
     def outcomes(
         self, source: Results, questions: np.ndarray, column: Literal["correct", "performance"]
@@ -78,10 +71,9 @@ class Summaries:
         """The accuracy or the mean performance over the questions that have each operation, and over all."""
 
         def compute() -> pd.DataFrame:
-            asked, groups = self._points
-            kept = np.flatnonzero(questions[asked])
-            values, images = getattr(source, column)[asked[kept]], self.index.image[asked[kept]]
-            return mean_intervals(values, images, groups[kept], seed=self.seed)
+            asked, groups = self.points(questions)
+            values, images = getattr(source, column).take(asked), self.index.image.take(asked)
+            return mean_intervals(values, images, groups, seed=self.seed)
 
         return self._once(column, source, questions, compute)
 
@@ -89,11 +81,13 @@ class Summaries:
         """The mean score of a question's steps against its performance, for each operation and for all."""
 
         def compute() -> pd.DataFrame:
-            (asked, groups), values = self._points, source.scores[metric]
-            kept = np.flatnonzero(questions[asked])
-            scores = self._point_means([values], np.isfinite(values))[0][kept]
-            performance, images = source.performance[asked[kept]], self.index.image[asked[kept]]
-            return _with_holm(correlations(scores, performance, images, groups[kept], seed=self.seed))
+            (asked, groups), values = self.points(questions), source.scores[metric]
+            known = np.isfinite(values)
+            scores = np.concatenate(
+                [own.means([values], known)[0][questions[own.questions]] for own in self.index.points]
+            )
+            performance, images = source.performance.take(asked), self.index.image.take(asked)
+            return _with_holm(correlations(scores, performance, images, groups, seed=self.seed))
 
         return self._once(("correlation", metric), source, questions, compute)
 
@@ -103,23 +97,30 @@ class Summaries:
         """The same with the confounds held fixed, each averaged over the very steps that have a score."""
 
         def compute() -> pd.DataFrame:
-            (asked, groups), values = self._points, source.scores[metric]
+            values, points = source.scores[metric], self.index.points
             steps = np.isfinite(values) & (questions & np.isfinite(source.performance))[self.index.question]
-            [scores] = self._point_means([values], steps)
-            if (key := (metric, np.packbits(steps).tobytes())) not in self._last_adjustment:
-                self._last_adjustment.clear()
-                means = {
-                    name: self._point_means(rows, steps) for name, rows in confounds.of_steps(metric).items()
-                }
-                scored = pd.Categorical.from_codes(
-                    np.where(np.isnan(scores), -1, groups.codes), dtype=groups.dtype
-                )
-                self._last_adjustment[key] = Adjustment(
-                    self.index.image[asked], scored, covariates=means, types=confounds.types[asked]
-                )
-            return _with_holm(self._last_adjustment[key].correlations(scores, source.performance[asked]))
+            if (key := (metric, np.packbits(steps).tobytes())) not in self._last_adjustments:
+                self._last_adjustments.clear()
+                covariates = confounds.of_steps(metric)
+                self._last_adjustments[key] = [
+                    self._fit(own, steps, covariates, confounds.types) for own in points
+                ]
+            rows = [
+                fitted.correlations(own.means([values], steps)[0], source.performance.take(own.questions))
+                for own, fitted in zip(points, self._last_adjustments[key])
+            ]
+            return _with_holm(pd.concat(rows).set_axis(pd.Index(self._labels, dtype=object, name="group")))
 
         return self._once(("adjusted", metric), source, questions, compute)
+
+    def _fit(
+        self, points: Points, steps: np.ndarray, covariates: Mapping[str, np.ndarray], types: np.ndarray
+    ) -> Adjustment:
+        means = {name: points.means(rows, steps) for name, rows in covariates.items()}
+        scored = pd.Categorical.from_codes(np.isfinite(means["size"][0]).astype(np.int8) - 1, [ALL])
+        return Adjustment(
+            self.index.image[points.questions], scored, covariates=means, types=types[points.questions]
+        )
 
     def by(self, source: Results, questions: np.ndarray, name: str, groups: pd.Categorical) -> pd.DataFrame:
         """Mean AiR-E in some groups, which `name` tells from all others."""

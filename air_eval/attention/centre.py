@@ -1,9 +1,11 @@
 """A Gaussian in the middle of the image, exact to the pixel: the product of one curve per side."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from air_eval.attention.field import Field, areas, ratio
-from air_eval.ragged import offsets_of, owners_of, ranges
+from air_eval.ragged import offsets_of, owners_of
 
 
 class Centre(Field):
@@ -14,16 +16,10 @@ class Centre(Field):
         self.is_empty = self.is_signed = np.zeros(len(sizes), bool)
         sides, side_of = np.unique(sizes, return_inverse=True)
         side_of = side_of.reshape(sizes.shape)
-        curves = self._curve(ranges(0, sides), np.repeat(sides, sides))
-        starts = offsets_of(sides)[:-1]
-        self._cumulative = np.concatenate([[0], np.cumsum(curves)])
-        self._starts = starts[side_of]
-        self.mean = (np.add.reduceat(curves, starts) / sides)[side_of].prod(axis=1)
-        squares = (np.add.reduceat(curves**2, starts) / sides)[side_of].prod(axis=1)
-        self.std = np.sqrt(np.where(sizes.max(axis=1) > 2, squares - self.mean**2, 0))
-
-    def _curve(self, pixels: np.ndarray, side: np.ndarray | int) -> np.ndarray:
-        return np.exp(-0.5 * (((pixels + 0.5) / side - 0.5) / self._sigma) ** 2)
+        cumulative, means, squares = zip(*(_along(side, sigma) for side in sides.tolist()))
+        self._cumulative, self._starts = np.concatenate(cumulative), offsets_of(sides + 1)[side_of]
+        self.mean, square = (np.array(own)[side_of].prod(axis=1) for own in (means, squares))
+        self.std = np.sqrt(np.where(sizes.max(axis=1) > 2, square - self.mean**2, 0))
 
     def _sums(self, counts: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         starts = self._starts[owners_of(counts)]
@@ -42,4 +38,15 @@ class Centre(Field):
         return self.sizes / 2
 
     def picture(self, index: int, width: int, height: int) -> np.ndarray:
-        return np.outer(self._curve(np.arange(height), height), self._curve(np.arange(width), width))
+        return np.outer(_curve(height, self._sigma), _curve(width, self._sigma))
+
+
+def _curve(side: int, sigma: float) -> np.ndarray:
+    return np.exp(-0.5 * (((np.arange(side) + 0.5) / side - 0.5) / sigma) ** 2)
+
+
+@lru_cache(maxsize=2048)
+def _along(side: int, sigma: float) -> tuple[np.ndarray, float, float]:
+    """The curve's sum before each pixel and past the last, its mean, and its mean square."""
+    curve = _curve(side, sigma)
+    return np.append(0, curve.cumsum()), curve.mean(), np.square(curve).mean()

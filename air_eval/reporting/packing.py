@@ -73,12 +73,11 @@ def packed_scores(values: np.ndarray) -> Packed:
 
 def packed_labels(label: Callable[..., str], *columns: Any) -> Packed:
     """A text for each row, made of its values in the columns. It is made once for rows that are alike."""
-    codes, distinct = np.zeros(len(columns[0]), np.int64), []
-    for column in columns:
-        own, values = pd.factorize(column, use_na_sentinel=False)
-        codes = pd.factorize(codes * len(values) + own)[0]
-        distinct.append((own, np.asarray(values, object)))
+    distinct = [pd.factorize(column, use_na_sentinel=False) for column in columns]
+    codes = distinct[0][0]
+    for own, values in distinct[1:]:
+        codes = pd.factorize(codes * len(values) + own)[0] if len(values) > 1 else codes
     example = np.empty(codes.max(initial=-1) + 1, np.int64)
     example[codes] = np.arange(len(codes))
-    labels = list(map(label, *(values[own[example]].tolist() for own, values in distinct)))
+    labels = list(map(label, *(np.asarray(values, object)[own[example]].tolist() for own, values in distinct)))
     return {"labels": packed_json(labels), "codes": packed_integers(codes)}

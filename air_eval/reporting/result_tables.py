@@ -213,16 +213,10 @@ class ResultTables:
             steps = np.flatnonzero(questions[index.question])
             values, images = [s.scores[measure][steps] for s in rivals], index.image[index.question[steps]]
             return PairedTests(values, images, index.operation[steps], total=True).unbeaten()
-        kept = questions[index.pairs.question]
-        parts = (index.pairs.question[kept], index.pairs.operation[kept]), (np.flatnonzero(questions), None)
-        return np.hstack(
-            [
-                PairedTests(
-                    [getattr(s, measure)[asked] for s in rivals], index.image[asked], groups
-                ).unbeaten()
-                for asked, groups in parts
-            ]
-        )
+        asked, groups = self.summaries.points(questions)
+        return PairedTests(
+            [getattr(s, measure)[asked] for s in rivals], index.image[asked], groups
+        ).unbeaten()
 
     def _with_bold(
         self,

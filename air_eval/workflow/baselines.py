@@ -117,8 +117,12 @@ def check_unstamped(study: Study, record: SourceRecord, basis: str) -> list[str]
 
 
 def tally_of(study: Study, blocks: Iterable[Maps], metrics: list[str]) -> Tally:
+    return tally_of_shards(study, _shards(blocks), metrics)
+
+
+def tally_of_shards(study: Study, shards: list[Shard], metrics: list[str]) -> Tally:
     tally = Tally(study.plan, study.catalog, len(metrics), "a baseline")
-    for block in score_here(scorer_of(study, metrics), _shards(blocks), "a baseline", lambda: False):
+    for block in score_here(scorer_of(study, metrics), shards, "a baseline", lambda: False):
         tally.add(block)
     return tally
 
@@ -161,7 +165,11 @@ def _ids(study: Study, questions: np.ndarray) -> list[str]:
 def fixed_maps(study: Study, baseline: str) -> Iterator[Maps]:
     sigma = CENTRE_SIGMA if baseline == "center" else None
     for questions in _cut(np.arange(len(study.catalog.ids))):
-        yield Maps(_ids(study, questions), np.ones((len(questions), 1, 1), np.uint8), centre_sigma=sigma)
+        ids, ones = (
+            study.catalog.ids[questions[0] : questions[-1] + 1],
+            np.ones((len(questions), 1, 1), np.uint8),
+        )
+        yield Maps(ids, ones, centre_sigma=sigma, codes=questions)
 
 
 def _proposals_in(study: Study, boxes: Boxes) -> Iterator[Maps]:
@@ -171,7 +179,7 @@ def _proposals_in(study: Study, boxes: Boxes) -> Iterator[Maps]:
     for questions in _cut(covered[np.argsort(images[covered], kind="stable")]):
         used, box_set = np.unique(images[questions], return_inverse=True)
         weights = np.ones((len(questions), proposals.boxes.shape[1]), np.uint8)
-        yield Maps(_ids(study, questions), weights, proposals.boxes[used], box_set)
+        yield Maps(_ids(study, questions), weights, proposals.boxes[used], box_set, codes=questions)
 
 
 def _shuffled(study: Study, source: str, rng: np.random.Generator) -> Iterator[Maps]:
@@ -246,5 +254,6 @@ def _oracle(study: Study) -> Iterator[Maps]:
                 boxes,
                 np.arange(len(steps)),
                 step=kind >> 32,
+                codes=owners[steps],
                 is_union=True,
             )

@@ -1,16 +1,23 @@
 """The baselines that every report shows, whether or not the study holds them."""
 
 import hashlib
-import pickle
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+
+import msgspec
+import numpy as np
 
 from air_eval.analysis.metrics import metric_names
 from air_eval.analysis.results import Results, StepIndex
-from air_eval.attention.maps import SourceInfo
+from air_eval.attention.maps import Maps, SourceInfo
+from air_eval.formats import files
 from air_eval.reporting.escape import without_folders
+from air_eval.study.kept_maps import KeptBlock, whole_blocks
+from air_eval.study.manifest import SourceRecord
+from air_eval.study.source_files import maps_file, proposals_file
 from air_eval.study.study import Study
-from air_eval.workflow.baselines import fixed_maps, handed_on, tally_of
+from air_eval.workflow.baselines import fixed_maps, handed_on, tally_of, tally_of_shards
 from air_eval.workflow.source_writer import Tally
 
 
@@ -43,13 +50,42 @@ def _detectors(study: Study, metrics: list[str]) -> list[tuple[Tally, list[str]]
     for record in study.sources.values():
         if not record.uses_boxes or record.info.kind == "baseline":
             continue
-        if not (blocks := list(study.proposals(record.name))):
+        if not (blocks := _kept_boxes(study, record)):
             continue
         # The sources of a sweep have the very same boxes, which need scoring once.
-        if (digest := hashlib.sha256(pickle.dumps(blocks)).digest()) not in users_of:
-            tally = tally_of(study, blocks, metrics)
+        if (digest := _digest(blocks)) not in users_of:
+            tally = tally_of_shards(
+                study, [partial(_equal_weights, study, block) for block in blocks], metrics
+            )
             users_of[digest] = next((users for other, users in detectors if other.absorb(tally)), [])
             if not users_of[digest]:
                 detectors.append((tally, users_of[digest]))
         users_of[digest].append(record.name)
     return detectors
+
+
+def _kept_boxes(study: Study, record: SourceRecord) -> list[KeptBlock]:
+    """The blocks of `Study.proposals`, still packed, so that each worker unpacks its own."""
+    blocks = []
+    for file in (maps_file(record.name), proposals_file(record.name)):
+        if file in record.files:
+            with files.reading(study.folder / file, "a study's maps"):
+                blocks += [block for block in whole_blocks(study.folder / file) if block.boxes]
+    return blocks
+
+
+def _digest(blocks: list[KeptBlock]) -> bytes:
+    digest = hashlib.sha256()
+    for block in blocks:
+        digest.update(msgspec.msgpack.encode((block.questions, block.boxes, block.box_set)))
+    return digest.digest()
+
+
+def _equal_weights(study: Study, block: KeptBlock) -> list[Maps]:
+    assert block.boxes and block.box_set
+    with files.reading(study.folder, "a study's maps"):
+        questions, boxes, box_set = (own.unpack() for own in (block.questions, block.boxes, block.box_set))
+    # No message can name one of these questions, and looking up millions of ids takes seconds.
+    return [
+        Maps([""] * len(questions), np.ones(block.values.shape, np.uint8), boxes, box_set, codes=questions)
+    ]
