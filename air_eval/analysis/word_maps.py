@@ -9,6 +9,9 @@ from air_eval.attention.maps import Maps
 from air_eval.ragged import reduce_rows
 from air_eval.steps.plan import Plan
 
+_CELLS_AT_ONCE = 1 << 16
+"""So many stay in the processor's cache."""
+
 
 def evidence(
     maps: Maps, questions: np.ndarray, plan: Plan, sizes: np.ndarray, *, empty_is_flat: bool
@@ -29,7 +32,12 @@ def concentration(grids: np.ndarray) -> np.ndarray:
     >>> concentration(np.array([[[1, 1], [1, 1]], [[3, 3], [0, -1]], [[0, 2], [0, 0]]])).tolist()
     [0.0, 0.5, 1.0]
     """
-    cells = np.maximum(grids.reshape(len(grids), -1), 0, dtype=np.result_type(grids, np.float32))
-    shares = ratio(cells, cells.sum(axis=1, keepdims=True))
-    entropy = -np.vecdot(shares, np.log(np.where(shares > 0, shares, 1)))
-    return 1 - ratio(entropy, np.log([cells.shape[1]]))
+    cells, entropy = grids.reshape(len(grids), -1), np.empty(len(grids))
+    precision, step = np.result_type(grids, np.float32), max(_CELLS_AT_ONCE // cells.shape[1], 1)
+    for some in (slice(first, first + step) for first in range(0, len(cells), step)):
+        shares = np.maximum(cells[some], 0, dtype=precision)
+        with np.errstate(invalid="ignore"):
+            shares /= shares.sum(axis=1, keepdims=True)
+        logs = np.log2(np.maximum(shares, np.finfo(precision).tiny))
+        entropy[some] = -np.einsum("nc,nc->n", shares, logs, dtype=np.float64)
+    return 1 - ratio(entropy, np.log2([cells.shape[1]]))

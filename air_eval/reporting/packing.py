@@ -79,5 +79,7 @@ def packed_labels(label: Callable[..., str], *columns: Any) -> Packed:
         codes = pd.factorize(codes * len(values) + own)[0] if len(values) > 1 else codes
     example = np.empty(codes.max(initial=-1) + 1, np.int64)
     example[codes] = np.arange(len(codes))
-    labels = list(map(label, *(np.asarray(values, object)[own[example]].tolist() for own, values in distinct)))
+    labels = list(
+        map(label, *(np.asarray(values, object)[own[example]].tolist() for own, values in distinct))
+    )
     return {"labels": packed_json(labels), "codes": packed_integers(codes)}

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 
 from air_eval.text import lexicon
-from air_eval.text.words import word_pattern
+from air_eval.text.words import cut
 
 _REMEMBERED = 1 << 16
 _UNWRITTEN = re.compile(r"['’]s$|[-‐‑'’_\u00ad]")
@@ -43,7 +43,7 @@ def verb_stem(word: str) -> str:
 @lru_cache(_REMEMBERED)
 def spelling(name: str) -> str:
     """The same for `Trash cans` and `trashcan`."""
-    *first, last = [folded(word[0]) for word in word_pattern().finditer(name)] or [""]
+    *first, last = list(map(folded, cut(name).pieces[1::2])) or [""]
     return "".join(first) + singular(last)
 
 

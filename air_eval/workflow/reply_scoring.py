@@ -25,7 +25,7 @@ from air_eval.study.study import Study
 from air_eval.study.word_maps import word_maps_table
 from air_eval.text.alignment import StepName, can_be_mentioned, mentioning_words
 from air_eval.text.passage import Passage
-from air_eval.text.vocabulary import Vocabulary
+from air_eval.text.vocabulary import Mention, Vocabulary
 from air_eval.text.words import word_spans
 
 Block = dict[str, Passage]
@@ -55,14 +55,15 @@ class _ReplyScorer:
         self._steps = dict(zip(questions, step_names(study, ids)))
 
     def tables(self, replies: Block, neighbours: Callable[[], Block]) -> dict[str, pa.Table]:
-        ids, passages = list(replies), list(replies.values())
-        for question_id, passage in replies.items():
-            _check(question_id, passage)
-        questions = self._study.codes(ids).astype(np.int32)
+        passages, questions = list(replies.values()), self._study.codes(replies).astype(np.int32)
         steps = [self._steps[question] for question in questions.tolist()]
+        mentions, named = [], []
+        for (question_id, passage), own in zip(replies.items(), steps):  # A text is cut into words once.
+            _check(question_id, passage)
+            mentions.append(mentioning_words(passage.text, own))
+            named.append(self.vocabulary.mentions(passage.text) if self.vocabulary.names else [])
         counts = lengths([passage.spans for passage in passages])
         measures = self._measures(replies, self._donors(replies, neighbours), questions, counts)
-        mentions = [mentioning_words(passage.text, own) for passage, own in zip(passages, steps)]
         tables = {
             REPLIES: {
                 "question": to_arrow(questions),
@@ -76,7 +77,7 @@ class _ReplyScorer:
             MENTIONS: _mention_columns(questions, steps, mentions, self._study.catalog.answers),
         }
         if self.vocabulary.names:
-            tables[OBJECTS] = _object_columns(self.vocabulary, questions, steps, passages, measures)
+            tables[OBJECTS] = _object_columns(self.vocabulary, questions, steps, named, counts, measures)
         kept = word_maps_table(questions, [passage.maps for passage in passages])
         return {key: as_table(columns) for key, columns in tables.items()} | {WORD_MAPS: kept}
 
@@ -128,8 +129,9 @@ def _by_grid(
     for row, (reply, count) in enumerate(zip(replies, counts.tolist())):
         if reply and count:
             question_id, grids = reply[0], reply[1].maps
-            places = (2 * np.arange(count) + 1) * len(grids) // (2 * count)
-            alike[grids.shape[1:]].append((row, [question_id] * count, grids[places]))
+            if count != len(grids):
+                grids = grids[(2 * np.arange(count) + 1) * len(grids) // (2 * count)]
+            alike[grids.shape[1:]].append((row, [question_id] * count, grids))
     for rows, ids, values in (map(list, zip(*own)) for own in alike.values()):
         words = ranges(offsets_of(counts)[rows], counts[rows])
         yield words, Maps(list(chain.from_iterable(ids)), np.concatenate(values))
@@ -172,7 +174,10 @@ def _mention_columns(
     answers: Sequence[str | None],
 ) -> dict[str, pa.Array]:
     step_counts = lengths(steps)
-    in_answer = (mentioning_words(answers[question] or "", own) for question, own in zip(questions, steps))
+    in_answer = (
+        mentioning_words(answer, own) if (answer := answers[question]) else [[]] * len(own)
+        for question, own in zip(questions, steps)
+    )
     return {
         "question": to_arrow(np.repeat(questions, step_counts)),
         "step": to_arrow(ranges(0, step_counts).astype(np.int16)),
@@ -186,7 +191,8 @@ def _object_columns(
     vocabulary: Vocabulary,
     questions: np.ndarray,
     steps: list[list[StepName]],
-    passages: list[Passage],
+    named: list[list[Mention]],
+    counts: np.ndarray,
     measures: Mapping[str, np.ndarray],
 ) -> dict[str, pa.Array]:
     """A row for each object that a reply names, measured at its first mention."""
@@ -194,9 +200,9 @@ def _object_columns(
     names: list[str] = []
     is_present: list[bool] = []
     mentions: list[list[range]] = []
-    for reply, passage in enumerate(passages):
+    for reply, found in enumerate(named):
         present, by_object = set(_annotated(vocabulary, steps[reply])), defaultdict(list)
-        for mention in vocabulary.mentions(passage.text):
+        for mention in found:
             by_object[vocabulary.names[mention.name]].append(mention.rows)
         owners += [reply] * len(by_object)
         names += by_object
@@ -206,7 +212,7 @@ def _object_columns(
         np.array([own[0].start for own in mentions], np.int32),
         lengths([own[0] for own in mentions]),
     )
-    rows = ranges(offsets_of(lengths([passage.spans for passage in passages]))[owners] + first, sizes)
+    rows = ranges(offsets_of(counts)[owners] + first, sizes)
     return {
         "question": to_arrow(questions[owners]),
         "object": labels(names),
