@@ -5,14 +5,18 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from PIL import Image
 
+from air_eval.parallel import in_parallel
 from air_eval.reporting.notes import MAP_COLOURS, STEP_MAP_LEGEND
 from air_eval.reporting.overlay import PLAIN_GROUND, draw_regions, draw_scene, overlay
 from air_eval.reporting.style import (
@@ -30,6 +34,7 @@ from air_eval.reporting.table import even_runs, marked
 from air_eval.reporting.views import QuestionView, ReplyView, SourceView, StepView
 
 FRAME_MILLISECONDS = 1000
+_FRAMES_AT_ONCE = 64
 _MOST_ACROSS = 9
 _MOST_REPLY_LETTERS = 1500
 _NO_OWN_MAP = "no map of its own"
@@ -114,9 +119,11 @@ class _Sheet:
         self.write(0.08, 0.07 - self.top, heading, size=9, weight="bold")
         self.write(0.08, body + 0.05, footnote, size=5.5, color=GREY)
 
-    def write(self, left: float, top: float, text: str, **style: object) -> None:
+    def write(self, left: float, top: float, text: str, **style: object) -> Text:
         width, height = self._size
-        self.figure.text(left / width, 1 - (self.top + top) / height, text, va="top").set(**style)
+        written = self.figure.text(left / width, 1 - (self.top + top) / height, text, va="top")
+        written.set(**style)
+        return written
 
     def axes(self, left: float, top: float, wide: float, tall: float) -> Axes:
         width, height = self._size
@@ -278,41 +285,54 @@ def can_animate(question: QuestionView) -> bool:
     return any(map(_tracks, question.sources))
 
 
-def _draw_moment(
-    sheet: _Sheet, top: float, tall: float, question: QuestionView, moment: _Moment, everything: np.ndarray
-) -> None:
-    """One map with a step's regions, and each step's score on a scale that holds `everything`."""
-    sheet.write(0.08, top, moment.label + ", no map kept" * (moment.exists and moment.heat is None))
-    tile = sheet.axes(0.08, top + 0.17, *_tile_size(question, 2.1))
-    step = None if moment.step is None else question.steps[moment.step]
-    if step and not moment.exists:
-        _draw_lacking(tile, question, step)
-    else:
-        _draw_tile(tile, question, moment.heat, step)
+class _Row:
+    """A track's place in the animation: one map with a step's regions, and each step's score as a bar.
 
-    axes = sheet.axes(4.25, top + 0.17, 2.2, tall - 0.3)
-    positions = np.arange(len(question.steps))
-    colours = [COLOURS[1] if position == moment.step else "#B5B5B5" for position in positions]
-    axes.barh(positions, np.nan_to_num(moment.scores), 0.6, color=colours)
-    for position, score in zip(positions, moment.scores):
-        axes.annotate(
-            _score(score), (np.fmax(score, 0), position), (3, 0), textcoords="offset points", va="center"
+    The bars' scale holds `everything`. What changes is marked as animated, so the rest is drawn only once.
+    """
+
+    def __init__(
+        self, sheet: _Sheet, top: float, tall: float, question: QuestionView, everything: np.ndarray
+    ) -> None:
+        self._question, self._label = question, sheet.write(0.08, top, "", animated=True)
+        self._tile = sheet.axes(0.08, top + 0.17, *_tile_size(question, 2.1))
+        self._tile.set_animated(True)
+        axes, positions = sheet.axes(4.25, top + 0.17, 2.2, tall - 0.3), np.arange(len(question.steps))
+        self._bars = axes.barh(positions, 0, 0.6, animated=True)
+        self._scores = [
+            axes.annotate("", (0, position), (3, 0), textcoords="offset points", va="center", animated=True)
+            for position in positions
+        ]
+        axes.set(
+            xlim=(min(everything.min(), 0) * 1.1, max(everything.max(), 1) * 1.25),
+            ylim=(len(positions) - 0.5, -0.5),
         )
-    axes.set(
-        xlim=(min(everything.min(), 0) * 1.1, max(everything.max(), 1) * 1.25),
-        ylim=(len(positions) - 0.5, -0.5),
-    )
-    axes.set_yticks(
-        positions,
-        [
-            wrapped(f"{i} {s.operation}: {s.words}".removesuffix(": "), 28, 2)
-            for i, s in enumerate(question.steps)
-        ],
-        size=7,
-    )
-    axes.set_xlabel("AiR-E", labelpad=0, size=7)
-    axes.tick_params(labelsize=7, pad=1.5)
-    axes.axvline(0, color="black", lw=0.6)
+        names = (f"{i} {s.operation}: {s.words}".removesuffix(": ") for i, s in enumerate(question.steps))
+        axes.set_yticks(positions, [wrapped(name, 28, 2) for name in names], size=7)
+        axes.set_xlabel("AiR-E", labelpad=0, size=7)
+        axes.tick_params(labelsize=7, pad=1.5)
+        self._over_bars = [axes.axvline(0, color="black", lw=0.6), axes.spines["left"], axes.spines["bottom"]]
+        for line in self._over_bars:
+            line.set_animated(True)
+
+    def artists(self, moment: _Moment) -> list[Artist]:
+        """Those that show a moment, in the order in which to draw them."""
+        question, tile = self._question, self._tile
+        self._label.set_text(moment.label + ", no map kept" * (moment.exists and moment.heat is None))
+        for artist in (*tile.images, *tile.patches, *tile.texts):
+            artist.remove()
+        step = None if moment.step is None else question.steps[moment.step]
+        if step and not moment.exists:
+            _draw_lacking(tile, question, step)
+        else:
+            _draw_tile(tile, question, moment.heat, step)
+        for position, (bar, text, score) in enumerate(zip(self._bars, self._scores, moment.scores)):
+            bar.set(
+                width=np.nan_to_num(score), facecolor=COLOURS[1] if position == moment.step else "#B5B5B5"
+            )
+            text.set_text(_score(score))
+            text.xy = np.fmax(score, 0), position
+        return [tile, *self._bars, *self._over_bars, *self._scores, self._label]
 
 
 @paper_style()
@@ -325,18 +345,25 @@ def steps_animation(question: QuestionView, footnote: str) -> bytes:
     outlined = ["the step that scores highest at this moment"] * any(s.frames for s in question.sources)
     outlined += ["the step that a step map belongs to"] * question.has_step_maps
     legend = f"Outlined: the regions of {', or of '.join(outlined)}. {footnote}"
-    pictures = []
-    for time in range(length):
+
+    def draw(times: range) -> list[Image.Image]:
         sheet = _Sheet(question, 6.6, len(tracks) * (tall + 0.27), legend)
-        for row, track in enumerate(tracks):
-            moment = track[time * len(track) // length]
-            _draw_moment(sheet, row * (tall + 0.27), tall, question, moment, everything)
+        rows = [_Row(sheet, row * (tall + 0.27), tall, question, everything) for row in range(len(tracks))]
         sheet.figure.set_dpi(120)
-        canvas = FigureCanvasAgg(sheet.figure)
+        canvas, drawn = FigureCanvasAgg(sheet.figure), []
         canvas.draw()
-        picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        # Pillow dithers only when it is given the palette; without that, smooth maps turn to bands.
-        pictures.append(picture.quantize(palette=picture.quantize(method=Image.Quantize.MAXCOVERAGE)))
+        ground = canvas.copy_from_bbox(sheet.figure.bbox)
+        for time in times:
+            canvas.restore_region(ground)
+            for row, track in zip(rows, tracks):
+                for artist in row.artists(track[time * len(track) // length]):
+                    sheet.figure.draw_artist(artist)
+            picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+            # Pillow dithers only when it is given the palette; without that, smooth maps turn to bands.
+            drawn.append(picture.quantize(palette=picture.quantize(method=Image.Quantize.MAXCOVERAGE)))
+        return drawn
+
+    pictures = list(chain.from_iterable(in_parallel(draw, even_runs(length, _FRAMES_AT_ONCE))))
     buffer = io.BytesIO()
     pictures[0].save(
         buffer, "GIF", save_all=True, append_images=pictures[1:], duration=FRAME_MILLISECONDS, loop=0

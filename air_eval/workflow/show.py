@@ -120,9 +120,7 @@ def show(
             f"{', '.join(lacking)}: no attention for question {question_id!r}. Choose another source."
         )
     chosen = [source for source in chosen if source.attended[codes[0]]]
-    (view,) = question_views(
-        study, index, chosen, codes, photo_side=_PHOTO_SIDE, map_side=_MAP_SIDE, frames=animate
-    )
+    (view,) = question_views(study, chosen, codes, photo_side=_PHOTO_SIDE, map_side=_MAP_SIDE, frames=animate)
     if animate and not can_animate(view):
         raise AirError(
             f"No source has kept time bins, glimpses or step maps for question {question_id!r}. "

@@ -24,7 +24,6 @@ from air_eval.text.alignment import naming_words
 from air_eval.text.words import word_spans
 from air_eval.workflow.baselines import CENTRE_SIGMA
 from air_eval.workflow.inventory import synthetic_notes
-from air_eval.workflow.loading import load_frames
 
 Heats = dict[tuple[str, int, int | None], np.ndarray]
 """Maps as pictures, by question id, frame, and the step if the map is for one alone."""
@@ -191,8 +190,16 @@ def likelihood(source: Results, performance: float) -> str:
     return texts.get(source.performance_kind or "", "")
 
 
+def _frame_scores(study: Study, source: Results, rows: list[np.ndarray]) -> dict[Any, Sequence[np.ndarray]]:
+    """Each frame's AiR-E on some groups of steps."""
+    table = study.frame_scores(source.name)
+    table = table[table["row"].isin(np.concatenate(rows))]
+    scores = table.pivot(index="frame", columns="row", values="air_e")
+    return dict(zip(scores.index, zip(*(scores.reindex(columns=own).to_numpy(float) for own in rows))))
+
+
 def _source_views(
-    study: Study, index: StepIndex, source: Results, sizes: Mapping[str, Size], side: int, frames: bool
+    study: Study, source: Results, sizes: Mapping[str, Size], side: int, frames: bool
 ) -> Iterator[SourceView | None]:
     """For each of the questions, None where the source has no map for it."""
     codes, heats = study.codes(sizes), _heats(source_maps(study, source, list(sizes), frames), sizes, side)
@@ -201,8 +208,7 @@ def _source_views(
     said = predictions(study, source)
     rows = np.split(study.plan.step_rows(codes), np.cumsum(study.plan.step_counts[codes])[:-1])
     has_frames = any(frame != WHOLE for _, frame, _ in heats)
-    moments = load_frames(study, index, source) if has_frames else ()
-    frame_scores = {frame: [scores[own] for own in rows] for frame, scores in moments}
+    frame_scores = _frame_scores(study, source, rows) if has_frames else {}
     for position, (code, own) in enumerate(zip(codes.tolist(), rows)):
         if not source.attended[code]:
             yield None
@@ -257,7 +263,6 @@ def footnote(study: Study, sources: Sequence[Results]) -> str:
 
 def question_views(
     study: Study,
-    index: StepIndex,
     sources: Sequence[Results],
     codes: np.ndarray,
     *,
@@ -268,7 +273,7 @@ def question_views(
     """The questions with these codes, each with the sources that attend to it."""
     questions = study.questions.iloc[codes]
     sizes = {row.question_id: (int(row.width), int(row.height)) for row in questions.itertuples()}
-    views = [_source_views(study, index, source, sizes, map_side, frames) for source in sources]
+    views = [_source_views(study, source, sizes, map_side, frames) for source in sources]
     steps = study.steps.iloc[study.plan.step_rows(codes)].itertuples()
     photo = lru_cache(maxsize=None)(lambda image_id, size: read_photo(study, image_id, fit(size, photo_side)))
     for code, question, *seen in zip(codes.tolist(), questions.itertuples(), *views):

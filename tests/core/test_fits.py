@@ -157,7 +157,7 @@ def test_step_maps_pictures_and_the_shuffled_baseline(study, fit):
 
     index = load_index(study)
     sources = [source for source in load_all(study, index) if source.name == "m"]
-    (view,) = question_views(study, index, sources, study.codes(["0123"]), photo_side=100, map_side=100)
+    (view,) = question_views(study, sources, study.codes(["0123"]), photo_side=100, map_side=100)
     np.testing.assert_allclose(view.sources[0].heat(0), laid(stacks["0123"].mean(axis=0), fit, 100, 60))
     np.testing.assert_allclose(view.sources[0].own_maps[1].heat, laid(stacks["0123"][1], fit, 100, 60))
     assert {"pad": "padded", "crop": "cropped"}[fit] in footnote(study, sources)
