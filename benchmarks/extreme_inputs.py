@@ -141,18 +141,48 @@ def replies(folder: Path, count: int, rng: np.random.Generator) -> Commands:
 
 
 def questions(folder: Path, count: int, rng: np.random.Generator) -> Commands:
-    study = plain_study(folder, count, 130, rng)
-    for name, side in (("a", 7), ("b", 5)):
-        maps = write_maps(folder / f"{name}.npy", study.catalog.ids, side, rng)
-        air_eval.score(study, maps, answers=maps.with_suffix(".json"))
-    steps = folder / "steps.jsonl"
-    return {
-        "correlate": air("correlate", study.path),
-        "report": air("report", study.path),
-        "compare --by size": air("compare", study.path, "a", "b", "--by=size"),
-        "power": air("power", study.path, "a", "b", "--difference=0.01"),
-        "show": air("show", study.path, "0"),
-        "export": air("export", study.path, "a", "--out", folder / "a.csv", "--replace"),
+    study, steps = plain_study(folder, count, 130, rng), folder / "steps.jsonl"
+    return _analyses(folder, study, 2, rng) | {
+        "export": air("export", study.path, "model-0", "--out", folder / "scores.csv", "--replace"),
         "export --format steps": air("export", study.path, "--format=steps", "--out", steps, "--replace"),
         "decompose --steps": air("decompose", folder / "again", "--steps", steps),
     }
+
+
+def _analyses(folder: Path, study: air_eval.Study, count: int, rng: np.random.Generator) -> Commands:
+    """On so many sources with answers, which are 7×7 and 5×5 grids by turns."""
+    for number in range(count):
+        maps = write_maps(folder / f"model-{number}.npy", study.catalog.ids, 7 - number % 2 * 2, rng)
+        air_eval.score(study, maps, answers=maps.with_suffix(".json"))
+    pair = study.path, "model-0", "model-1"
+    return {
+        "correlate": air("correlate", study.path),
+        "report": air("report", study.path),
+        "compare --by size": air("compare", *pair, "--by=size"),
+        "power": air("power", *pair, "--difference=0.01"),
+        "show": air("show", study.path, "0"),
+    }
+
+
+def sources(folder: Path, count: int, rng: np.random.Generator) -> Commands:
+    return _analyses(folder, plain_study(folder, 2000, 4, rng), count, rng)
+
+
+def images(folder: Path, count: int, rng: np.random.Generator) -> Commands:
+    return _analyses(folder, coco_study(folder, count, rng), 2, rng)
+
+
+def steps(folder: Path, count: int, rng: np.random.Generator) -> Commands:
+    """Each step of 2,000 questions has its own operation, and each question its own value of a tag."""
+
+    def question(number: int) -> dict[str, object]:
+        boxes = random_boxes(rng, count, (640, 480), 0.5).tolist()
+        own = [{"operation": f"find {at}", "regions": [{"box": box}]} for at, box in enumerate(boxes)]
+        about = {"question_id": number, "image": str(number), "tags": {"kind": f"kind {number}"}}
+        return about | {"width": 640, "height": 480, "steps": own}
+
+    study = air_eval.decompose(folder / "study", steps=map(question, range(2000)))
+    commands = _analyses(folder, study, 2, rng)
+    stacks = {i: rng.random((count, 7, 7), np.float32) for i in study.catalog.ids}
+    np.save(maps := folder / "stepwise.npy", np.array(stacks))
+    return commands | {"score --frames steps": air("score", study.path, maps, "--frames=steps")}

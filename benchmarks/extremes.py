@@ -22,6 +22,9 @@ CASES = {
     "frames": (inputs.frames, 1_024, "frames"),
     "gaze": (inputs.gaze, 14_220, "questions with gaze"),
     "replies": (inputs.replies, 100_000, "replies"),
+    "sources": (inputs.sources, 100, "sources"),
+    "steps": (inputs.steps, 100, "steps a question"),
+    "images": (inputs.images, 200_000, "images"),
     "questions": (inputs.questions, 1_320_620, "questions"),
 }
 

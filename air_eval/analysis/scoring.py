@@ -8,6 +8,7 @@ import numpy as np
 
 from air_eval.analysis.metrics import Metric
 from air_eval.attention.maps import Maps
+from air_eval.attention.painted import MANY_BOXES
 from air_eval.attention.raster import lay_over
 from air_eval.errors import AirError
 from air_eval.ragged import in_parts, offsets_of, ranges
@@ -48,7 +49,8 @@ def score_block(
     shape = maps.values.shape[1:]
     # The numbers that a map needs at a time: along its sides for a grid, in pairs for boxes.
     numbers = 8 * sum(shape) + prod(shape) // 16 if maps.boxes is None else shape[0] * (4 + shape[0] // 8)
-    if maps.is_union:
+    # Thousands of boxes never meet in all their pairs at once.
+    if maps.boxes is not None and (maps.is_union or shape[0] > MANY_BOXES):
         numbers = 8 * shape[0]
     # A scene may have thousands of regions, and each needs some numbers too.
     of_regions = plan.box_counts[questions[order]].astype(np.int64) * (sum(shape) // 2 + 4)

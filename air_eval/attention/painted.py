@@ -13,7 +13,7 @@ from air_eval.attention.rounding import COARSEST, levelled, relative_noise, roun
 from air_eval.attention.shapes import Shapes
 from air_eval.ragged import owners_of
 
-_MANY = 256
+MANY_BOXES = 256
 """With more boxes than this, a map is drawn by running sums, whose time is that of its pieces alone."""
 
 
@@ -41,7 +41,7 @@ class Painted(Field):
         self.mean = np.einsum("np,np->n", weights, self._areas) / pixels
 
         # Boxes may be so many that their pairs outnumber the pixels.
-        by_pieces = weights.shape[1] > _MANY and weights.shape[1] ** 2 > 4 * pixels.max()
+        by_pieces = weights.shape[1] > MANY_BOXES and weights.shape[1] ** 2 > 4 * pixels.max()
         variance = np.zeros(len(weights)) if by_pieces else self._squares(firsts) / pixels - self.mean**2
 
         # Where most digits cancelled, as for nearly equal weights on tiles, add up the pieces instead.
@@ -55,9 +55,9 @@ class Painted(Field):
     def _squares(self, firsts: np.ndarray) -> np.ndarray:
         """The sum of each map's squares. `firsts` holds the first map of each set of boxes."""
         weights, count = self._weights, self._weights.shape[1]
-        if len(firsts) == len(weights) and count <= _MANY:
+        if len(firsts) == len(weights) and count <= MANY_BOXES:
             return np.einsum("np,np->n", self._mix_own_sets(), weights)
-        mixed, step = np.empty_like(weights), max(PAIRS_AT_ONCE // count, 1)
+        mixed, step = np.empty_like(weights), max(4 * PAIRS_AT_ONCE // (count * len(firsts)), 1)
         for some in (slice(start, start + step) for start in range(0, count, step)):
             overlaps = overlaps_of(self._corners[:, :, :, None], self._corners[:, :, None, some])
             for matrix, (first, stop) in zip(overlaps, pairwise([*firsts.tolist(), len(weights)])):
@@ -103,7 +103,7 @@ class Painted(Field):
         return squares
 
     def peaks(self) -> np.ndarray:
-        step = max(1, _MANY**2 // self._weights.shape[1] ** 2)
+        step = max(1, MANY_BOXES**2 // self._weights.shape[1] ** 2)
         rows = [slice(first, first + step) for first in range(0, len(self.sizes), step)]
         return np.concatenate([highest_points(*self._pieces(some)) for some in rows])
 
@@ -135,7 +135,7 @@ class Painted(Field):
     def _pieces(self, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The painted maps on the uneven grids that their boxes' edges draw, and those edges."""
         corners, sizes = self._corners[:, self._set_of[rows]], self.sizes[rows]
-        if corners.shape[2] > _MANY:
+        if corners.shape[2] > MANY_BOXES:
             (weights,) = self._weights[rows]
             return _running_sums(weights, corners[:, 0], sizes[0])
         x_edges, y_edges = (

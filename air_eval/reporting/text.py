@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from air_eval.parallel import in_parallel
 from air_eval.reporting import escape
 from air_eval.reporting.table import Cell, Row, Table, heading_lines
 
 _BRACKETS = "Brackets are 95% intervals, clustered by image."
 _WIDE_INTERVAL = 0.04
+_ROWS_AT_ONCE = 1 << 16
 _MOST_ROWS = 26
 """So many fit a page with their intervals."""
 
@@ -189,7 +192,7 @@ def latex_document(stems: Iterable[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def frame_to_csv(frame: pd.DataFrame) -> str:
+def frame_to_csv(frame: pd.DataFrame, *, header: bool = True) -> str:
     """CSV with every digit, in which no text can run as a formula. No value is an empty field."""
 
     def defuse(value: Any) -> Any:
@@ -197,12 +200,24 @@ def frame_to_csv(frame: pd.DataFrame) -> str:
 
     safe = frame.rename(columns=defuse)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
-        if safe[name].dtype == "category":  # Each value is looked at once.
-            safe[name] = safe[name].map(defuse, na_action="ignore")
+        column = safe[name]
+        if isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype):  # Each value is looked at once.
+            codes, values = pd.factorize(column)
+            fields = np.array([*map(defuse, values.tolist()), None], object)[codes]
         else:
-            safe[name] = pd.Series([*map(defuse, safe[name].tolist())], safe.index, object)
+            fields = [*map(defuse, column.tolist())]
+        safe[name] = pd.Series(fields, safe.index, object)
     # The writer quotes a field with a bare carriage return only if the line ending holds one.
-    return safe.to_csv(index=False, lineterminator="\r\n")
+    return safe.to_csv(index=False, header=header, lineterminator="\r\n")
+
+
+def csv_parts(frame: pd.DataFrame) -> Iterator[bytes]:
+    """The same for millions of rows, a few megabytes at a time."""
+
+    def part(first: int) -> bytes:
+        return frame_to_csv(frame.iloc[first : first + _ROWS_AT_ONCE], header=not first).encode()
+
+    return in_parallel(part, range(0, max(len(frame), 1), _ROWS_AT_ONCE))
 
 
 def _extras(cell: Cell) -> dict[str, float]:

@@ -10,7 +10,7 @@ from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
 from air_eval.reporting.table import warning_about
-from air_eval.reporting.text import frame_to_csv
+from air_eval.reporting.text import csv_parts
 from air_eval.study.publishing import require_outside
 from air_eval.study.records import as_questions
 from air_eval.study.study import Study, StudyLike, open_study
@@ -72,8 +72,8 @@ def export(
     if out is not None:
         require_outside(study, Path(out))
         is_script = format == "att-score" or (format is None and Path(out).suffix.lower() == ".json")
-        content = _att_score(steps) if is_script else frame_to_csv(steps).encode()
-        files.write_files({Path(out): content}, replace)
+        with files.writing_result(Path(out), replace) as temporary, temporary.open("wb") as file:
+            file.writelines([_att_score(steps)] if is_script else csv_parts(steps))
     return steps
 
 

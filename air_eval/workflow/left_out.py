@@ -10,7 +10,7 @@ import pyarrow as pa
 from air_eval.analysis.results import Results, StepIndex
 from air_eval.reporting.notes import counted
 from air_eval.reporting.table import Block, Cell, Row, Table
-from air_eval.reporting.text import frame_to_csv
+from air_eval.reporting.text import csv_parts
 from air_eval.study import left_out_files
 from air_eval.study.decomposition_files import STEPS
 from air_eval.study.study import Study
@@ -147,6 +147,5 @@ def left_out(study: Study, index: StepIndex, sources: Sequence[Results]) -> tupl
     table = Table(caption, "From", ["what", "count", "ids"], [block], "Left out", notes, study.signature)
     if not frames:
         return table, {}
-    types = dict.fromkeys(["from", "what", "question_id"], "category") | {"step": "Int64"}
-    everything = pd.concat(frames, ignore_index=True).astype(types)
-    return table, {IDS_FILE: frame_to_csv(everything).encode()}
+    everything = pd.concat(frames, ignore_index=True).astype({"step": "Int64"})
+    return table, {IDS_FILE: b"".join(csv_parts(everything))}
