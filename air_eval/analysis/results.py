@@ -35,7 +35,7 @@ class Points:
 
 @dataclass(frozen=True)
 class StepIndex:
-    """What steps can be grouped by. `question` never falls, and points into `image`, which is per question."""
+    """What steps can be grouped by. `question` is sorted and points into `image`, which is per question."""
 
     question: np.ndarray
     operation: pd.Categorical

@@ -87,7 +87,11 @@ class Painted(Field):
         sums = self._sums(ratio(self._weights, self._areas, 0), counts, boxes)
         return ratio(sums, np.repeat(self._weights.sum(axis=1), counts), np.nan)
 
-    _shape_deviations, _shape_shares = _box_deviations, _box_shares
+    def _shape_deviations(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
+        return self._box_deviations(counts, shapes)
+
+    def _shape_shares(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
+        return self._box_shares(counts, shapes)
 
     def squared_ceilings(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
         pixels, sets = self.sizes.prod(axis=1, dtype=np.float64), np.repeat(self._set_of, counts)

@@ -22,7 +22,7 @@ def disjoint(counts: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, np.ndar
     x0, y0, x1, y1 = boxes[~is_alone].astype(np.int64).T
     # The x edges of a group make upright strips.
     edges, places = np.unique(owners[~is_alone] << _BITS | np.stack([x0, x1]), return_inverse=True)
-    starts, stops = _covered_in_strips(*places.reshape(2, -1), y0, y1)
+    starts, stops = _covered_in_strips(places[0], places[1], y0, y1)
     # Neighbouring strips that are covered over the same rows make one piece.
     along = ((starts & _LOW) << _BITS | stops & _LOW) << 32 | starts >> _BITS
     first, stop = merged(along, along + 1)

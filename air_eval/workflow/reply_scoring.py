@@ -174,7 +174,7 @@ def _mention_columns(
     answers: Sequence[str | None],
 ) -> dict[str, pa.Array]:
     step_counts = lengths(steps)
-    in_answer = (
+    in_answer: Iterator[list[list[int]]] = (
         mentioning_words(answer, own) if (answer := answers[question]) else [[]] * len(own)
         for question, own in zip(questions, steps)
     )
