@@ -64,6 +64,7 @@ def load_weights(model_class: Any, name: str, dtype: object = "float32", **optio
         name,
         dtype=dtype,
         trust_remote_code=False,
+        use_kernels=False,  # or, on a GPU, layers are replaced by code from the hub
         output_loading_info=True,
         ignore_mismatched_sizes=True,  # so that they are reported
         **options,

@@ -218,6 +218,10 @@ def test_a_folder_with_a_model_and_an_adapter_is_ambiguous(tmp_path):
         load_pretrained(tmp_path / "tuned")
 
 
+def test_no_layer_is_replaced_by_code_from_the_hub(tmp_path):
+    assert not load_pretrained(saved("idefics3-tiles", tmp_path / "base")).model.use_kernels
+
+
 def test_a_pickled_adapter_is_read_but_never_run(tmp_path):
     class Code:
         def __reduce__(self):
