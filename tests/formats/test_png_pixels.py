@@ -9,6 +9,7 @@ import pytest
 from PIL.PngImagePlugin import PngImageFile
 
 from air_eval.formats.arrays import png_pixels
+from air_eval.formats.arrays.pictures import decode_png
 
 CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
 
@@ -36,20 +37,23 @@ def outcome(read, content):
     return values.dtype, values.shape, values.tobytes()
 
 
+def quickly(image, content):
+    return png_pixels.pixels(image, png_pixels.filtered_rows(image, content))
+
+
 def assert_as_pillow(content):
-    assert outcome(png_pixels.pixels, content) == outcome(lambda image, _: np.asarray(image), content)
+    assert outcome(quickly, content) == outcome(lambda image, _: np.asarray(image), content)
 
 
 ODD = {
     "a wrong checksum of the rows": {"packed": lambda data: data[:-1] + bytes([data[-1] ^ 1])},
     "no checksum of the rows": {"packed": lambda data: data[:-4]},
     "bytes after the rows": {"packed": lambda data: data + b"more"},
-    "too few rows": {"rows": lambda rows: rows[: len(rows) // 2]},
     "too many rows": {"rows": lambda rows: rows * 2},
     "an unknown filter": {"rows": lambda rows: b"\7" + rows[1:]},
     "gamma and transparency": {"before": chunk(b"gAMA", b"\0\0\xb1\x8f") + chunk(b"tRNS", bytes(6))},
     "a damaged note at the end": {"after": chunk(b"zTXt", b"note\0\7")},
-    "interlaced": {"interlace": 1},
+    "interlaced": {"interlace": 1, "rows": lambda rows: bytes(3 * len(rows))},
 }
 
 
@@ -58,7 +62,7 @@ def test_a_regular_picture_is_not_left_to_pillow(colour, monkeypatch):
     content = png(np.random.default_rng(0), colour)
     expected = np.asarray(PngImageFile(io.BytesIO(content)))
     monkeypatch.setattr(PngImageFile, "load", None)
-    np.testing.assert_array_equal(png_pixels.pixels(PngImageFile(io.BytesIO(content)), content), expected)
+    np.testing.assert_array_equal(quickly(PngImageFile(io.BytesIO(content)), content), expected)
 
 
 @pytest.mark.parametrize("oddity", [{}, *ODD.values()], ids=["regular", *ODD])
@@ -68,7 +72,23 @@ def test_an_odd_picture_reads_or_fails_as_with_pillow(oddity):
         assert_as_pillow(png(rng, colour, **oddity))
 
 
-def test_so_does_a_damaged_one():
+@pytest.mark.parametrize(
+    "depth, colour, interlace, size",
+    # The bytes of 5×3 pixels, with one more for each row of each pass.
+    [(8, 0, 0, 18), (1, 0, 0, 6), (16, 0, 0, 33), (16, 2, 0, 93), (8, 4, 0, 33), (8, 0, 1, 22)],
+)
+def test_missing_rows_are_not_scored_as_black(depth, colour, interlace, size):
+    def of(length):
+        header = chunk(b"IHDR", struct.pack(">IIBBBBB", 5, 3, depth, colour, 0, 0, interlace))
+        return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(bytes(length))) + chunk(b"IEND")
+
+    assert decode_png(of(size)).shape == (3, 5)
+    for length in range(size):
+        with pytest.raises(ValueError, match="before its last row"):
+            decode_png(of(length))
+
+
+def test_a_damaged_picture_reads_or_fails_as_with_pillow():
     rng = np.random.default_rng(2)
 
     def damaged(data):

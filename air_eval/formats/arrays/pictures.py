@@ -8,7 +8,7 @@ from PIL import ImageOps, JpegImagePlugin, PngImagePlugin
 
 from air_eval.errors import AirError
 from air_eval.formats.arrays.base import check_size
-from air_eval.formats.arrays.png_pixels import pixels
+from air_eval.formats.arrays.png_pixels import filtered_rows, pixels
 
 _JPEG_TINT = 4
 """How many levels the channels of a grey picture may differ by after compression."""
@@ -45,8 +45,9 @@ def decode_png(content: bytes) -> np.ndarray:
     """The grey levels, whatever the bit depth and however many channels repeat them."""
     image = _open(content)
     check_size(image.size)
+    rows = filtered_rows(image, content)
     if image.mode in ("L", "I;16", "I", "1"):
-        return pixels(image, content)
+        return pixels(image, rows)
     stored_as = str(image.tile[0][3])
     if stored_as == "LA;16B":
         channels = np.asarray(_open(content, "RGBA")).view(">u2")
@@ -55,7 +56,7 @@ def decode_png(content: bytes) -> np.ndarray:
         low = np.asarray(_open(content, stored_as.replace("16B", "16L")))
         channels = np.asarray(image).astype(np.uint16) << 8 | low
     else:
-        channels = np.asarray(image.convert("RGBA")) if image.mode == "P" else pixels(image, content)
+        channels = np.asarray(image.convert("RGBA")) if image.mode == "P" else pixels(image, rows)
     grey = channels[:, :, 0]
     if channels.shape[2] > 2 and ((channels[:, :, 1] != grey).any() or (channels[:, :, 2] != grey).any()):
         raise AirError(_COLOURED)
