@@ -140,12 +140,11 @@ def replies(folder: Path, count: int, rng: np.random.Generator) -> Commands:
     return {"score": air("score", study.path, maps), "replies": air("replies", study.path)}
 
 
-def questions(folder: Path, count: int, rng: np.random.Generator) -> Commands:
-    study, steps = plain_study(folder, count, 130, rng), folder / "steps.jsonl"
-    return _analyses(folder, study, 2, rng) | {
-        "export": air("export", study.path, "model-0", "--out", folder / "scores.csv", "--replace"),
-        "export --format steps": air("export", study.path, "--format=steps", "--out", steps, "--replace"),
-        "decompose --steps": air("decompose", folder / "again", "--steps", steps),
+def steps_file(folder: Path, count: int, rng: np.random.Generator) -> Commands:
+    study, path = plain_study(folder, count, 13, rng), folder / "steps.jsonl"
+    return {
+        "export --format steps": air("export", study.path, "--format=steps", "--out", path, "--replace"),
+        "decompose --steps": air("decompose", folder / "again", "--steps", path),
     }
 
 
@@ -162,6 +161,12 @@ def _analyses(folder: Path, study: air_eval.Study, count: int, rng: np.random.Ge
         "power": air("power", *pair, "--difference=0.01"),
         "show": air("show", study.path, "0"),
     }
+
+
+def questions(folder: Path, count: int, rng: np.random.Generator) -> Commands:
+    study = plain_study(folder, count, 130, rng)
+    export = air("export", study.path, "model-0", "--out", folder / "scores.csv", "--replace")
+    return _analyses(folder, study, 2, rng) | {"export": export}
 
 
 def sources(folder: Path, count: int, rng: np.random.Generator) -> Commands:

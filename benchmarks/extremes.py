@@ -25,6 +25,7 @@ CASES = {
     "sources": (inputs.sources, 100, "sources"),
     "steps": (inputs.steps, 100, "steps a question"),
     "images": (inputs.images, 200_000, "images"),
+    "steps-file": (inputs.steps_file, 132_062, "questions in a steps file"),
     "questions": (inputs.questions, 1_320_620, "questions"),
 }
 
