@@ -21,9 +21,16 @@ from air_eval.workflow.baselines import fixed_maps, handed_on, tally_of, tally_o
 from air_eval.workflow.source_writer import Tally
 
 
-def default_baselines(study: Study, index: StepIndex, metrics: Sequence[str] = ()) -> list[Results]:
-    """`center`, and `proposals` for each detector behind the sources, under names that no source has."""
+def default_baselines(
+    study: Study, index: StepIndex, metrics: Sequence[str] = (), only: int | None = None
+) -> list[Results]:
+    """`center`, and `proposals` for each detector behind the sources, under names that no source has.
+
+    `only` is the one question that is needed. The others may then lack scores.
+    """
     metrics = metric_names(metrics)
+    if {"center", "proposals"} & study.sources.keys():
+        only = None  # Whether a stored one stands for ours shows only on all questions.
 
     def results(baseline: str, tally: Tally, users: list[str], is_alone: bool) -> Results:
         name = baseline
@@ -36,31 +43,36 @@ def default_baselines(study: Study, index: StepIndex, metrics: Sequence[str] = (
         source = Results.unanswered(index, name, info, dict(zip(metrics, tally.values.T)), tally.has_map)
         return replace(source, baseline=baseline, made_from=tuple(users))
 
-    center, detectors = tally_of(study, fixed_maps(study, "center"), metrics), _detectors(study, metrics)
+    blocks = (maps for maps in fixed_maps(study, "center") if only is None or only in np.asarray(maps.codes))
+    center, detectors = tally_of(study, blocks, metrics), _detectors(study, metrics, only)
     return [
         results("center", center, [], is_alone=True),
         *(results("proposals", tally, users, len(detectors) == 1) for tally, users in detectors),
     ]
 
 
-def _detectors(study: Study, metrics: list[str]) -> list[tuple[Tally, list[str]]]:
+def _detectors(study: Study, metrics: list[str], only: int | None) -> list[tuple[Tally, list[str]]]:
     """The scores of equal weights on each detector's boxes, and the sources that have those boxes."""
     detectors: list[tuple[Tally, list[str]]] = []
     users_of: dict[bytes, list[str]] = {}
-    for record in study.sources.values():
-        if not record.uses_boxes or record.info.kind == "baseline":
-            continue
-        if not (blocks := _kept_boxes(study, record)):
-            continue
-        # The sources of a sweep have the very same boxes, which need scoring once.
-        if (digest := _digest(blocks)) not in users_of:
+    records = [one for one in study.sources.values() if one.uses_boxes and one.info.kind != "baseline"]
+    kept = {record.name: blocks for record in records if (blocks := _kept_boxes(study, record))}
+    # The sources of a sweep have the very same boxes, which need scoring once.
+    digests = {name: _digest(blocks) for name, blocks in kept.items()}
+    for name, digest in digests.items():
+        if digest not in users_of:
+            blocks = kept[name]
+            if (
+                only is not None and len(set(digests.values())) == 1
+            ):  # Others are told apart on all questions.
+                blocks = [block for block in blocks if only in block.questions.unpack()]
             tally = tally_of_shards(
                 study, [partial(_equal_weights, study, block) for block in blocks], metrics
             )
             users_of[digest] = next((users for other, users in detectors if other.absorb(tally)), [])
             if not users_of[digest]:
                 detectors.append((tally, users_of[digest]))
-        users_of[digest].append(record.name)
+        users_of[digest].append(name)
     return detectors
 
 

@@ -113,12 +113,15 @@ def load_named(study: Study, index: StepIndex, names: Sequence[str]) -> list[Res
     return [find(name) for name in names]
 
 
-def load_all(study: Study, index: StepIndex) -> list[Results]:
-    """Humans, then models, then baselines with the default ones, each in the order of scoring."""
+def load_all(study: Study, index: StepIndex, only: int | None = None) -> list[Results]:
+    """Humans, then models, then baselines with the default ones, each in the order of scoring.
+
+    `only` is as for `default_baselines`.
+    """
     stored = [load_source(study, index, name) for name in study.sources]
     defaults = [
         default
-        for default in default_baselines(study, index, _metrics(study))
+        for default in default_baselines(study, index, _metrics(study), only)
         if not any(_stands_for(index, source, default) for source in stored)
     ]
     return sorted(stored + defaults, key=lambda s: ("human", "model", "baseline").index(s.info.kind))

@@ -114,7 +114,7 @@ def show(
         raise AirError(f"{out}: a figure's name must end in {', '.join(_FORMATS)}.")
     sources = [sources] if isinstance(sources, str) else sources
     codes, index = study.codes([question_id]), load_index(study)
-    chosen = load_named(study, index, sources) if sources else load_all(study, index)
+    chosen = load_named(study, index, sources) if sources else load_all(study, index, only=codes[0])
     if sources and (lacking := [source.name for source in chosen if not source.attended[codes[0]]]):
         raise AirError(
             f"{', '.join(lacking)}: no attention for question {question_id!r}. Choose another source."

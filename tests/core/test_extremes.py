@@ -21,6 +21,7 @@ from air_eval.attention.shapes import NO_MASK, Shapes
 from air_eval.attention.unions import disjoint
 from air_eval.reporting import steps_figure, text
 from air_eval.text.words import cut
+from air_eval.workflow import baselines
 from tests.core import dense
 
 SIZE = 300, 200
@@ -185,3 +186,17 @@ def test_a_frame_of_an_animation_keeps_nothing_of_the_one_before(tmp_path, monke
     together = frames("a.png")
     monkeypatch.setattr(steps_figure, "_FRAMES_AT_ONCE", 1)
     assert len(set(together)) == 3 and together == frames("b.png")
+
+
+def test_one_question_is_shown_with_the_baselines_of_the_whole_study(monkeypatch):
+    rng = np.random.default_rng(0)
+    steps = ([Step("find", regions=[Region(box=tuple(box))])] for box in random_boxes(rng, 5, 50).tolist())
+    questions = [Question(str(n), str(n), steps=own, width=300, height=200) for n, own in enumerate(steps)]
+    study, boxes = air_eval.decompose(None, steps=questions), {}
+    for number in range(5):  # Blocks of several shapes.
+        boxes[str(number)] = random_boxes(rng, 3 + number % 2, 150)
+    weights = {key: rng.random(len(own)) for key, own in boxes.items()}
+    air_eval.score(study, weights, name="m", boxes=air_eval.BoxFile(boxes, size="scene"))
+    monkeypatch.setattr(baselines._cut, "__defaults__", (2,))
+    named = air_eval.show(study, "3", sources=["m", "center", "proposals"]).scores
+    pd.testing.assert_frame_equal(air_eval.show(study, "3").scores, named)
