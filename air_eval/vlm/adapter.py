@@ -189,7 +189,8 @@ class Adapter(ABC, Generic[Seen, Asked]):
         """
         maps, said = [], torch.full((len(questions),), torch.nan, device=self.device)
         with self._computing(SMALLER_PHOTOS):
-            for rows in self._batches(len(questions)):
+            size = self._rows_at_once([image], ["gradient"], len(questions))  # It too goes back.
+            for rows in (slice(start, start + size) for start in range(0, len(questions), size)):
                 asked, recorder, _ = self._ask(image.seen, questions[rows], method.extras, parts[rows])
                 (looks,) = self._looks([Posed(image, questions[rows])], recorder)
                 groups = image.layout.to_photo(method.of_all_layers(looks))
@@ -238,20 +239,32 @@ class Adapter(ABC, Generic[Seen, Asked]):
         """The same for each image of one list from `encode_all`."""
         self._check_extras(extras)
         with self._computing(f"a lower `batch_size=`, {LESS_MEMORY}"):
-            return self._in_passes(posed, lambda some: self._read(some, extras, rule), batch_size)
+            return self._in_passes(posed, lambda some, _: self._read(some, extras, rule), extras, batch_size)
 
     def _in_passes(
-        self, posed: Sequence[Posed], run: Callable[[Sequence[Posed]], list[list[T]]], batch_size: int | None
+        self,
+        posed: Sequence[Posed],
+        run: Callable[[list[Posed], slice], list[list[T]]],
+        extras: Collection[Extra],
+        batch_size: int | None,
     ) -> list[list[T]]:
-        if len(posed) > 1:
-            return run(posed)
-        batches = self._batches(len(posed[0].questions), batch_size)
-        return [[one for rows in batches for one in run([posed[0].take(rows)])[0]]]
+        """`run` is given some of the questions, and where their images are among `posed`."""
+        rows = [(number, row) for number, one in enumerate(posed) for row in range(len(one.questions))]
+        size = self._rows_at_once([one.image for one in posed], extras, batch_size or len(rows) or 1)
+        results: list[list[T]] = [[] for _ in posed]
+        for start in range(0, len(rows), size):
+            taken = rows[start : start + size]
+            firsts, lasts = dict(reversed(taken)), dict(taken)
+            some = [posed[number].take(slice(firsts[number], last + 1)) for number, last in lasts.items()]
+            for number, own in zip(lasts, run(some, slice(min(lasts), max(lasts) + 1))):
+                results[number] += own
+        return results
 
-    def _batches(self, count: int, size: int | None = None) -> list[slice]:
-        """Which of so many questions about one image run together."""
-        size = size or count or 1
-        return [slice(start, start + size) for start in range(0, count, size)]
+    def _rows_at_once(
+        self, images: Sequence[Encoded[Seen]], extras: Collection[Extra], batch_size: int
+    ) -> int:
+        """How many questions about these images run together."""
+        return batch_size
 
     def probability(self, image: Encoded[Seen], question: str, right: Right, rule: Rule = EXACT) -> float:
         """`Reading.probability` alone."""
@@ -259,15 +272,26 @@ class Adapter(ABC, Generic[Seen, Asked]):
 
     @torch.no_grad()
     def probabilities(
-        self, posed: Sequence[Posed], earlier: Sequence[Sequence[int]], rule: Rule = EXACT
+        self,
+        posed: Sequence[Posed],
+        earlier: Sequence[Sequence[int]],
+        rule: Rule = EXACT,
+        batch_size: int | None = None,
     ) -> list[float]:
         """The same for one question about each image of a list from `encode_all`.
 
         The tokens of each one's `earlier` reply count as the model's own do.
         """
+
+        def run(some: list[Posed], place: slice) -> list[list[float]]:
+            asked, rights = self._pose(some, ())[0], [one.right_answers[0] for one in some]
+            return [
+                [one]
+                for one in self._probabilities(asked, self._replies(asked), rights, rule, earlier[place])
+            ]
+
         with self._computing(f"a lower `batch_size=`, {LESS_MEMORY}"):
-            asked, rights = self._pose(posed, ())[0], [one.right_answers[0] for one in posed]
-            return self._probabilities(asked, self._replies(asked), rights, rule, earlier)
+            return [one for (one,) in self._in_passes(posed, run, (), batch_size)]
 
     def is_too_long(self, right: Right, rule: Rule) -> bool:
         """Whether there are right answers, but a reply would be cut off before the end of each."""
@@ -308,7 +332,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
         questions = [question for one in posed for question in one.questions]
         parts = [own for one in posed for own in one.parts or [[]] * len(one.questions)]
         seens = [one.image.seen for one in posed]
-        if "generic" not in extras or posed[0].image.generic is not None or not self._joins_photos(()):
+        if "generic" not in extras or posed[0].image.generic is not None or not self._generic_rides_along:
             return self._ask_together(seens, owners, questions, extras, parts)
         asked, recorder, embeddings = self._ask_together(
             seens, [*owners, *range(len(posed))], questions + [GENERIC_PROMPT] * len(posed), extras, parts
@@ -339,8 +363,9 @@ class Adapter(ABC, Generic[Seen, Asked]):
             image.generic = _by_layer(self._ask(image.seen, [GENERIC_PROMPT], (), ())[1].heads)[0, 0]
         return image.generic
 
-    def _joins_photos(self, extras: Collection[Extra]) -> bool:
-        """Whether one pass can hold questions about several images. If so, define the next two."""
+    @property
+    def _generic_rides_along(self) -> bool:
+        """If so, define `_first_rows`."""
         return False
 
     def _ask_together(

@@ -64,7 +64,8 @@ class Blip(TowerAdapter[Tensor, Questions]):
     def _bytes_held(self, photo: Staged) -> int:
         return photo.of_tower["patches"].nbytes
 
-    def _joins_photos(self, extras: Collection[Extra]) -> bool:
+    @property
+    def _generic_rides_along(self) -> bool:
         return True
 
     def _first_rows(self, asked: Questions, count: int) -> Questions:

@@ -230,7 +230,10 @@ class _Trials:
         posed = [Posed(image, [one.question], [one.right]) for one, image in zip(versions, images)]
         replies, rule = [one.reply for one in versions], rule_of(self.study.catalog)
         return list(
-            zip((one.fills for one in versions), self.feed.adapter.probabilities(posed, replies, rule))
+            zip(
+                (one.fills for one in versions),
+                self.feed.adapter.probabilities(posed, replies, rule, self.feed.batch_size),
+            )
         )
 
     def _on_photo(self, photo: Photo, readings: list[Reading], tried: Tried) -> Iterator[_Version]:

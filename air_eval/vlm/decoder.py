@@ -27,16 +27,15 @@ from air_eval.vlm.prompts import (
     Preface,
     Prompts,
     first_tokens,
-    with_features,
 )
 from air_eval.vlm.reading import Writing
 from air_eval.vlm.recorder import Extra, Parts, Recorder, token_groups
 from air_eval.vlm.replies import MAX_ANSWER_TOKENS, Reply, opens_thought, parse_reasoning, parse_reply
 from air_eval.vlm.shared_prefix import LANGUAGE_MODELS, Branches, Prefix, Prefixes, SharedPrefix
-from air_eval.vlm.tower import Staged, TowerAdapter
+from air_eval.vlm.tower import BYTES_A_QUESTION, Staged, TowerAdapter
 from air_eval.vlm.trace import Trace
 from air_eval.vlm.weights import is_8bit
-from air_eval.vlm.whole_prompt import WholePrompt
+from air_eval.vlm.whole_prompt import PADDED_MODELS, WholePrompt, ask_padded
 
 DESCRIBE = "Write a short caption for this image."
 _TODAY = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
@@ -154,7 +153,12 @@ class Decoder(TowerAdapter[ImagePrompt, Prompts]):
         """The same for each image of one list from `encode_all`. Their methods have the same extras."""
         self.check_method(methods[0])
         with self._computing(f"a lower `batch_size=` or `max_tokens=`, {LESS_MEMORY}"):
-            return self._in_passes(posed, lambda some: self._write(some, methods, max_tokens), batch_size)
+            return self._in_passes(
+                posed,
+                lambda some, place: self._write(some, methods[place], max_tokens),
+                methods[0].extras,
+                batch_size,
+            )
 
     def _write(
         self, posed: Sequence[Posed], methods: Sequence[Method], max_tokens: int
@@ -170,12 +174,26 @@ class Decoder(TowerAdapter[ImagePrompt, Prompts]):
         replies = self._generate(asked, max_tokens, observe)
         return [trace.writings(replies, one.part_counts) for trace, one in zip(traces, posed)]
 
-    def _batches(self, count: int, size: int | None = None) -> list[slice]:
-        return super()._batches(count, size if self.shares_prefix else 1)
+    def _rows_at_once(
+        self, images: Sequence[Encoded[ImagePrompt]], extras: Collection[Extra], batch_size: int
+    ) -> int:
+        if self.shares_prefix:
+            return batch_size
+        if not self._joins_photos(extras):
+            return 1
+        # Each whole prompt holds its own image.
+        wholes = cast(list[WholePrompt], [image.seen for image in images])
+        largest = max(self._bytes_of(one.length, one.image_columns) for one in wholes)
+        return max(1, min(batch_size, BYTES_A_QUESTION * batch_size // largest))
 
     def _joins_photos(self, extras: Collection[Extra]) -> bool:
+        is_padded = self.language_model.config.model_type in PADDED_MODELS and "gradient" not in extras
         # An 8-bit layer rounds each row by the outliers of all.
-        return self.shares_prefix and "rollout" not in extras and not is_8bit(self.model)
+        return (self.shares_prefix or is_padded) and "rollout" not in extras and not is_8bit(self.model)
+
+    @property
+    def _generic_rides_along(self) -> bool:
+        return self.shares_prefix and not is_8bit(self.model)
 
     def _first_rows(self, asked: Prompts, count: int) -> Prompts:
         assert isinstance(asked, Branches)
@@ -287,17 +305,27 @@ class Decoder(TowerAdapter[ImagePrompt, Prompts]):
 
     def _whole_prompt(self, photo: Staged) -> WholePrompt:
         inputs, length, columns = photo.prompt
-        inputs, is_cross = with_features(self._on_device(inputs), photo.of_tower), bool(self._cross_layers)
+        is_cross = bool(self._cross_layers)
         return WholePrompt(
-            self.model, inputs, length, columns.to(self.device), self.layers, is_cross, self.reply_marks
+            self.model,
+            self._on_device(inputs),
+            photo.of_tower,
+            length,
+            columns.to(self.device),
+            self.layers,
+            is_cross,
+            self.reply_marks,
         )
 
     def _bytes_held(self, photo: Staged) -> int:
+        return self._bytes_of(photo.prompt.length, photo.prompt.image_columns)
+
+    def _bytes_of(self, length: int, image_columns: Tensor) -> int:
         config = self.language_model.config
         heads = config.num_attention_heads
         width = getattr(config, "head_dim", None) or config.hidden_size // heads
         keys = len(self.layers) * (getattr(config, "num_key_value_heads", None) or heads) * width
-        return photo.prompt.length * 2 * (keys + config.hidden_size) * torch.float32.itemsize
+        return max(length, len(image_columns)) * 2 * (keys + config.hidden_size) * torch.float32.itemsize
 
     def _ask_together(
         self,
@@ -315,7 +343,11 @@ class Decoder(TowerAdapter[ImagePrompt, Prompts]):
         token_rows, spans = zip(*map(self._after_image, questions))
         is_question = self._pad([(own[:, 1] > 0).tolist() for own in spans])[0]
         recorder = Recorder(token_groups(is_question, spans, parts), seen.image_columns, extras)
-        asked = seen.ask(*self._pad(token_rows), recorder)
+        if isinstance(seen, WholePrompt) and len(owners) > 1:
+            wholes = cast(list[WholePrompt], [seens[owner] for owner in owners])
+            asked: Prompts = ask_padded(wholes, token_rows, recorder)
+        else:
+            asked = seen.ask(*self._pad(token_rows), recorder)
         return asked, recorder, asked.end_of_backward
 
     def _answer(self, asked: Prompts) -> list[list[int]]:

@@ -87,6 +87,10 @@ class TowerAdapter(Adapter[Seen, Asked]):
         """Photos of one kind go through the tower together, and each gets an equal part of every output."""
         return [one.shape for one in inputs.values()]
 
+    def _joins_photos(self, extras: Collection[Extra]) -> bool:
+        """Whether `_ask_together` takes several images."""
+        return True
+
     @abstractmethod
     def _tower(self, inputs: Features) -> Features: ...
 

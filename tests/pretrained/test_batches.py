@@ -8,6 +8,7 @@ import torch
 
 import air_eval
 from air_eval.vlm.adapter import Posed
+from air_eval.vlm.keeping import FeatureCache
 from air_eval.vlm.loading import adapt
 from air_eval.vlm.methods import METHODS
 from air_eval.vlm.packing import Slots, packed, when_padded
@@ -30,21 +31,24 @@ def passes(adapter):
 
 @pytest.mark.parametrize("name", tiny.BUILDERS)
 def test_photos_of_several_sizes_are_read_together_as_alone(name):
-    adapter, extras = adapt(*tiny.build(name)), ("gradient", "generic")
-    towers, posed = counting(adapter), passes(adapter)
-    assert len(posed) == (4 if name.startswith(("paligemma", "mllama", "qwen3.5")) else 1)
+    adapter = adapt(*tiny.build(name))
+    extras = ("gradient", "generic")[not getattr(adapter, "shares_prefix", True) :]
+    towers, (posed,) = counting(adapter), passes(adapter)
+    assert adapter._rows_at_once([one.image for one in posed], extras, 16) == 16
     assert (len(towers) < 4) == (name not in ("pixtral", "mistral3"))
-    together = [own for some in posed for own in adapter.read_all(some, extras)]
+    together = adapter.read_all(posed, extras)
     for picture, rows, readings in zip(PICTURES, ROWS, together, strict=True):
-        alone = adapter.read(adapter.encode(picture), QUESTIONS[rows], ANSWERS[rows], extras)
+        alone = adapter.read(adapter.encode(picture), QUESTIONS[rows], ANSWERS[rows], ("gradient", "generic"))
         for actual, expected in zip(readings, alone, strict=True):
             assert actual.tokens == expected.tokens
             assert actual.probability == pytest.approx(expected.probability, rel=1e-3)
-            assert_same_maps(actual, expected, 5e-4)
-            assert_close(actual.generic, expected.generic)
+            for part in ("heads", *extras):
+                assert_close(getattr(actual, part), getattr(expected, part))
 
 
-@pytest.mark.parametrize("name", ["qwen3-vl", "gemma3-crops", "llava-next"])
+@pytest.mark.parametrize(
+    "name", ["qwen3-vl", "gemma3-crops", "llava-next", "paligemma2", "mllama", "qwen3.5"]
+)
 def test_replies_about_several_photos_end_at_different_times(name, monkeypatch):
     monkeypatch.setattr("air_eval.vlm.trace.VALUES_AT_ONCE", 3000)
     (model, processor), method = tiny.build(name), METHODS["contrast"]
@@ -62,6 +66,24 @@ def test_replies_about_several_photos_end_at_different_times(name, monkeypatch):
             assert (actual.tokens, actual.is_cut_off) == (expected.tokens, expected.is_cut_off)
             for part in ("rows", "on_image", "layers", "question"):
                 assert_close(getattr(actual, part), getattr(expected, part))
+
+
+@pytest.mark.parametrize("name", ["blip", "qwen3-vl", "paligemma2", "mllama", "qwen3.5"])
+def test_several_photos_on_a_gpu_and_from_the_cache(name, gpu):
+    model, processor = tiny.build(name)
+    model.generation_config.repetition_penalty = 1.3
+    adapter, seen = adapt(model.to("cuda"), processor), []
+    for _ in range(2):
+        with torch.no_grad():
+            (images,) = adapter.encode_all(
+                map(adapter.prepare, PICTURES), 16, (), FeatureCache(adapter, None)
+            )
+        posed = [Posed(one, QUESTIONS[own], ANSWERS[own]) for one, own in zip(images, ROWS)]
+        seen.append([one.heads for own in adapter.read_all(posed, ["generic"]) for one in own])
+    assert air_eval.feature_cache().files
+    np.testing.assert_equal(*seen)
+    if name != "blip":
+        adapter.write_all(posed, [METHODS["contrast"]] * 4, 3)
 
 
 def test_a_batch_that_was_partly_stored_runs_again_whole(study, tmp_path, monkeypatch):

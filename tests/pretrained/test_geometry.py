@@ -41,8 +41,8 @@ def image_tokens(adapter, photo):
         lambda _, __, kw: given.update(kw), with_kwargs=True
     ):
         image = adapter.encode(photo)
-        if "cross_attention_states" in getattr(image.seen, "inputs", ()):
-            return image.layout, image.seen.inputs["cross_attention_states"].flatten(0, 1)
+        if "cross_attention_states" in getattr(image.seen, "features", ()):
+            return image.layout, image.seen.features["cross_attention_states"].flatten(0, 1)
         if not adapter.shares_prefix:
             assert len(image.seen.image_states)  # which runs the language model
     return image.layout, given["inputs_embeds"][0, image.seen.image_columns].detach()
