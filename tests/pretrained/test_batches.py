@@ -72,18 +72,19 @@ def test_replies_about_several_photos_end_at_different_times(name, monkeypatch):
 def test_several_photos_on_a_gpu_and_from_the_cache(name, gpu):
     model, processor = tiny.build(name)
     model.generation_config.repetition_penalty = 1.3
-    adapter, seen = adapt(model.to("cuda"), processor), []
-    for _ in range(2):
-        with torch.no_grad():
-            (images,) = adapter.encode_all(
-                map(adapter.prepare, PICTURES), 16, (), FeatureCache(adapter, None)
-            )
-        posed = [Posed(one, QUESTIONS[own], ANSWERS[own]) for one, own in zip(images, ROWS)]
-        seen.append([one.heads for own in adapter.read_all(posed, ["generic"]) for one in own])
-    assert air_eval.feature_cache().files
-    np.testing.assert_equal(*seen)
-    if name != "blip":
-        adapter.write_all(posed, [METHODS["contrast"]] * 4, 3)
+    with gpu:
+        adapter, seen = adapt(model.to("cuda"), processor), []
+        for _ in range(2):
+            with torch.no_grad():
+                (images,) = adapter.encode_all(
+                    map(adapter.prepare, PICTURES), 16, (), FeatureCache(adapter, None)
+                )
+            posed = [Posed(one, QUESTIONS[own], ANSWERS[own]) for one, own in zip(images, ROWS)]
+            seen.append([one.heads for own in adapter.read_all(posed, ["generic"]) for one in own])
+        assert air_eval.feature_cache().files
+        np.testing.assert_equal(*seen)
+        if name != "blip":
+            adapter.write_all(posed, [METHODS["contrast"]] * 4, 3)
 
 
 def test_a_batch_that_was_partly_stored_runs_again_whole(study, tmp_path, monkeypatch):
