@@ -49,9 +49,8 @@ def coarse(values: np.ndarray) -> np.ndarray:
     """(n, H, W) grids with few cells and a mean of 0. A crop then claims nothing of what it cuts off."""
     for axis in (1, 2):
         if (cells := values.shape[axis]) > _MOST_CELLS:
-            starts = np.rint(np.arange(_MOST_CELLS) * cells / _MOST_CELLS).astype(np.int64)
-            counts = np.expand_dims(np.diff(starts, append=cells), (0, 3 - axis))
-            values = np.add.reduceat(values, starts, axis, np.float64) / counts
+            cuts = np.rint(np.arange(1, _MOST_CELLS) * cells / _MOST_CELLS).astype(np.int64)
+            values = np.stack([band.mean(axis, np.float64) for band in np.split(values, cuts, axis)], axis)
     return values - values.mean(axis=(1, 2), keepdims=True, dtype=np.float64)
 
 
