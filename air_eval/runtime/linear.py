@@ -29,7 +29,8 @@ def run_linear(layer: nn.Linear, x: Tensor) -> Tensor:
     if not (
         torch.is_grad_enabled() and any(one is not None and one.requires_grad for one in (x, weight, bias))
     ):
-        # torch's compiler calls the same. It has no backward pass.
+        # torch's compiler calls the same. It has no backward pass, and ignores the bias's strides.
+        bias = None if bias is None else bias.contiguous()
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     if x.ndim != 3 or len(x) < FEWEST_IMAGES:
         return functional.linear(x, weight, bias)

@@ -56,8 +56,8 @@ class Links:
         store.set(f"here/{self.rank}", "")
         started, has_wondered = time.monotonic(), False
         while not store.check([f"here/{rank}" for rank in range(self.size)]):
-            waited = 0 if self.rank else time.monotonic() - started
-            if waited > _TO_MEET.total_seconds():
+            waited = time.monotonic() - started
+            if waited > _TO_MEET.total_seconds() and not self.rank:
                 raise AirError(f"The other processes have not joined this call. {_ALONE}")
             if waited > _SECONDS_TO_WONDER and not has_wondered:
                 log.warning(f"Still waiting for the other processes. {_ALONE}")

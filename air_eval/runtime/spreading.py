@@ -149,6 +149,11 @@ def under_torchrun() -> bool:
     return "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
+def shares_work() -> bool:
+    """Only for torchrun's own processes. A job that exports RANK may give each of its tasks other work."""
+    return under_torchrun() and "TORCHELASTIC_RUN_ID" in os.environ
+
+
 def this_crew() -> Crew:
     """Of the `spread` function that is running."""
     return _crew.get() or Crew()
@@ -170,7 +175,7 @@ def alone() -> Iterator[None]:
 @contextmanager
 def together() -> Iterator[Crew]:
     """Join torchrun's processes, if there are any. The block succeeds in all of them, or fails in all."""
-    if _crew.get() or not under_torchrun():
+    if _crew.get() or not shares_work():
         yield this_crew()
         return
     crew, was_disabled = Crew(links := _links()), log.disabled

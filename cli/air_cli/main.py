@@ -29,7 +29,7 @@ from air_cli.terms import in_our_terms
 from air_cli.torchrun import run_among_others
 from air_eval import __version__
 from air_eval.errors import AirError, log
-from air_eval.runtime.spreading import under_torchrun
+from air_eval.runtime.spreading import shares_work
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -90,7 +90,7 @@ def run() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        run_among_others(app) if under_torchrun() else app()
+        run_among_others(app) if shares_work() else app()
     except (AirError, OSError) as error:
         failure = str(error)
     except UnicodeEncodeError as error:

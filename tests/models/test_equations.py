@@ -278,6 +278,13 @@ def test_the_fast_layers_equal_torchs():
     close(*(torch.autograd.grad(y.square().sum(), (x, layer.weight)) for y in (ours, plain)))
 
 
+@torch.no_grad()
+def test_the_fast_layer_takes_a_bias_that_is_a_view():
+    layer, x = RegionLinear(256, 256), torch.randn(3, 256)
+    layer.bias.data = torch.randn(256, 2)[:, 0]
+    close(layer(x), x @ layer.weight.T + layer.bias)
+
+
 def test_dropout_drops_its_share_independently_and_keeps_the_mean():
     kept = dropout(torch.ones(50_001, 4), 0.3)
     close(kept.unique(), torch.tensor([0, 1 / 0.7]))

@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from air_eval.errors import AirError
 from air_eval.runtime.devices import pick_device
+from air_eval.runtime.links import Links
+from air_eval.runtime.spreading import together
 from tests.spreading import launching
 
 
@@ -79,3 +82,16 @@ def test_each_process_takes_its_own_gpu_or_is_told_how_to_share(monkeypatch):
     assert pick_device("cuda:0") == torch.device("cuda:0")
     with pytest.raises(AirError, match="more processes than GPUs"):
         pick_device()
+
+
+def test_a_job_that_only_exports_a_rank_runs_by_itself(monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with together() as crew:
+        assert (crew.leads, crew.size) == (True, 1)
+
+
+def test_a_follower_that_calls_by_itself_is_told_why_it_waits(monkeypatch, caplog):
+    monkeypatch.setattr("air_eval.runtime.links._SECONDS_TO_WONDER", 0.01)
+    Links._meet(Mock(rank=1, size=2), Mock(check=Mock(side_effect=[False, False, False, True])))
+    assert caplog.text.count("air_eval.alone()") == 1
