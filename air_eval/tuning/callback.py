@@ -21,8 +21,8 @@ from air_eval.workflow.score import score_maps
 class AirCallback:
     """Logs `eval_air_e`, `eval_own_step` and `eval_specificity`, each a mean over its scored steps.
 
-    It does so at each of the trainer's evaluations or, if it makes none, after each epoch. It writes nothing,
-    and leaves the model's mode as it was. Add it with `trainer.add_callback`.
+    It does so at each of the trainer's evaluations or, if it makes none, after each epoch. It writes only to
+    the cache of features, and leaves the model's mode as it was. Add it with `trainer.add_callback`.
 
     Args:
         trainer: A `transformers.Trainer` of a pretrained model or a `PeftModel`.

@@ -90,8 +90,9 @@ def evaluate(
             }
             for row in rows
         ],
-        "Mean over scored steps, with 95% intervals from five photos on",
-        "minus center: how much more a model looks at the right regions than a blob in the middle does.",
+        "Mean over scored steps, with 95% intervals",
+        "minus center: how much more a model looks at the right regions than a blob in the middle does."
+        + " An interval needs five photos." * any(math.isnan(row["low"]) for row in rows),
     )
     print_findings(result.findings, result.notes, result.report)
 

@@ -80,7 +80,7 @@ def train(
     preset: Annotated[str, typer.Option(help="Sizes and recipe; see `air models NAME`.")] = "paper",
     changes: Changes = None,
     epochs: Annotated[int | None, typer.Option(min=0, help="Short for --set epochs=N.")] = None,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="For the first weights, the batches and dropout.")] = 0,
     glove: Glove = None,
     device: Device = "auto",
     workers: Workers = 0,
@@ -164,7 +164,9 @@ def predict(
     dataset: Annotated[str | None, typer.Option(help="The files' format. Default: as in training.")] = None,
     out: Annotated[Path | None, typer.Option(help="Write the submission JSON here.")] = None,
     device: Device = "auto",
-    batch_size: Annotated[int, typer.Option(min=1)] = 256,
+    batch_size: Annotated[
+        int, typer.Option(min=1, help="Questions at a time. Lower it to save memory.")
+    ] = 256,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite --out.")] = False,
     as_json: Json = False,
 ) -> None:
