@@ -105,7 +105,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
 
     @property
     def language_parts(self) -> tuple[Any, ...]:
-        """The modules that run after `features`. A family that names none cannot be tuned."""
+        """The modules that run after the vision tower. A family that names none cannot be tuned."""
         return ()
 
     def check_teachable(self) -> None:

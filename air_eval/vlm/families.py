@@ -15,6 +15,7 @@ from air_eval.vlm.llava import Llava, LlavaNext, LlavaOnevision
 from air_eval.vlm.mllama import Mllama
 from air_eval.vlm.pixtral import Pixtral
 from air_eval.vlm.qwen import Qwen2, Qwen3, Qwen25
+from air_eval.vlm.tower import TowerAdapter
 
 Family = TypeVar("Family", bound=type[Adapter])
 
@@ -44,6 +45,12 @@ _CONVERTED = {
     "LlavaQwenForCausalLM": "llava-hf/llava-onevision-qwen2-7b-ov-hf",
 }
 """Classes that exist only in their authors' code, each with one of its models in transformers' form."""
+_INSTEAD = {"encode": "encode_all", "read": "read_all", "_batches": "_rows_at_once"}
+_INSTEAD_WITH_A_TOWER = {
+    **dict.fromkeys(("process", "_encode", "_features"), "prepare or _tower"),
+    "_ask": "_ask_together",
+    "_next_position": "_position_offsets",
+}
 
 
 def register_family(architecture: str) -> Callable[[Family], Family]:
@@ -59,10 +66,19 @@ def register_family(architecture: str) -> Callable[[Family], Family]:
             raise AirError(f"The family of {architecture} must be a subclass of Decoder or Adapter.")
         if lacking := sorted(family.__abstractmethods__):
             raise AirError(f"{family.__name__} lacks {', '.join(lacking)}, which every family must define.")
+        _refuse_uncalled(family)
         FAMILIES[architecture] = family
         return family
 
     return register
+
+
+def _refuse_uncalled(family: type[Adapter]) -> None:
+    """Runs over a study pass these methods by, so a family's own would silently have no effect."""
+    instead = _INSTEAD | (_INSTEAD_WITH_A_TOWER if issubclass(family, TowerAdapter) else {})
+    for name in instead:
+        if not getattr(getattr(family, name, None), "__module__", "air_eval.").startswith("air_eval."):
+            raise AirError(f"{family.__name__}.{name} would not be called. Define {instead[name]} instead.")
 
 
 def find_family(model: str, architectures: Sequence[str], tower: str | None = None) -> type[Adapter]:

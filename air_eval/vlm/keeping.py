@@ -7,8 +7,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import xxhash
+from PIL import Image
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
@@ -77,7 +79,8 @@ class FeatureCache:
             *(backends.cuda.matmul.fp32_precision, backends.mkldnn.matmul.fp32_precision),
         ]
         # The rest takes too long for each training step, so it is found again only if the tower is touched.
-        stamp = described, adapter.device, [_glance(one) for one in tensors if not one.is_meta]
+        switches = list(map(_switches, (*tower, model.config, model.config.vision_config)))
+        stamp = described, adapter.device, switches, [_glance(one) for one in tensors if not one.is_meta]
         if stamp != self._stamp:
             rest = [
                 weights_digest(model, set(tower), unsaved=True),
@@ -85,19 +88,12 @@ class FeatureCache:
                 [part.extra_repr() for part in tower],
                 model.config.vision_config._attn_implementation,
                 *(version("transformers"), _device_kind(adapter.device)),
+                _behaviour(adapter),
             ]
             self._stamp, self._of_model = stamp, _digest(json.dumps([described, rest], default=str), {})
 
     def _store(self, key: str, outputs: Features, displace: bool) -> None:
-        tensors: dict[str, Tensor] = {}
-
-        def named(part: Any) -> Any:
-            if not isinstance(part, Tensor):
-                return list(map(named, part))
-            tensors[name := str(len(tensors))] = part.detach()
-            return name
-
-        shape = json.dumps({name: named(part) for name, part in outputs.items()})
+        shape, tensors = _flattened(outputs)
         if self._shelf.has_room(sum(one.nbytes + 256 for one in tensors.values()) + 256, displace):
             tensors = {name: one.to("cpu", copy=True).contiguous() for name, one in tensors.items()}
             self._shelf.put(key, save(tensors, {"shape": shape, "digest": _digest(key + shape, tensors)}))
@@ -127,12 +123,38 @@ def is_frozen(adapter: Adapter) -> bool:
     return not any(weight.requires_grad for part in tower for weight in part.parameters(recurse=False))
 
 
+@torch.no_grad()
+def _behaviour(adapter: Any) -> str:
+    """A digest of the features of a fixed picture. No description shows a patched class or attribute."""
+    noise = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
+    return _digest(*_flattened(adapter.run_tower(adapter.prepare(Image.fromarray(noise)).of_tower)))
+
+
+def _flattened(outputs: Features) -> tuple[str, dict[str, Tensor]]:
+    """Their nesting as JSON, and the tensors by their names in it."""
+    tensors: dict[str, Tensor] = {}
+
+    def named(part: Any) -> Any:
+        if not isinstance(part, Tensor):
+            return list(map(named, part))
+        tensors[name := str(len(tensors))] = part.detach()
+        return name
+
+    return json.dumps({name: named(part) for name, part in outputs.items()}), tensors
+
+
 def _outside(module: nn.Module, parts: tuple[nn.Module, ...]) -> list[nn.Module]:
     return (
         []
         if module in parts
         else [module, *(one for own in module.children() for one in _outside(own, parts))]
     )
+
+
+def _switches(part: object) -> list[object]:
+    """Its plain attributes, such as which of PEFT's copies of a module is on."""
+    values = (own for one in vars(part).values() for own in (one if isinstance(one, list) else [one]))
+    return [one for one in values if isinstance(one, int | float | str)]
 
 
 def _glance(tensor: Tensor) -> tuple[int, int, list[float]]:
@@ -164,5 +186,5 @@ def _digest(text: str, tensors: dict[str, Tensor]) -> str:
     digest = xxhash.xxh3_128(text.encode())
     for name, one in sorted(tensors.items()):
         digest.update(f"{name} {one.dtype} {tuple(one.shape)}".encode())
-        digest.update(one.flatten().contiguous().view(torch.uint8).numpy().data)
+        digest.update(one.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
     return digest.hexdigest()

@@ -29,6 +29,9 @@ def through_lens(
         for states in image.seen.image_states.split(TOKENS_AT_ONCE // 4)
     ]
     of_token = dict(zip(tokens, np.concatenate(predicted).T))
-    fits = np.reshape([np.mean([of_token[token] for token in word], axis=0) for word in spelled], maps.shape)
+    fits = np.zeros_like(maps)
+    for row, word in enumerate(spelled):
+        if word:  # A word that the tokenizer drops fits everywhere alike.
+            fits[row] = np.mean([of_token[token] for token in word], axis=0)
     weighted = maps * softmax(fits / TEMPERATURE, axis=1) * maps.shape[1]
     return gaussian_filter(image.layout.to_photo(weighted), BLUR, mode="nearest", axes=(1, 2))

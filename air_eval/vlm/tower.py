@@ -6,6 +6,7 @@ The first can then run ahead in a thread, the second be kept on disk, and the la
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -50,6 +51,10 @@ class TowerAdapter(Adapter[Seen, Asked]):
         most = BYTES_A_QUESTION * batch_size if self._joins_photos(extras) else 0
         return map(self._see_all, packed(features, self._bytes_held, most, total=when_padded))
 
+    def run_tower(self, inputs: Features) -> Features:
+        with self._computing(SMALLER_PHOTOS), self._vision_precision():
+            return self._tower(self._on_device(inputs))
+
     def _encode(self, photo: Image) -> Encoded[Seen]:
         return next(self.encode_all([self.prepare(photo)]))[0]
 
@@ -60,12 +65,7 @@ class TowerAdapter(Adapter[Seen, Asked]):
 
     def _through_tower(self, photos: list[Staged], keeper: Keeper | None) -> list[Staged]:
         inputs = joined([one.of_tower for one in photos])
-
-        def run() -> Features:
-            with self._computing(SMALLER_PHOTOS), self._vision_precision():
-                return self._tower(self._on_device(inputs))
-
-        outputs = keeper(inputs, run) if keeper else run()
+        outputs = keeper(inputs, partial(self.run_tower, inputs)) if keeper else self.run_tower(inputs)
         return [replace(one, of_tower=_share(outputs, n, len(photos))) for n, one in enumerate(photos)]
 
     def _see_all(self, photos: list[Staged]) -> list[Encoded[Seen]]:

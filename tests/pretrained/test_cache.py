@@ -19,9 +19,14 @@ from tests.pretrained.test_reading import PHOTO
 
 
 def watched(adapter):
-    """Note each run of the tower."""
-    runs, tower = [], adapter._tower
-    adapter._tower = lambda inputs: runs.append(1) or tower(inputs)
+    """Note each run of the tower on a photo."""
+    runs, through_tower = [], adapter._through_tower
+
+    def noting(photos, keeper):
+        keeper = keeper or (lambda _, run: run())
+        return through_tower(photos, lambda inputs, run: keeper(inputs, lambda: runs.append(1) or run()))
+
+    adapter._through_tower = noting
     return runs
 
 
@@ -56,6 +61,7 @@ CHANGES = {
     "a weight": lambda one: list(tower_of(one).parameters())[3].data.add_(1e-3),
     "a weight outside any layer": lambda one: one.model.model.image_newline.data.add_(1e-3),
     "the configuration": lambda one: setattr(one.model.config, "vision_feature_layer", -1),
+    "an attribute": lambda one: setattr(tower_of(one).encoder.layers[0].self_attn, "scale", 0.0),
     "the precision": lambda one: one.model.bfloat16(),
     "mixed precision": lambda one: setattr(one, "bfloat16_vision", True),
     "the resolution": lambda one: setattr(one, "resolution", 40),
@@ -77,6 +83,16 @@ def test_no_hit_is_stale(change):
     assert feature_cache().files == (1 if change in ("a hook", "a method") else 2)
 
 
+def test_no_hit_is_stale_after_a_class_is_patched(monkeypatch):
+    _, before = through(adapter := adapt(*tiny.build("llava-crop")))
+    kind = type(adapter.model.model)
+    usual = kind.get_image_features
+    monkeypatch.setattr(
+        kind, "get_image_features", lambda own, pixel_values, **more: usual(own, -pixel_values, **more)
+    )
+    assert not through(adapter)[1]["pooler_output"][0].equal(before["pooler_output"][0])
+
+
 def test_one_pixel_the_device_and_a_change_within_a_run_count(monkeypatch):
     adapter, photo = adapt(*tiny.build("llava-next")), PHOTO.copy()
     lora, cache = with_lora(adapter, "vision_tower"), FeatureCache(adapter, None)
@@ -92,6 +108,19 @@ def test_one_pixel_the_device_and_a_change_within_a_run_count(monkeypatch):
     assert through(adapter, cache)[0]
     monkeypatch.setattr("air_eval.vlm.keeping._device_kind", lambda _: "another")
     assert through(adapter)[0]
+
+
+def test_switching_off_a_projector_that_an_adapter_saved_counts_within_a_run():
+    peft, adapter = pytest.importorskip("peft"), adapt(*tiny.build("llava-crop"))
+    config = peft.LoraConfig(target_modules=".*language_model.*q_proj", modules_to_save=["linear_2"])
+    lora, cache = peft.get_peft_model(adapter.model, config).eval(), FeatureCache(adapter, None)
+    adapter.model.model.multi_modal_projector.linear_2.modules_to_save["default"].weight.data.mul_(2)
+    assert [through(adapter, cache)[0] for _ in range(2)] == [True, False]
+    with lora.disable_adapter():
+        assert through(adapter, cache)[0]
+    assert not through(adapter, cache)[0]
+    adapter.model.config.vision_feature_layer = -1
+    assert through(adapter, cache)[0]
 
 
 def test_a_model_that_was_made_in_inference_mode_is_kept_too():

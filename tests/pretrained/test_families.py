@@ -76,6 +76,11 @@ def test_an_installed_package_adds_a_family_to_the_command_line(study, tmp_path,
     [
         ("BlipForQuestionAnswering", Llava, "is a built-in family"),
         (ARCHITECTURE, Decoder, "Decoder lacks _layout"),
+        (
+            ARCHITECTURE,
+            type("Own", (Llava,), {"process": lambda *_: None}),
+            "Own.process would not be called",
+        ),
         (ARCHITECTURE, dict, "must be a subclass"),
         (Llava, Llava, "Name the model's class"),
     ],

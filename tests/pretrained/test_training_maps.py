@@ -14,6 +14,7 @@ from air_eval.vlm.adapter import GENERIC_PROMPT
 from air_eval.vlm.loading import adapt
 from air_eval.vlm.photos import gather_photos
 from tests.pretrained import tiny, usual
+from tests.pretrained.test_cache import watched
 
 peft = pytest.importorskip("peft")
 
@@ -115,9 +116,8 @@ def test_the_order_of_the_ids_repeats_and_autocast_change_nothing(name, study):
 
 @pytest.mark.parametrize("name", ["llava-next", "qwen3-vl", "mllama", "blip"])
 def test_features_are_kept_only_while_the_tower_is_frozen(name, study):
-    adapter, seen = adapt(*tiny.build(name)), []
-    tower, maps = adapter._tower, AttentionMaps(adapter, study)
-    adapter._tower = lambda inputs: seen.append(1) or tower(inputs)
+    adapter = adapt(*tiny.build(name))
+    seen, maps = watched(adapter), AttentionMaps(adapter, study)
     expected, photos = maps(IDS).steps, len(seen)
 
     def runs(maps):

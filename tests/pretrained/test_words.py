@@ -16,6 +16,7 @@ from air_eval.text.words import word_spans
 from air_eval.vlm.adapter import GENERIC_PROMPT
 from air_eval.vlm.decoder import DESCRIBE
 from air_eval.vlm.geometry import Layout, View, token_grid
+from air_eval.vlm.lens import through_lens
 from air_eval.vlm.loading import adapt
 from air_eval.vlm.methods import METHODS
 from air_eval.vlm.passages import as_passage, token_spans
@@ -217,6 +218,14 @@ def test_the_lens_weights_a_word_by_the_models_own_logits_at_the_images_tokens(n
     expected = image.layout.to_photo(plain.parts[1] * weights / weights.mean())
     assert_close(lensed.question.maps[1], gaussian_filter(expected, 0.6, mode="nearest"))
     assert_close(lensed.whole, image.layout.to_photo(plain.question))
+
+
+@pytest.mark.parametrize("words", [[""], ["", "cup"]])
+def test_the_lens_gives_no_weights_to_a_word_without_tokens(words):
+    image = (adapter := adapt(*tiny.build("qwen3-vl"))).encode(PHOTO)
+    maps = np.random.default_rng(0).random((len(words), image.layout.n_tokens), np.float32)
+    expected = gaussian_filter(image.layout.to_photo(maps[0]), 0.6, mode="nearest")
+    assert_close(through_lens(adapter, image, words, maps)[0], expected)
 
 
 @pytest.mark.parametrize("name", ["blip", "idefics3-tiles"])
