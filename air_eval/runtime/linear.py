@@ -30,8 +30,8 @@ def run_linear(layer: nn.Linear, x: Tensor) -> Tensor:
         torch.is_grad_enabled() and any(one is not None and one.requires_grad for one in (x, weight, bias))
     ):
         # torch's compiler calls the same. It has no backward pass, and ignores the bias's strides.
-        bias = None if bias is None else bias.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        dense = None if bias is None else bias.contiguous()
+        return torch.ops.mkldnn._linear_pointwise(x, weight, dense, "none", [], "")
     if x.ndim != 3 or len(x) < FEWEST_IMAGES:
         return functional.linear(x, weight, bias)
     pixels = x[:, :, None].permute(0, 3, 1, 2)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from air_eval.errors import AirError
+from air_eval.errors import AirError, log
 from air_eval.formats.cache import CACHE_MB
 from air_eval.grading.rules import rule_of
+from air_eval.runtime.spreading import under_torchrun
 from air_eval.study.study import StudyLike, open_study
 from air_eval.tuning.lessons import Lessons
 from air_eval.vlm.adapter import Adapter
@@ -63,7 +64,7 @@ class AttentionMaps:
         if not isinstance(model, Adapter):
             raise AirError("Wrap the model first, with air_eval.adapt(model, processor).")
         self._adapter, self._method = model, differentiable_method(method)
-        self._cache = FeatureCache(model, cache)
+        self._cache, self._has_warned = FeatureCache(model, cache), False
         self._lessons = study if isinstance(study, Lessons) else Lessons(open_study(study))
         self.question_ids = self._lessons.question_ids
         """Those that have a text and a photo, photo by photo."""
@@ -75,6 +76,12 @@ class AttentionMaps:
             raise AirError(
                 "Maps have no gradients under gradient checkpointing, which runs the layers again without "
                 "recording them. Call activation_checkpointing_disable(), and go back one photo at a time."
+            )
+        if torch.is_grad_enabled() and under_torchrun() and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "AttentionMaps runs the model itself, so DistributedDataParallel does not average its "
+                "gradients, and each process trains a model of its own. Use one process."
             )
         ids = [catalog.ids[code] for code in lessons.study.codes(question_ids).tolist()]
         if not ids:

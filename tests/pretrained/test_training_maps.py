@@ -134,6 +134,17 @@ def test_features_are_kept_only_while_the_tower_is_frozen(name, study):
     assert runs(maps) == 1
 
 
+def test_training_in_several_processes_is_warned_of_once(study, monkeypatch, caplog):
+    monkeypatch.setattr("air_eval.tuning.maps.under_torchrun", lambda: True)
+    maps = AttentionMaps(adapt(*tiny.build("blip")), study)
+    with torch.no_grad():
+        maps(IDS[:1])
+    assert "DistributedDataParallel" not in caplog.text
+    for _ in range(2):
+        maps(IDS[:1])
+    assert caplog.text.count("DistributedDataParallel") == 1
+
+
 def test_what_cannot_be_mapped_is_refused(study):
     model, processor = tiny.build("idefics3-thumbnail")
     with pytest.raises(AirError, match=r"air_eval\.adapt"):
