@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from air_eval.analysis.steps import aggregate
-from air_eval.attention.cells import cell_shares
 from air_eval.attention.field import Field, areas, ratio
 from air_eval.errors import AirError
 from air_eval.ragged import owners_of, reduce_rows
@@ -121,7 +120,7 @@ def pointing(field: Field, plan: Plan, tolerance: int = 1) -> np.ndarray:
 
 def grounding(field: Field, plan: Plan) -> np.ndarray:
     """GQA's grounding score (Hudson and Manning 2019) on the step's regions: overlaps count twice."""
-    shares = cell_shares(field, plan.box_counts, plan.boxes)[
+    shares = field.cell_shares(plan.box_counts, plan.boxes)[
         plan.box_numbers(plan.regions, plan.region_counts)
     ]
     return reduce_rows(np.add, shares, plan.regions_per_step, np.nan)

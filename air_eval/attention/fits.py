@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from air_eval.attention.cells import cell_shares
 from air_eval.attention.field import Field, areas, highest_points, ratio
 from air_eval.attention.grids import Grids
 from air_eval.attention.masks import Masks
@@ -130,7 +129,7 @@ class Cropped(Field):
         return self._seen.squared_ceilings(counts, within) * part**2 / share + lift
 
     def _box_shares(self, counts: np.ndarray, boxes: np.ndarray | Shapes) -> np.ndarray:
-        return cell_shares(self._seen, counts, self._crop.within(counts, boxes))
+        return self._seen.cell_shares(counts, self._crop.within(counts, boxes))
 
     def _shape_shares(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
         return self._box_shares(counts, shapes)

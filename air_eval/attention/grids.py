@@ -1,10 +1,11 @@
 """Grids stretched over their images by bilinear interpolation, without making the stretched map."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 import numpy as np
 
+from air_eval.attention.cells import cell_sums
 from air_eval.attention.field import Field, areas, highest_points, ratio, rescaled
 from air_eval.attention.lattice import Axis, Lattice
 from air_eval.attention.rounding import levelled
@@ -110,10 +111,7 @@ class Grids(Field):
         return np.einsum("bw,bw->b", mixed, columns) - self._residual[owners] * areas(boxes)
 
     def _shape_deviations(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
-        owners, sums, is_mask = owners_of(counts), np.empty(len(shapes)), shapes.is_mask
-        if not is_mask.all():
-            per_map = np.bincount(owners[~is_mask], minlength=len(counts))
-            sums[~is_mask] = self._box_deviations(per_map, shapes.bounds[~is_mask])
+        owners, sums = owners_of(counts), _of_boxes(self._box_deviations, counts, shapes)
         for rows, stencils, places in self.lattice.stencils(owners, shapes):
             own = owners[rows]
             sums[rows] = self._mask_sums(own, stencils, places) - self._residual[own] * shapes.areas[rows]
@@ -146,6 +144,16 @@ class Grids(Field):
         _mix_rows(parts(1), values, counts, mixed)
         return ratio(np.einsum("bw,bw->b", mixed, parts(0)), totals, np.nan)
 
+    def _shape_shares(self, counts: np.ndarray, shapes: Shapes) -> np.ndarray:
+        shares = _of_boxes(self._box_shares, counts, shapes)
+        if len(rows := np.flatnonzero(shapes.is_mask)):
+            owners, (widths, heights) = owners_of(counts)[rows], map(np.diff, self.edges())
+            cells_a_pixel = self.values[0].size / self.lattice.canvases.prod(axis=1)
+            on_image = np.vecdot(heights, (self.values @ widths[:, :, None])[:, :, 0]) * cells_a_pixel
+            sums = cell_sums(self.values, self.lattice, owners, shapes.take(rows))
+            shares[rows] = ratio(sums, on_image[owners])
+        return shares
+
     def edges(self) -> Iterator[np.ndarray]:
         """Where the cells begin and end on each image: (n, W + 1) along x, then (n, H + 1) along y."""
         for axis, cells in enumerate(self.values.shape[:0:-1]):
@@ -165,6 +173,17 @@ class Grids(Field):
 
         grid = self.values[index]
         return matrix(grid.shape[0], height) @ grid @ matrix(grid.shape[1], width).T
+
+
+def _of_boxes(
+    measure: Callable[[np.ndarray, np.ndarray], np.ndarray], counts: np.ndarray, shapes: Shapes
+) -> np.ndarray:
+    """A measure of the regions that are boxes, with room for that of the masks."""
+    values, is_box = np.empty(len(shapes)), ~shapes.is_mask
+    if is_box.any():
+        per_map = np.bincount(owners_of(counts)[is_box], minlength=len(counts))
+        values[is_box] = measure(per_map, shapes.bounds[is_box])
+    return values
 
 
 def _have_empty_rows(values: np.ndarray) -> bool:

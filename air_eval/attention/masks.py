@@ -8,7 +8,7 @@ import numpy as np
 
 from air_eval.ragged import offsets_of, owners_of, ranges, reduce_rows
 
-_BITS = 15
+BITS = 15
 """A coordinate fits so many."""
 
 
@@ -27,9 +27,9 @@ class Masks:
         They are put in the order in which the outline passes them, which is each column's first run, then
         each one's second, and so on. Neighbours then mostly fall into the same cell of a grid.
         """
-        starts = np.flatnonzero(np.diff(owners << _BITS | runs[0], prepend=-1))
+        starts = np.flatnonzero(np.diff(owners << BITS | runs[0], prepend=-1))
         ranks = ranges(0, np.diff(starts, append=len(owners)))
-        runs = runs.astype(np.int16).take(np.argsort(owners << _BITS | ranks, kind="stable"), axis=1)
+        runs = runs.astype(np.int16).take(np.argsort(owners << BITS | ranks, kind="stable"), axis=1)
         counts = np.bincount(owners, minlength=count)
         return cls(counts, runs, reduce_rows(np.add, runs[2].astype(np.int64) - runs[1], counts, 0))
 
@@ -64,7 +64,7 @@ def spans(owners: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """
     x0, y0, x1, y1 = boxes.astype(np.int64).T
     widths = x1 - x0
-    columns = ranges(owners << _BITS | x0, widths) << _BITS
+    columns = ranges(owners << BITS | x0, widths) << BITS
     return widths, columns + np.repeat(y0, widths), columns + np.repeat(y1, widths)
 
 
@@ -79,8 +79,8 @@ def merged(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def united(owners: np.ndarray, boxes: np.ndarray, count: int) -> Masks:
     """The pixels of each owner's boxes, as one mask."""
     starts, stops = merged(*spans(owners, boxes)[1:])
-    low = (1 << _BITS) - 1
-    return Masks.of(starts >> 2 * _BITS, np.stack([starts >> _BITS & low, starts & low, stops & low]), count)
+    low = (1 << BITS) - 1
+    return Masks.of(starts >> 2 * BITS, np.stack([starts >> BITS & low, starts & low, stops & low]), count)
 
 
 def from_run_lengths(lengths: np.ndarray, counts: np.ndarray, heights: np.ndarray) -> Masks:

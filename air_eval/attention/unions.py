@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from air_eval.attention.masks import merged
+from air_eval.attention.masks import BITS, merged
 from air_eval.ragged import owners_of
 
-_BITS = 15
-"""A coordinate fits so many."""
-_LOW = (1 << _BITS) - 1
+_LOW = (1 << BITS) - 1
 
 
 def disjoint(counts: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -21,16 +19,16 @@ def disjoint(counts: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, np.ndar
     is_alone = counts[owners] == 1
     x0, y0, x1, y1 = boxes[~is_alone].astype(np.int64).T
     # The x edges of a group make upright strips.
-    edges, places = np.unique(owners[~is_alone] << _BITS | np.stack([x0, x1]), return_inverse=True)
+    edges, places = np.unique(owners[~is_alone] << BITS | np.stack([x0, x1]), return_inverse=True)
     starts, stops = _covered_in_strips(places[0], places[1], y0, y1)
     # Neighbouring strips that are covered over the same rows make one piece.
-    along = ((starts & _LOW) << _BITS | stops & _LOW) << 32 | starts >> _BITS
+    along = ((starts & _LOW) << BITS | stops & _LOW) << 32 | starts >> BITS
     first, stop = merged(along, along + 1)
     left, right = edges[first & 0xFFFFFFFF], edges[stop & 0xFFFFFFFF]
-    pieces = np.column_stack([left & _LOW, first >> 32 + _BITS, right & _LOW, first >> 32 & _LOW])
+    pieces = np.column_stack([left & _LOW, first >> 32 + BITS, right & _LOW, first >> 32 & _LOW])
     pieces = np.concatenate([boxes[is_alone], pieces.astype(boxes.dtype)])
-    owners = np.concatenate([owners[is_alone], left >> _BITS])
-    order = np.argsort(owners << _BITS | pieces[:, 0], kind="stable")
+    owners = np.concatenate([owners[is_alone], left >> BITS])
+    order = np.argsort(owners << BITS | pieces[:, 0], kind="stable")
     return np.bincount(owners, minlength=len(counts)), pieces[order]
 
 
@@ -48,11 +46,11 @@ def _covered_in_strips(
         # The blocks between these two are halves of wider ones.
         at_left, at_right = (np.flatnonzero((low < high) & (end & 1 == 1)) for end in (low, high))
         boxes = np.concatenate([at_left, at_right])
-        blocks = np.concatenate([low[at_left], high[at_right] - 1]) << _BITS
+        blocks = np.concatenate([low[at_left], high[at_right] - 1]) << BITS
         # A block's number doubles on the way down.
-        doubled = starts >> _BITS << _BITS
+        doubled = starts >> BITS << BITS
         starts, stops = (
-            np.concatenate([ends + doubled, ends + doubled + (1 << _BITS), blocks | y[boxes]])
+            np.concatenate([ends + doubled, ends + doubled + (1 << BITS), blocks | y[boxes]])
             for ends, y in ((starts, y0), (stops, y1))
         )
         starts, stops = merged(starts, stops)

@@ -11,7 +11,6 @@ from PIL import Image, ImageSequence
 import air_eval
 from air_eval import Question, Region, Step
 from air_eval.attention import painted
-from air_eval.attention.cells import cell_shares
 from air_eval.attention.field import areas
 from air_eval.attention.maps import Maps
 from air_eval.attention.masks import united
@@ -150,7 +149,7 @@ def test_grounding_on_a_mask_is_that_of_its_pixels(shape, fit):
     (shapes, pixels), grids = masks_and_a_box(rng, size), rng.random((3, *shape))
     grids[2, :, shape[1] // 3 + 1 :] = 0
     field = lay_over(Maps(list("abc"), grids, fit=fit), np.arange(3), np.array([size] * 3))
-    ours = cell_shares(field, np.array([2, 0, 4]), shapes)
+    ours = field.cell_shares(np.array([2, 0, 4]), shapes)
     for share, own, owner in zip(ours, pixels, [0, 0, 2, 2, 2, 2]):
         y, x = np.nonzero(own)
         alone = field.cell_shares(len(x) * (np.arange(3) == owner), np.column_stack([x, y, x + 1, y + 1]))
