@@ -136,12 +136,8 @@ def _standardise(values: np.ndarray) -> np.ndarray:
     return centred / np.sqrt(np.mean(centred**2))
 
 
-def pearson(x: ArrayLike, y: ArrayLike) -> tuple[float, float]:
-    """Pearson's r and its two-sided p. Both are NaN for under three points or no variance."""
-    return _r_and_p(_standardise(np.asarray(x, np.float64)) * _standardise(np.asarray(y, np.float64)))
-
-
 def _r_and_p(products: np.ndarray) -> tuple[float, float]:
+    """Pearson's r and two-sided p, from standardised values. NaN for under three points or no variance."""
     if len(products) < 3:
         return np.nan, np.nan
     r, shape = np.clip(products.mean(), -1, 1), len(products) / 2 - 1

@@ -6,7 +6,6 @@ from scipy.interpolate import CubicSpline
 
 from air_eval.analysis.confounds import size_terms
 from air_eval.analysis.partial import Adjustment
-from air_eval.analysis.statistics import pearson
 from benchmarks.coverage import half_by_image, simulate_adjusted
 
 
@@ -65,7 +64,7 @@ def test_constant_and_collinear_covariates_change_nothing():
     assert padded["held_fixed"] == "size, center, again, type"
     assert padded.drop("held_fixed").tolist() == pytest.approx(plain.drop("held_fixed").tolist())
     nothing = adjusted(x, y, images, {"flat": idle["flat"]})
-    assert (nothing["r"], nothing["held_fixed"]) == (pytest.approx(pearson(x, y)[0]), "")
+    assert (nothing["r"], nothing["held_fixed"]) == (pytest.approx(np.corrcoef(x, y)[0, 1]), "")
 
 
 def test_items_that_the_model_fits_exactly_change_nothing():

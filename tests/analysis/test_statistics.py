@@ -11,7 +11,6 @@ from air_eval.analysis.statistics import (
     holm,
     mean_intervals,
     paired_differences,
-    pearson,
 )
 from benchmarks.coverage import simulate
 
@@ -58,7 +57,8 @@ def test_a_perfect_correlation_on_four_images_has_no_p():
 
 def test_tiny_p_values_keep_their_digits(sample):
     x, y, _ = sample
-    assert pearson(x, y)[1] == pytest.approx(stats.pearsonr(x, y).pvalue, rel=1e-9, abs=0)
+    p = correlations(x, y, np.arange(len(x))).loc["all", "p_independent"]
+    assert p == pytest.approx(stats.pearsonr(x, y).pvalue, rel=1e-9, abs=0)
 
 
 @pytest.mark.parametrize(
