@@ -51,10 +51,14 @@ class KeptBlock(msgspec.Struct):
         packed = PackedArray.of(questions.astype(np.int32)), PackedArray.of(maps.values)
         return cls(*packed, boxes, box_set, **_description(maps))
 
-    def unpack(self, ids: list[str]) -> Maps:
+    def unpack(self, ids: list[str], rows: np.ndarray | None = None) -> Maps:
+        """All its maps, or some `rows`."""
         boxes, box_set = (None if a is None else a.unpack() for a in (self.boxes, self.box_set))
-        own_ids = [ids[question] for question in self.questions.unpack().tolist()]
-        return Maps(own_ids, self.values.unpack(), boxes, box_set, **_description(self))
+        questions = self.questions.unpack()
+        maps = Maps([""] * len(questions), self.values.unpack(), boxes, box_set, **_description(self))
+        if rows is not None:
+            maps, questions = maps.take(rows), questions[rows]
+        return replace(maps, question_ids=[ids[question] for question in questions.tolist()])
 
 
 def _description(block: Maps | KeptBlock) -> dict[str, Any]:
@@ -100,7 +104,8 @@ def wanted_maps(
     for number, (questions, block) in enumerate(blocks):
         if len(rows := np.flatnonzero(wanted[questions])):
             steps = _joined(of_steps[number], row_of) if of_steps[number] else None
-            yield questions[rows], replace(block.unpack(ids), of_steps=steps).take(rows)
+            of_rows = steps and steps.of_rows(rows, len(questions))
+            yield questions[rows], replace(block.unpack(ids, rows), of_steps=of_rows)
 
 
 def _joined(blocks: list[KeptBlock], row_of: np.ndarray) -> StepMaps:

@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterable
 from itertools import chain, islice
 
-from air_eval.columns import to_arrow
 from air_eval.errors import log
 from air_eval.steps.question import EVIDENCE
 from air_eval.study.decomposition_files import QUESTIONS, STEPS
@@ -41,11 +40,13 @@ def _lacks_words(step: StepName) -> bool:
 def stored_names(study: Study, question_ids: Iterable[str]) -> list[list[StepName]]:
     """The steps of each question. A lone `evidence` step that has no words is named by its question."""
     codes = study.codes(question_ids)
-    table = study.table(STEPS, ["operation", "words", "attribute", "category", "after", "step"])
-    names = map(_step_name, *table.take(to_arrow(study.plan.step_rows(codes))).to_pydict().values())
+    table = study.table(
+        STEPS, ["operation", "words", "attribute", "category", "after", "step"], study.plan.step_rows(codes)
+    )
+    names = map(_step_name, *table.to_pydict().values())
     found = [list(islice(names, count)) for count in study.plan.step_counts[codes].tolist()]
     if bare := [at for at, steps in enumerate(found) if steps == _BARE_EVIDENCE]:
-        questions = study.table(QUESTIONS, ["question"])["question"].take(to_arrow(codes[bare]))
+        questions = study.table(QUESTIONS, ["question"], codes[bare])["question"]
         for at, question in zip(bare, questions.to_pylist()):
             found[at] = [StepName(EVIDENCE, question or "")]
     return found

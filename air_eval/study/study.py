@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 from air_eval import __version__
 from air_eval.attention.maps import WHOLE, Maps
 from air_eval.attention.shapes import Shapes
-from air_eval.columns import to_numpy
+from air_eval.columns import to_arrow, to_numpy
 from air_eval.errors import AirError, log
 from air_eval.formats import files
 from air_eval.formats.files import PathLike
-from air_eval.ragged import owners_of
+from air_eval.ragged import offsets_of
 from air_eval.steps.ids import UNKNOWN, Catalog, few
 from air_eval.steps.plan import Plan
 from air_eval.study import migration, reply_files, revisions, source_files
@@ -168,10 +168,17 @@ class Study:
     @cached_property
     def steps(self) -> "DataFrame":
         """The columns of `steps.parquet` with `n_regions` in place of the regions, and `question`."""
-        steps = self.table(STEPS, _OF_A_STEP).to_pandas()
-        steps.insert(0, "question", owners_of(self.plan.step_counts))
-        steps.insert(5, "operation", self.operation_column(self.plan.operations))
-        return steps.assign(n_regions=self.plan.regions_per_step)
+        return self._steps(self.table(STEPS, _OF_A_STEP), np.arange(len(self.plan.step_counts)))
+
+    def steps_of(self, codes: np.ndarray) -> "DataFrame":
+        """The `steps` of the questions in the rows `codes`, without reading those of all the others."""
+        return self._steps(self.table(STEPS, _OF_A_STEP, self.plan.step_rows(codes)), codes)
+
+    def _steps(self, table: pa.Table, codes: np.ndarray) -> "DataFrame":
+        steps, plan, rows = table.to_pandas(), self.plan, self.plan.step_rows(codes)
+        steps.insert(0, "question", np.repeat(codes, plan.step_counts[codes]))
+        steps.insert(5, "operation", self.operation_column(plan.operations[rows]))
+        return steps.assign(n_regions=plan.regions_per_step[rows])
 
     def codes(self, question_ids: Iterable[object]) -> np.ndarray:
         """The rows of `questions` for some `question_ids`, all of which must be in the study."""
@@ -228,11 +235,15 @@ class Study:
 
         NaN is no score.
         """
-        record = self.source(name)
-        columns = ["question", "question_id", "step", "air_e", *record.metrics]
-        scores = self._with_rows(self._own_table(source_files.scores_file(name), columns))
+        scores = self.score_columns(name, ["question_id", "step", "air_e", *self.source(name).metrics])
         scores.insert(4, "operation", self.operation_column(self.plan.operations[scores["row"]]))
         return scores
+
+    def score_columns(self, name: str, columns: Iterable[str]) -> "DataFrame":
+        """Only `row`, `question`, `step` and some stored `columns` of the `scores` of the source `name`."""
+        self.source(name)
+        file = source_files.scores_file(name)
+        return self._with_rows(self._own_table(file, list(dict.fromkeys(["question", *columns, "step"]))))
 
     def frame_scores(self, name: str) -> "DataFrame":
         """The source `name`: row, question, step, frame (from 0), air_e and any other metrics."""
@@ -350,7 +361,7 @@ class Study:
                 if wanted is None:
                     yield block.unpack(self.catalog.ids)
                 elif len(rows := np.flatnonzero(np.isin(block.questions.unpack(), wanted))):
-                    yield block.unpack(self.catalog.ids).take(rows)
+                    yield block.unpack(self.catalog.ids, rows)
 
     def photo(self, image_id: str) -> Path | None:
         """The file of the photo `image_id`, if there is one. Read it with `picture`."""
@@ -404,21 +415,21 @@ class Study:
         """Call this after reading. It stops if the `sources`, by default all, are no longer as `seen`."""
         revisions.require_unchanged(self.folder, seen, revisions.read_manifest(self.folder), sources)
 
-    def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        """The decomposition's Parquet file `name`, or some of its `columns`."""
-        table = self._read(name, columns)
+    def table(self, name: str, columns: list[str] | None = None, rows: np.ndarray | None = None) -> pa.Table:
+        """The decomposition's Parquet file `name`, or some of its `columns` and `rows`."""
+        table = self._read(name, columns, rows)
         self.require_unchanged(self.manifest, ())
         return table
 
-    def _read(self, name: str, columns: list[str] | None) -> pa.Table:
+    def _read(self, name: str, columns: list[str] | None, rows: np.ndarray | None = None) -> pa.Table:
         with (
             files.reading(self.folder / name, "a table of a study"),
             pq.ParquetFile(self.folder / name) as file,
         ):
-            if columns is None:
-                return file.read(use_threads=False)
-            stored = file.read([own for own in columns if own in file.schema_arrow.names], use_threads=False)
-            return migration.with_columns(stored, columns, file.metadata.num_rows)
+            stored = columns and [own for own in columns if own in file.schema_arrow.names]
+            table = file.read(stored, use_threads=False) if rows is None else _read_rows(file, stored, rows)
+            count = file.metadata.num_rows if rows is None else len(rows)
+            return table if columns is None else migration.with_columns(table, columns, count)
 
     def _own_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """A source's table, which must have been scored on this decomposition."""
@@ -436,6 +447,16 @@ class Study:
         frame = table.to_pandas()
         frame.insert(0, "row", self.plan.offsets["step_counts"][frame["question"]] + frame["step"])
         return frame
+
+
+def _read_rows(file: pq.ParquetFile, columns: list[str] | None, rows: np.ndarray) -> pa.Table:
+    """From only the row groups that hold them."""
+    sizes = np.array([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
+    starts = offsets_of(sizes)
+    group_of = starts.searchsorted(rows, "right") - 1
+    groups, places = np.unique(group_of, return_inverse=True)
+    table = file.read_row_groups(groups.tolist(), columns, use_threads=False)
+    return table.take(to_arrow(offsets_of(sizes[groups])[places] + rows - starts[group_of]))
 
 
 StudyLike = Study | PathLike

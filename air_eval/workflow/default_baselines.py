@@ -62,9 +62,8 @@ def _detectors(study: Study, metrics: list[str], only: int | None) -> list[tuple
     for name, digest in digests.items():
         if digest not in users_of:
             blocks = kept[name]
-            if (
-                only is not None and len(set(digests.values())) == 1
-            ):  # Others are told apart on all questions.
+            # Several detectors are told apart on all questions.
+            if only is not None and len(set(digests.values())) == 1:
                 blocks = [block for block in blocks if only in block.questions.unpack()]
             tally = tally_of_shards(
                 study, [partial(_equal_weights, study, block) for block in blocks], metrics

@@ -39,7 +39,7 @@ def _sources(study: Study) -> Table:
     rows = []
     for name, record in study.sources.items():
         try:
-            info, scores = checked_info(study, name), study.scores(name)
+            info, scores = checked_info(study, name), study.score_columns(name, ["air_e"])
             count, mean = scores["question"][scores["air_e"].notna()].nunique(), scores["air_e"].mean()
         except AirError as error:  # The list of sources is most needed when one of them is at fault.
             info, count, mean = SourceInfo(record.info.kind, warnings=(str(error),)), None, None

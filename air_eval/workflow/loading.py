@@ -38,8 +38,9 @@ def load_index(study: Study) -> StepIndex:
 def load_source(study: Study, index: StepIndex, name: str) -> Results:
     record, info = study.sources[name], checked_info(study, name)
     info = msgspec.structs.replace(info, warnings=tuple(map(without_folders, info.warnings)))
-    table, answers = study.scores(name), study.answers(name)
-    rows, metrics = table["row"].to_numpy(), filter(is_metric, metric_names(record.metrics))
+    metrics = list(filter(is_metric, metric_names(record.metrics)))
+    table, answers = study.score_columns(name, metrics), study.answers(name)
+    rows = table["row"].to_numpy()
     scores = {metric: spread(table[metric], rows, len(index.question)) for metric in metrics}
     source = replace(
         Results.unanswered(index, name, info, scores, index.questions_with(rows)),

@@ -1,6 +1,5 @@
 """Scoring two sources at one resolution, from the maps that a study keeps."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -19,12 +18,11 @@ from air_eval.attention.pooling import common_grids, distinct_grids, grid_of, po
 from air_eval.formats import files
 from air_eval.reporting.notes import counted
 from air_eval.study.kept_maps import wanted_maps, whole_blocks
+from air_eval.study.read_as import only_grid
 from air_eval.study.source_files import maps_file, step_maps_file
 from air_eval.study.study import Study
 
 _ROUNDING = 1e-6
-_ONE_SHAPE = re.compile(r"(\d+)×(\d+) (?:grids|tokens)")
-"""How `read_as` begins if all maps have one resolution. A study knows no more of those it did not keep."""
 
 
 def compare_pairs(
@@ -118,8 +116,8 @@ class _Matcher:
 
     def _only_grid(self, name: str) -> np.ndarray | None:
         record = self._study.sources[name]
-        sides = _ONE_SHAPE.match(record.read_as)
-        return None if sides is None else grid_of(tuple(map(int, sides.groups())), record.fit)
+        sides = only_grid(record.read_as)
+        return None if sides is None else grid_of(sides, record.fit)
 
     def _read_grids(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Each question's grid, 0 where it is unknown, and whether its map is kept. No map is unpacked."""

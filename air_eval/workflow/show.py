@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -71,7 +72,7 @@ def _scores(view: QuestionView) -> pd.DataFrame:
 
 
 def _steps(study: Study, code: int, view: QuestionView) -> pd.DataFrame:
-    own = study.steps[study.steps["question"] == code].reset_index(drop=True)
+    own = study.steps_of(np.array([code]))
     texts = own[["operation", "attribute", "category", "no_region", "words"]].astype("string").fillna("")
     regions = [step.regions for step in view.steps]
     return own.assign(

@@ -58,7 +58,7 @@ def similarity(study: StudyLike, source: str, human: str = "H-Tot", *, seed: int
     """
     study = open_study(study)
     seen, infos = study.manifest, {name: checked_info(study, name) for name in (source, human)}
-    scored = [study.scores(name)["question"].unique() for name in (source, human)]
+    scored = [study.score_columns(name, [])["question"].unique() for name in (source, human)]
     shared = [study.catalog.ids[code] for code in np.intersect1d(*scored).tolist()]
     if not shared:
         raise AirError(f"{source} and {human} share no question.")

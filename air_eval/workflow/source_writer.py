@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
-from math import prod
 from pathlib import Path
 from typing import IO
 
@@ -15,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from air_eval.analysis.metrics import STEP_METRICS
-from air_eval.attention.maps import DONE_TO_PHOTOS, WHOLE, Fit
+from air_eval.attention.maps import WHOLE
 from air_eval.columns import as_table, labels, texts, to_arrow
 from air_eval.errors import AirError
 from air_eval.grading.performance import Answers
@@ -26,6 +25,7 @@ from air_eval.steps.plan import Plan
 from air_eval.study import left_out_files
 from air_eval.study.kept_maps import KeptBlock, PackedArray, append_block
 from air_eval.study.manifest import SourceRecord
+from air_eval.study.read_as import describe
 from air_eval.study.reply_files import WORD_MAPS
 from air_eval.study.source_files import (
     ANSWERS,
@@ -65,18 +65,6 @@ def counted_once(left_out: Mapping[str, int], without_map: int) -> dict[str, int
     return dict(+Counter({NO_MAP: without_map - explained} | others))
 
 
-def _describe(shapes: set[tuple[int, ...]], token_grids: set[tuple[int, ...]], fit: Fit) -> str:
-    if len(max(shapes, key=prod)) == 1:
-        return f"weights on {_sides(shapes)} boxes"
-    grids = f"{_sides(shapes)} grids" + f" of {DONE_TO_PHOTOS[fit]} photos" * (fit != "stretch")
-    return grids if token_grids == shapes else f"{_sides(token_grids)} tokens on {grids}"
-
-
-def _sides(shapes: set[tuple[int, ...]]) -> str:
-    low, high = ("×".join(map(str, shape)) for shape in (min(shapes, key=prod), max(shapes, key=prod)))
-    return high if len(shapes) == 1 else f"{low} to {high}"
-
-
 class Tally:
     """Gathers the scores of a source's whole maps, and counts what has none."""
 
@@ -96,7 +84,8 @@ class Tally:
             own = ranges(0, self._plan.step_counts[questions]) == block.step
             rows, values = rows[own], values[own]
         else:
-            repeated = self.has_map[questions] | (np.bincount(questions)[questions] > 1)
+            _, places, counts = np.unique(questions, return_inverse=True, return_counts=True)
+            repeated = self.has_map[questions] | (counts[places] > 1)
             if repeated.any():
                 question_id = self._catalog.ids[questions[repeated.argmax()]]
                 raise AirError(f"{self._origin}: question {question_id!r} is given twice. Keep one.")
@@ -274,7 +263,7 @@ class SourceWriter(ExitStack):
             mean_performance=float(np.mean(performance)) if len(performance) else None,
             graded=len(correct),
             accuracy=float(np.mean(correct)) if len(correct) else None,
-            read_as="" if source.info.kind == "baseline" else _describe(self._shapes, self._token_grids, fit),
+            read_as="" if source.info.kind == "baseline" else describe(self._shapes, self._token_grids, fit),
             metrics=(*self._metrics[1:], *of_steps),
             frames=max(self._frames, default=-1) + 1,
             step_maps=int(tally.has_step_map.sum()),

@@ -18,6 +18,7 @@ from air_eval.reporting.escape import one_line
 from air_eval.reporting.notes import origin_notes, warning_notes
 from air_eval.reporting.overlay import TINY_PHOTO, Size, fit
 from air_eval.reporting.views import OwnMap, Pieces, QuestionView, ReplyView, SourceView, StepView
+from air_eval.study.decomposition_files import QUESTIONS
 from air_eval.study.step_names import step_names
 from air_eval.study.study import Study
 from air_eval.text.alignment import naming_words
@@ -271,10 +272,10 @@ def question_views(
     frames: bool = False,
 ) -> Iterator[QuestionView]:
     """The questions with these codes, each with the sources that attend to it."""
-    questions = study.questions.iloc[codes]
-    sizes = {row.question_id: (int(row.width), int(row.height)) for row in questions.itertuples()}
+    questions = study.table(QUESTIONS, ["question_id", "image_id", "question"], codes).to_pandas()
+    sizes = dict(zip(questions["question_id"], zip(*study.catalog.sizes[codes].T.tolist())))
     views = [_source_views(study, source, sizes, map_side, frames) for source in sources]
-    steps = study.steps.iloc[study.plan.step_rows(codes)].itertuples()
+    steps = study.steps_of(codes).itertuples()
     photo = lru_cache(maxsize=None)(lambda image_id, size: read_photo(study, image_id, fit(size, photo_side)))
     for code, question, *seen in zip(codes.tolist(), questions.itertuples(), *views):
         question_id = question.question_id

@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import air_eval
@@ -110,3 +112,11 @@ def test_format_4_opens_with_its_groups_token_grids_and_left_out_ids(tmp_path):
         -0.766975, abs=1e-5
     )
     assert b"stray" in air_eval.report(study).files["sources/left-out-ids.csv"]
+
+
+@pytest.mark.parametrize("codes", [[], [0], [-1, 0, 0], [2, 1]])
+def test_the_steps_of_some_questions_are_read_from_their_row_groups(study, codes):
+    path, codes = study.folder / "steps.parquet", np.array(codes, int) % len(study.questions)
+    expected = study.steps.iloc[study.plan.step_rows(codes)].reset_index(drop=True)
+    pq.write_table(pq.read_table(path), path, row_group_size=2)
+    pd.testing.assert_frame_equal(study.steps_of(codes), expected, check_categorical=False)
