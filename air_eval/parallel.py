@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
 from multiprocessing import connection
@@ -57,12 +57,21 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         and not multiprocessing.current_process().daemon
     ):
         pool = ProcessPoolExecutor(len(first), multiprocessing.get_context("fork"), _adopt, (function,))
+        _widen_pipe(pool)
         function, result = _call_inherited, partial(_result_or_break, pool)
     else:
         pool = ThreadPoolExecutor(len(first))
     with watching_workers(), threadpool_limits(1, "blas"), pool:
         items, ahead = chain(first, items), 2 * len(first)
         yield from in_order(lambda item: pool.submit(function, item), items, ahead, result)
+
+
+def _widen_pipe(pool: Any) -> None:
+    """Results of megabytes would come 64 KB at a time, while their worker waits."""
+    import fcntl
+
+    with suppress(PermissionError):  # The system has a lower limit.
+        fcntl.fcntl(pool._result_queue._writer, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 def _result_or_break(pool: Any, future: Any) -> Any:

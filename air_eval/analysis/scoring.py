@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from air_eval.analysis.metrics import Metric
+from air_eval.attention.grids import CELLS_FOR_BANDS
 from air_eval.attention.maps import Maps
 from air_eval.attention.painted import MANY_BOXES
 from air_eval.attention.raster import lay_over
@@ -47,6 +48,8 @@ def score_block(
     alike = plan.box_counts[questions] if plan.mask_numbers is None else questions
     order = np.argsort(alike if maps.box_set is None else maps.box_set, kind="stable")
     shape = maps.values.shape[1:]
+    if prod(shape) >= CELLS_FOR_BANDS:  # These are taken one by one, and so need no copy in another order.
+        order = np.arange(len(order))
     # The numbers that a map needs at a time: along its sides for a grid, in pairs for boxes.
     numbers = 8 * sum(shape) + prod(shape) // 16 if maps.boxes is None else shape[0] * (4 + shape[0] // 8)
     # Thousands of boxes never meet in all their pairs at once.

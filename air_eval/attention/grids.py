@@ -15,7 +15,7 @@ from air_eval.ragged import offsets_of, owners_of
 
 _CACHED_BYTES = 1 << 19
 """Maps are taken this much at a time, so that all passes but the first find them in the cache."""
-_CELLS_FOR_BANDS = 1 << 15
+CELLS_FOR_BANDS = 1 << 15
 """From this size a map is worth calls of its own, which pass over its empty rows."""
 
 
@@ -33,7 +33,7 @@ class Grids(Field):
         # Single precision halves the work on large maps, and maps of fixations have many rows of zeros
         # unless they are centred. Either saving stands unless the variance cancels.
         is_narrow = flat.shape[1] >= 1024 and self._scaled.itemsize <= 4
-        is_sparse = flat.shape[1] >= _CELLS_FOR_BANDS and _have_empty_rows(values)
+        is_sparse = flat.shape[1] >= CELLS_FOR_BANDS and _have_empty_rows(values)
         precision = np.float32 if is_narrow else np.float64
         is_done = is_sparse and self._standardise(precision, _bands(values))
         if not is_done and not (is_narrow and self._standardise(np.float32)):

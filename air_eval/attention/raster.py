@@ -15,7 +15,7 @@ def lay_over(maps: Maps, rows: np.ndarray, sizes: np.ndarray) -> Field:
     """Some rows of a block, on images of `sizes` = width, height."""
     if maps.centre_sigma is not None:
         return Centre(maps.centre_sigma, sizes)
-    values = maps.values.take(rows, axis=0)
+    values = _rows_of(maps.values, rows)
     if maps.fit == "pad":
         return Padded(values, sizes, canvases(sizes, values.shape[1:], np.maximum))
     if maps.fit == "crop":
@@ -25,6 +25,15 @@ def lay_over(maps: Maps, rows: np.ndarray, sizes: np.ndarray) -> Field:
     if maps.is_union:
         return Covered(maps.boxes[maps.box_set[rows]], sizes)
     return Painted(values, maps.boxes, maps.box_set[rows], sizes)
+
+
+def _rows_of(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Neighbouring rows are not copied, so nothing may change them."""
+    if not (len(rows) and values.flags.c_contiguous and (np.diff(rows) == 1).all()):
+        return values.take(rows, axis=0)
+    view = values[rows[0] : rows[-1] + 1]
+    view.flags.writeable = False
+    return view
 
 
 def render(maps: Maps, index: int, scene_size: tuple[int, int], out_size: tuple[int, int]) -> np.ndarray:

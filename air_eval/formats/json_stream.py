@@ -20,7 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 Run = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 _WINDOW_BYTES = 1 << 18, 1 << 22
 _FIRST_FIELD = re.compile(rb'\s*\{\s*"[^"]*"\s*(:\s*\{\s*"[^"]*")')
 _MARKS = bytes(byte in b'"{}[],' for byte in range(256))
