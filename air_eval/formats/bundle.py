@@ -2,7 +2,7 @@
 
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +15,7 @@ from air_eval.errors import AirError
 from air_eval.formats import files
 from air_eval.formats.arrays.base import BATCH_BYTES
 from air_eval.formats.arrays.raw import decode, numbers, split_npy
-from air_eval.formats.arrays.zips import Member, list_members, map_file, read_member
+from air_eval.formats.arrays.zips import Member, map_file, read_member
 from air_eval.formats.files import PathLike
 from air_eval.ragged import owners_of, ranges
 from air_eval.text.passage import Passage
@@ -268,13 +268,3 @@ def _joined_maps(path: Path, member: Member, count: int) -> np.ndarray:
     if shape[:1] != (count,):
         raise ValueError(f"an array of shape {shape} where {count} maps belong")
     return numbers(code, data).reshape(shape, order="F" if fortran else "C").copy()
-
-
-def read_replies(path: PathLike) -> Iterator[tuple[str, Passage]]:
-    """Each question's id and what the model wrote for it, with a few megabytes in memory at a time."""
-    with files.reading(path := Path(path), "a file from `air_eval.attend()`"):
-        names, rows = list_members(path)
-        members = dict(zip(names, rows.tolist()))
-        for number, block in enumerate(read_index(path, members).blocks):
-            if "replies" in (own := block_members(members, number)):
-                yield from zip(block.question_ids, read_block_replies(path, own), strict=True)

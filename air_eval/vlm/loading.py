@@ -13,6 +13,7 @@ from air_eval.errors import AirError, log
 from air_eval.formats.files import PathLike
 from air_eval.runtime.devices import computing, pick_device
 from air_eval.runtime.hub import load_weights, loading
+from air_eval.runtime.spreading import shares_work
 from air_eval.vlm.adapter import LESS_MEMORY, Adapter
 from air_eval.vlm.families import find_family
 from air_eval.vlm.peft_adapters import PEFT_CONFIG, attach, find_base, unwrapped
@@ -237,6 +238,11 @@ def _placement(device: str, device_map: DeviceMap | None) -> tuple[torch.device,
         return gpus[0] if gpus else torch.device("cpu"), dict(device_map)
     if device_map not in DEVICE_MAPS:
         raise AirError(f"There is no device map {device_map!r}. Choose from: {', '.join(DEVICE_MAPS)}.")
+    if shares_work() and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+        raise AirError(
+            "With `device_map=`, each of torchrun's processes would fill all of this machine's GPUs. "
+            "Leave it out, or start one process on each machine."
+        )
     return pick_device(), device_map
 
 

@@ -6,7 +6,6 @@ tells one image token from another, and so do the rotation by position and the p
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import cache
 from typing import Any
 
 import torch
@@ -89,22 +88,8 @@ def _unrounded(layer: nn.Linear, inputs: tuple[Tensor, ...], output: Tensor) -> 
 
 
 def _in_float32(layer: nn.Linear, x: Tensor) -> Tensor:
-    weight, bias = layer.weight, layer.bias
-    if x.dtype == weight.dtype and not torch.is_grad_enabled() and _widens(weight.device):
-        # The same sums, on tensor cores and with no float32 copy of the weights.
-        product = torch.mm(x.flatten(0, -2), weight.T, out_dtype=torch.float32).view(*x.shape[:-1], -1)
-        return product if bias is None else product.add_(bias)
-    return nn.functional.linear(x.float(), weight.float(), None if bias is None else bias.float())
-
-
-@cache
-def _widens(device: torch.device) -> bool:
-    """Whether it can multiply half precision into float32: NVIDIA's GPUs can, from Ampere on."""
-    return (
-        device.type == "cuda"
-        and bool(torch.version.cuda)
-        and torch.cuda.get_device_capability(device)[0] >= 8
-    )
+    bias = None if layer.bias is None else layer.bias.float()
+    return nn.functional.linear(x.float(), layer.weight.float(), bias)
 
 
 def _fetched(layer: nn.Module) -> AbstractContextManager[None]:

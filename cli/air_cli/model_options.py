@@ -50,7 +50,12 @@ LOADING = {
 LIMIT = {"limit": _option(int, "Take only the first so many questions.", panel=None, min=1)}
 RUNNING = {
     **LOADING,
-    "batch_size": _option(int, "Questions at a time. Lower it to save memory.", panel=None, min=1),
+    "batch_size": _option(
+        int,
+        "Questions at a time (16, or 256 for a checkpoint). Lower it to save memory.",
+        panel=None,
+        min=1,
+    ),
     "cache": _option(
         float, "Megabytes on disk for the photos' features (2048), or 0 for none. See `air cache`.", min=0
     ),

@@ -20,6 +20,7 @@ from air_eval.workflow.attention_files import read_attention
 from air_eval.workflow.score import study_steps
 from tests.core import dense
 from tests.core.samples import QUESTIONS, SCENES, dense_scores
+from tests.formats.bundles import read_replies
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -50,7 +51,7 @@ def test_stored_bundles_open_whole(study, version):
     assert index_of(path)["format_version"] == version
     assert (record.scored, record.frames, record.accuracy, record.mean_performance) == (2, 2, 0.5, 0.5)
     np.testing.assert_allclose(scores["air_e"], on_0123(grid(0)), atol=1e-6)
-    replies = dict(bundle.read_replies(path))
+    replies = dict(read_replies(path))
     if version == 1:
         assert (record.step_maps, record.metrics, replies) == (0, (), {})
         return
@@ -93,7 +94,7 @@ def test_replies_come_back_as_they_were(study, tmp_path):
     }
     records = [Attended(i, grid(0), reply=own) for i, own in written.items()]
     air_eval.write_bundle(path := tmp_path / "m.npz", [*records, Attended("silent", grid(0))])
-    read = dict(bundle.read_replies(path))
+    read = dict(read_replies(path))
     assert read.keys() == written.keys()
     for question_id, own in written.items():
         np.testing.assert_equal(vars(read[question_id]), vars(own))
@@ -114,7 +115,7 @@ def test_memory_does_not_grow_with_step_maps_and_replies(tmp_path, monkeypatch):
     )
     tracemalloc.start()
     air_eval.write_bundle(tmp_path / "m.npz", records)
-    words = sum(len(own.maps) for _, own in bundle.read_replies(tmp_path / "m.npz"))
+    words = sum(len(own.maps) for _, own in read_replies(tmp_path / "m.npz"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert words == 300 * 60 and peak < (tmp_path / "m.npz").stat().st_size / 8

@@ -18,13 +18,14 @@ from air_eval import progress
 from air_eval.errors import AirError
 from air_eval.evaluating import evaluate as evaluating
 from air_eval.evaluating.names import model_names
-from air_eval.formats.bundle import read_replies, write_bundle
+from air_eval.formats.bundle import write_bundle
 from air_eval.formats.features.store import ImageFeatures
 from air_eval.vlm.loading import Blueprint, adapt, load_pretrained
 from air_eval.vlm.repository import file_digest
 from air_eval.vlm.tower import TowerAdapter
 from air_eval.vlm.weights import describe_weights
 from air_eval.workflow.report import Report
+from tests.formats.bundles import read_replies
 from tests.pretrained import tiny
 from tests.pretrained.test_attend import air, counting, saved
 from tests.pretrained.test_loading import tuned

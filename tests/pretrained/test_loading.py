@@ -337,6 +337,13 @@ def test_options_are_refused_before_any_weights_load(name, options, message, stu
         air_eval.attend(saved(name, tmp_path / "model"), study, tmp_path / "a.npz", **options)
 
 
+def test_processes_on_one_machine_do_not_each_take_all_its_gpus(tmp_path, no_loading, monkeypatch):
+    for name, value in {"RANK": 0, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "TORCHELASTIC_RUN_ID": 1}.items():
+        monkeypatch.setenv(name, str(value))
+    with pytest.raises(AirError, match="one process on each machine"):
+        load_pretrained(saved("qwen2-vl", tmp_path), device_map="auto")
+
+
 def test_variants_are_refused_before_any_weights_load(tmp_path, no_loading, monkeypatch):
     no_loading()
     file = saved("llava-crop", tmp_path) / "config.json"
