@@ -21,6 +21,7 @@ from air_eval.formats.cache import Shelf, checked_megabytes
 from air_eval.vlm.adapter import Adapter, Features
 from air_eval.vlm.weights import adapter_states, weights_digest
 
+PROBE_SHAPE = 240, 320, 3
 _LIBRARIES = ("transformers.", "accelerate.", "peft.", "bitsandbytes.", "kernels.", "torch.", "air_eval.")
 """Their hooks and replaced methods follow from what is in the key."""
 
@@ -126,7 +127,7 @@ def is_frozen(adapter: Adapter) -> bool:
 @torch.no_grad()
 def _behaviour(adapter: Any) -> str:
     """A digest of the features of a fixed picture. No description shows a patched class or attribute."""
-    noise = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
+    noise = np.random.default_rng(0).integers(0, 256, PROBE_SHAPE, np.uint8)
     return _digest(*_flattened(adapter.run_tower(adapter.prepare(Image.fromarray(noise)).of_tower)))
 
 

@@ -9,6 +9,7 @@ from air_eval.formats.photos import read_photo
 from air_eval.reporting.heads import heads_figure
 from air_eval.vlm import causal, sweep
 from air_eval.vlm.hiding import elsewhere
+from air_eval.vlm.keeping import PROBE_SHAPE
 from air_eval.vlm.loading import adapt
 from air_eval.vlm.photos import gather_photos
 from air_eval.workflow.score import score_maps
@@ -64,6 +65,8 @@ def watching_the_cup(name):
     prepare, left = adapter.prepare, []
 
     def noting(photo):
+        if np.shape(photo) == PROBE_SHAPE:  # the cache's own picture
+            return prepare(photo)
         shown.append(np.array(photo))
         staged = prepare(photo)
         left.append((staged.layout, (shown[-1][..., 0] == 255).sum() / 300))
