@@ -455,7 +455,8 @@ def _read_rows(file: pq.ParquetFile, columns: list[str] | None, rows: np.ndarray
     starts = offsets_of(sizes)
     group_of = starts.searchsorted(rows, "right") - 1
     groups, places = np.unique(group_of, return_inverse=True)
-    table = file.read_row_groups(groups.tolist(), columns, use_threads=False)
+    # pyarrow 18 cannot read no groups.
+    table = file.read_row_groups(groups.tolist() or [0], columns, use_threads=False)
     return table.take(to_arrow(offsets_of(sizes[groups])[places] + rows - starts[group_of]))
 
 
