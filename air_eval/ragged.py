@@ -25,6 +25,15 @@ def ranges(starts: np.ndarray | int, counts: np.ndarray) -> np.ndarray:
     return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
 
 
+def slices(count: int, size: int) -> list[slice]:
+    """So many positions, `size` at a time.
+
+    >>> ["abcde"[some] for some in slices(5, 2)]
+    ['ab', 'cd', 'e']
+    """
+    return [slice(first, first + size) for first in range(0, count, size)]
+
+
 def in_parts(counts: np.ndarray, most: int) -> list[np.ndarray]:
     """The rows' positions, in stretches of about so many elements.
 

@@ -24,7 +24,7 @@ from air_cli.output import print_table
 from air_eval.errors import log
 from air_eval.runtime.devices import pick_device
 from air_eval.vlm.loading import images_only
-from air_eval.vlm.photos import BATCH_SIZE, Photo, gather_photos
+from air_eval.vlm.photos import BATCH_SIZE, Photo, gather_photos, read_photos
 from air_eval.vlm.qwen import Qwen2
 from benchmarks.timing import least_seconds
 from benchmarks.usual_ways import answers_alone, floor, one_at_a_time
@@ -88,7 +88,8 @@ def count(photos: list[Photo]) -> int:
 
 
 def mean_maps(adapter: Qwen2, photos: list[Photo]) -> list[np.ndarray]:
-    return [one.heads.mean(axis=(0, 1)) for photo in photos for one in photo.read(adapter, ())]
+    alone = (read_photos(adapter, [one], [adapter.encode(one.picture())], (), BATCH_SIZE) for one in photos)
+    return [one.heads.mean(axis=(0, 1)) for (readings,) in alone for one in readings]
 
 
 def main(

@@ -6,7 +6,7 @@ from air_eval.analysis.metrics import find_metric
 from air_eval.analysis.scoring import score_block
 from air_eval.attention.field import ratio
 from air_eval.attention.maps import Maps
-from air_eval.ragged import reduce_rows
+from air_eval.ragged import reduce_rows, slices
 from air_eval.steps.plan import Plan
 
 _CELLS_AT_ONCE = 1 << 16
@@ -34,7 +34,7 @@ def concentration(grids: np.ndarray) -> np.ndarray:
     """
     cells, entropy = grids.reshape(len(grids), -1), np.empty(len(grids))
     precision, step = np.result_type(grids, np.float32), max(_CELLS_AT_ONCE // cells.shape[1], 1)
-    for some in (slice(first, first + step) for first in range(0, len(cells), step)):
+    for some in slices(len(cells), step):
         shares = np.maximum(cells[some], 0, dtype=precision)
         with np.errstate(invalid="ignore"):
             shares /= shares.sum(axis=1, keepdims=True)

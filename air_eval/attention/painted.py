@@ -11,7 +11,7 @@ from air_eval.attention.field import Field, areas, highest_points, ratio, rescal
 from air_eval.attention.overlaps import PAIRS_AT_ONCE, overlaps_of, region_overlaps
 from air_eval.attention.rounding import COARSEST, levelled, relative_noise, rounded, significant_bits
 from air_eval.attention.shapes import Shapes
-from air_eval.ragged import owners_of
+from air_eval.ragged import owners_of, slices
 
 MANY_BOXES = 256
 """With more boxes than this, a map is drawn by running sums, whose time is that of its pieces alone."""
@@ -58,7 +58,7 @@ class Painted(Field):
         if len(firsts) == len(weights) and count <= MANY_BOXES:
             return np.einsum("np,np->n", self._mix_own_sets(), weights)
         mixed, step = np.empty_like(weights), max(4 * PAIRS_AT_ONCE // (count * len(firsts)), 1)
-        for some in (slice(start, start + step) for start in range(0, count, step)):
+        for some in slices(count, step):
             overlaps = overlaps_of(self._corners[:, :, :, None], self._corners[:, :, None, some])
             for matrix, (first, stop) in zip(overlaps, pairwise([*firsts.tolist(), len(weights)])):
                 np.matmul(weights[first:stop], matrix, out=mixed[first:stop, some])
@@ -108,8 +108,7 @@ class Painted(Field):
 
     def peaks(self) -> np.ndarray:
         step = max(1, MANY_BOXES**2 // self._weights.shape[1] ** 2)
-        rows = [slice(first, first + step) for first in range(0, len(self.sizes), step)]
-        return np.concatenate([highest_points(*self._pieces(some)) for some in rows])
+        return np.concatenate([highest_points(*self._pieces(some)) for some in slices(len(self.sizes), step)])
 
     def picture(self, index: int, width: int, height: int) -> np.ndarray:
         if self.std[index] == 0:
@@ -186,7 +185,7 @@ def box_covariances(corners: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """(n, P, P): of each pair of (4, n, P) proposals, over their image's pixels."""
     count, shares = corners.shape[2], areas(corners.transpose(1, 2, 0)) / pixels[:, None]
     covariances, step = np.empty((len(pixels), count, count)), max(PAIRS_AT_ONCE // count, 1)
-    for some in (slice(start, start + step) for start in range(0, count, step)):
+    for some in slices(count, step):
         both = overlaps_of(corners[:, :, some, None], corners[:, :, None]) / pixels[:, None, None]
         np.subtract(both, shares[:, some, None] * shares[:, None], out=covariances[:, some])
     return covariances

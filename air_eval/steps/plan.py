@@ -11,6 +11,7 @@ import numpy as np
 
 from air_eval.attention.masks import NO_MASKS, Masks
 from air_eval.attention.shapes import Shapes
+from air_eval.columns import numbered
 from air_eval.errors import AirError
 from air_eval.limits import MAX_OPERATIONS
 from air_eval.ragged import offsets_of, owners_of, ranges
@@ -103,13 +104,12 @@ class GroundedSteps:
         terms, described = [term for step in steps for term in step.terms], [step.step for step in steps]
         members = [term.objects if term.kind <= MEAN else () for term in terms]
         regions, after = [step.regions for step in steps], [step.after for step in described]
-        operations = [step.operation for step in described]
-        code_of = {name: code for code, name in enumerate(dict.fromkeys(operations))}
+        code_of, operations = numbered(step.operation for step in described)
         require_few_operations(list(code_of))
         return cls(
             step_counts=lengths(programs),
             operation_names=tuple(code_of),
-            operations=np.fromiter(map(code_of.__getitem__, operations), np.int8, len(steps)),
+            operations=operations.astype(np.int8),
             takes_max=np.array([step.combine == "max" for step in described], bool),
             terms_per_step=lengths([step.terms for step in steps]),
             term_kinds=np.array([term.kind for term in terms], np.int8),

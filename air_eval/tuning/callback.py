@@ -10,11 +10,13 @@ import torch
 from air_eval.analysis.metrics import STEP_METRICS
 from air_eval.errors import AirError
 from air_eval.formats.cache import CACHE_MB
+from air_eval.ragged import slices
 from air_eval.study.study import StudyLike, open_study
 from air_eval.tuning.lessons import Lessons
 from air_eval.tuning.maps import AttentionMaps
 from air_eval.vlm.loading import adapt
 from air_eval.vlm.methods import DEFAULT_METHOD
+from air_eval.vlm.photos import BATCH_SIZE
 from air_eval.workflow.score import score_maps
 
 
@@ -64,7 +66,7 @@ class AirCallback:
         study, tables = self._lessons.study, []
         with _evaluating(self._trainer.model):
             for photo in self._lessons.photos:
-                for ids in (photo.question_ids[rows] for rows in photo.batches(None)):
+                for ids in (photo.question_ids[rows] for rows in slices(len(photo.questions), BATCH_SIZE)):
                     maps = self._maps(ids, answers=False)
                     whole = score_maps(study, ids, torch.stack(maps.whole), grid="stored")
                     steps = score_maps(study, ids, maps.steps, grid="stored", frames="steps")

@@ -17,6 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from air_eval.errors import AirError
 from air_eval.grading.rules import EXACT, Right, Rule, accepted, compare_answers, normalise_answer
+from air_eval.ragged import slices
 from air_eval.runtime.devices import computing
 from air_eval.runtime.linear import through_onednn
 from air_eval.runtime.precision import in_float32
@@ -190,7 +191,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
         maps, said = [], torch.full((len(questions),), torch.nan, device=self.device)
         with self._computing(SMALLER_PHOTOS):
             size = self._rows_at_once([image], ["gradient"], len(questions))  # It too goes back.
-            for rows in (slice(start, start + size) for start in range(0, len(questions), size)):
+            for rows in slices(len(questions), size):
                 asked, recorder, _ = self._ask(image.seen, questions[rows], method.extras, parts[rows])
                 (looks,) = self._looks([Posed(image, questions[rows])], recorder)
                 groups = image.layout.to_photo(method.of_all_layers(looks))
@@ -252,8 +253,7 @@ class Adapter(ABC, Generic[Seen, Asked]):
         rows = [(number, row) for number, one in enumerate(posed) for row in range(len(one.questions))]
         size = self._rows_at_once([one.image for one in posed], extras, batch_size or len(rows) or 1)
         results: list[list[T]] = [[] for _ in posed]
-        for start in range(0, len(rows), size):
-            taken = rows[start : start + size]
+        for taken in (rows[some] for some in slices(len(rows), size)):
             firsts, lasts = dict(reversed(taken)), dict(taken)
             some = [posed[number].take(slice(firsts[number], last + 1)) for number, last in lasts.items()]
             for number, own in zip(lasts, run(some, slice(min(lasts), max(lasts) + 1))):

@@ -33,8 +33,8 @@ class FeatureCache:
     """
 
     def __init__(self, adapter: Adapter, megabytes: float | None) -> None:
-        self._adapter, self._is_on = adapter, checked_megabytes(megabytes) > 0
-        self._shelf = Shelf(checked_megabytes(megabytes))
+        most = checked_megabytes(megabytes)
+        self._adapter, self._is_on, self._shelf = adapter, most > 0, Shelf(most)
         self._stamp: object = None
         self._of_model = ""
         self._is_checked = False

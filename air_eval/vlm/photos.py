@@ -56,14 +56,6 @@ class Photo:
         assert picture is not None
         return picture
 
-    def read(self, adapter: Adapter, extras: Collection[Extra]) -> list[Reading]:
-        """By itself. A `Feed` takes many."""
-        return read_photos(adapter, [self], [adapter.encode(self.picture())], extras, BATCH_SIZE)[0]
-
-    def batches(self, size: int | None) -> list[slice]:
-        size = checked_batch_size(size)
-        return [slice(start, start + size) for start in range(0, len(self.questions), size)]
-
 
 def read_photos(
     adapter: Adapter, photos: list[Photo], images: list[Encoded], extras: Collection[Extra], batch_size: int

@@ -17,6 +17,7 @@ from air_eval.formats.photos import has_turn, read_photo
 from air_eval.models.features.detector import Detector, pool_boxes
 from air_eval.models.features.resnet import load_resnet
 from air_eval.models.features.settings import Extractor
+from air_eval.ragged import slices
 from air_eval.runtime.devices import computing, pick_device
 from air_eval.runtime.spreading import listing, this_crew
 from air_eval.study.study import Study
@@ -48,7 +49,7 @@ def extract(
     target, ids, crew = pick_device(device), list(photos), this_crew()
     size = max(1, _PIXELS_PER_BATCH["cpu" if target.type == "cpu" else "accelerator"] // extractor.size**2)
     crew.agree(lambda: {"the device": target.type, "the photos": listing({i: photos[i][0] for i in ids})})
-    batches = [ids[start : start + size] for start in range(0, len(ids), size)]
+    batches = [ids[some] for some in slices(len(ids), size)]
     return _named(crew.share(batches, partial(_extracted, photos, extractor, target)), left_out)
 
 
